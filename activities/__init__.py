@@ -1,0 +1,1 @@
+"""Adapters from Temporal to models, sandboxes, tools and checks."""

@@ -1,0 +1,1 @@
+"""Teams of AI agents as durable Temporal workflows."""

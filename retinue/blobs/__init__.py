@@ -1,0 +1,1 @@
+"""The content-addressed store for what is too large for history."""

@@ -1,0 +1,30 @@
+"""What every blob store does."""
+
+from collections.abc import AsyncIterable, AsyncIterator
+from datetime import datetime
+from typing import Protocol
+
+from retinue.errors import Unavailable
+from retinue.graph.record import BlobRef
+
+
+class BlobMissing(Unavailable):
+    """The store does not hold a blob that a run refers to."""
+
+
+class BlobStore(Protocol):
+    async def put(self, content: bytes | AsyncIterable[bytes]) -> BlobRef:
+        """Store content durably. Storing it again renews its age, so that `gc` spares it."""
+
+    async def get(self, ref: BlobRef) -> bytes: ...
+
+    def stream(self, ref: BlobRef) -> AsyncIterator[bytes]:
+        """The content in pieces of at most 4 MiB."""
+
+    def entries(self) -> AsyncIterator[tuple[BlobRef, datetime]]:
+        """Every blob, with the time at which it was last stored."""
+
+    async def delete(self, ref: BlobRef) -> None: ...
+
+    async def identity(self) -> str:
+        """A random id kept in the store, by which hosts tell whether they share it."""

@@ -1,0 +1,1 @@
+"""What a graph is: its shape, rules, budget arithmetic and results."""

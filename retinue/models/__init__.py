@@ -1,0 +1,1 @@
+"""Model endpoints: requests, errors, usage and prices."""

@@ -1,0 +1,1 @@
+"""Programs that Retinue installs into its cache on first use."""

@@ -1,0 +1,29 @@
+"""Keep known secrets out of text that is recorded, logged or shown to an agent."""
+
+import base64
+import json
+import re
+from urllib.parse import quote
+
+MASK = "[redacted]"
+SHORTEST = 8  # masking a placeholder key such as "x" or "ollama" would garble ordinary text
+
+# Bridge tokens are known by their form, since a host never sees those that other hosts made.
+_TOKEN = re.compile(r"rtn1\.[A-Za-z0-9_-]+\.[A-Za-z0-9_-]+")
+_secrets: list[str] = []
+
+
+def protect(secret: str) -> None:
+    """Redact `secret` in this process from now on, also when escaped for JSON or a URL."""
+    if len(secret) >= SHORTEST:
+        encoded = base64.b64encode(secret.encode()).decode().rstrip("=")
+        forms = {secret, json.dumps(secret)[1:-1], quote(secret, safe=""), encoded}
+        _secrets[:] = sorted(forms.union(_secrets), key=len, reverse=True)
+
+
+def redact(text: str) -> str:
+    """`text` without secrets, and without lone surrogates, which UTF-8 cannot carry."""
+    for secret in _secrets:
+        text = text.replace(secret, MASK)
+    text = _TOKEN.sub(MASK, text)
+    return text if text.isascii() else text.encode(errors="replace").decode()

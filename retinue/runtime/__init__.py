@@ -1,0 +1,1 @@
+"""Assembly: settings, the host, the client and the embedded server."""

@@ -1,0 +1,1 @@
+"""The sandbox provider protocol, and the providers."""

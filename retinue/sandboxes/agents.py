@@ -1,0 +1,23 @@
+"""For a provider whose service runs agent CLIs itself, with its own way to the model."""
+
+from collections.abc import AsyncIterator
+from typing import Protocol, runtime_checkable
+
+from retinue.graph.agent import Entry, Job
+from retinue.graph.spend import PricedModel, Spend
+
+
+@runtime_checkable
+class RunsAgents(Protocol):
+    def runs(self, harness: str, model_provider: str) -> bool:
+        """Whether this pair goes through `run_agent`, and so needs no gateway."""
+
+    def run_agent(
+        self, key: str, harness: str, model: PricedModel, job: Job
+    ) -> AsyncIterator[Entry | Spend]:
+        """Start the sandbox's one agent turn, or attach to it, and tell it from its beginning.
+
+        Each `Spend` is the total so far. The turn goes on when the caller stops listening.
+        """
+
+    async def stop_agent(self, key: str) -> None: ...

@@ -1,0 +1,130 @@
+"""What a sandbox provider does. `retinue.testing.conformance` is the full specification."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from retinue.errors import RetinueError
+from retinue.graph.record import Record
+from retinue.graph.shape import EgressMode, EgressPolicy, Resources
+
+
+class SandboxGone(RetinueError):
+    """The sandbox was deleted, reached its lifetime or died. Trying again will not help."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a provider can do. A graph that asks for more is refused before it runs.
+
+    `bridge` says how a sandbox reaches the host. With `socket`, it sees `SandboxSpec.bridge_dir`
+    and connects to the unix sockets there. With `tcp`, the host listens on loopback and writes
+    `<name>.port` files to that folder, and the provider shows each as `<name>.sock` inside. With
+    `url`, it dials the bridge's public address.
+    """
+
+    egress: frozenset[EgressMode] = frozenset()
+    proxied: bool = False  # it has no network, and egress goes through the bridge's proxy
+    bridge: Literal["socket", "tcp", "url"] = "url"
+    on_this_machine: bool = False  # only a host on the creating machine can reach it
+    programs: Literal["native", "linux"] | None = None  # the builds that it can take from the host
+    images: bool = False
+    resources: frozenset[str] = frozenset()  # field names of `Resources`
+    lifetime: Literal["deletes", "stops"] = "deletes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SandboxSpec:
+    key: str  # at most 40 lowercase letters, digits and hyphens; unique for ever
+    labels: Mapping[str, str] = field(default_factory=dict)
+    lifetime_seconds: int = 3600
+    egress: EgressPolicy | None = None  # None: no egress, where the provider can block it
+    resources: Resources = field(default_factory=Resources)
+    image: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    programs: tuple[Path, ...] = ()  # host folders of executables: read-only, and on PATH
+    bridge_dir: Path | None = None  # the caller creates and removes it
+    bridge_url: str | None = None  # reachable whatever the egress policy says
+    options: Mapping[str, Any] = field(default_factory=dict)  # the provider's own, for wrappers
+
+
+class SandboxInfo(Record):
+    """A sandbox, and where its folders are as seen from inside."""
+
+    key: str
+    labels: dict[str, str]
+    workspace: str  # empty at first; where commands start
+    home: str  # writable, and outside the workspace
+    bridge_dir: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Command:
+    argv: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)  # never on a command line
+    stdin: bytes = field(default=b"", repr=False)  # then closed
+    timeout: float | None = None  # kills the whole tree, also while no host is attached
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """Part of a command's output. `exit_code` is set only with the last part."""
+
+    stdout: bytes = b""
+    stderr: bytes = b""
+    exit_code: int | None = None  # 128 + n after signal n; 127 if there is no such program
+    timed_out: bool = False
+
+
+class SandboxProvider(Protocol):
+    """Sandboxes are named by the caller's key, so that any process can take up any of them.
+
+    Methods raise `SandboxGone` for a sandbox that is no more, `BadInput` for what cannot work
+    until something is changed, and any other exception for what may work when tried again.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    async def check(self, spec: SandboxSpec) -> None:
+        """Install what is needed, and raise if such a sandbox could not be made. Makes none."""
+
+    async def create(self, spec: SandboxSpec) -> SandboxInfo:
+        """Make the sandbox, or return the one that has this key."""
+
+    async def delete(self, key: str) -> None:
+        """End every process and remove every trace. A missing or half-made sandbox is no error."""
+
+    async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
+        """Every sandbox with all of these labels of which anything is left to delete."""
+
+    async def start(self, key: str, name: str, command: Command) -> None:
+        """Start a command that outlives the caller, unless one of this name was ever started.
+
+        A name is at most 64 letters, digits and hyphens.
+        """
+
+    async def attach(
+        self, key: str, name: str, *, stdout_at: int = 0, stderr_at: int = 0, wait: float = 0
+    ) -> Output:
+        """At most 1 MiB of each stream, from the given byte offsets.
+
+        Returns as soon as the command has ended or 1 MiB is ready, and otherwise after `wait`
+        seconds. Raises `LookupError` if no command of this name was started.
+        """
+
+    async def stop(self, key: str, name: str) -> None:
+        """Kill the command's whole tree. One that has ended or never started is no error."""
+
+    async def read(self, key: str, path: str, *, offset: int = 0, limit: int) -> bytes:
+        """Up to `limit` bytes, fewer only at the end. A relative path is in the workspace.
+
+        Raises `FileNotFoundError`, or another `OSError` as the sandbox's own user would get it.
+        """
+
+    async def write(self, key: str, path: str, data: bytes, *, append: bool = False) -> None:
+        """Write a file, making its folders."""

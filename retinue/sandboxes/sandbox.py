@@ -1,0 +1,64 @@
+"""One sandbox, with the conveniences that every provider gets for nothing."""
+
+import uuid
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from retinue.sandboxes.protocol import Command, Output, SandboxInfo, SandboxProvider
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finished:
+    stdout: bytes
+    stderr: bytes
+    exit_code: int
+    timed_out: bool
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    provider: SandboxProvider
+    info: SandboxInfo
+
+    async def start(self, name: str, command: Command) -> None:
+        await self.provider.start(self.info.key, name, command)
+
+    async def follow(self, name: str, *, wait: float = 5) -> AsyncIterator[Output]:
+        """A command's output from its first byte to its end: a part at least every `wait` s."""
+        stdout_at = stderr_at = 0
+        while True:
+            part = await self.provider.attach(
+                self.info.key, name, stdout_at=stdout_at, stderr_at=stderr_at, wait=wait
+            )
+            yield part
+            if part.exit_code is not None:
+                return
+            stdout_at += len(part.stdout)
+            stderr_at += len(part.stderr)
+
+    async def stop(self, name: str) -> None:
+        await self.provider.stop(self.info.key, name)
+
+    async def run(
+        self, command: Command, *, name: str | None = None, keep: int = 1 << 20
+    ) -> Finished:
+        """Run a command to its end, keeping the last `keep` bytes of each stream.
+
+        Under a `name` it runs only once: a second call attaches to the first.
+        """
+        name = name or uuid.uuid4().hex
+        await self.start(name, command)
+        stdout = stderr = b""
+        async for part in self.follow(name):
+            stdout = (stdout + part.stdout)[-keep:]
+            stderr = (stderr + part.stderr)[-keep:]
+        assert part.exit_code is not None
+        return Finished(
+            stdout=stdout, stderr=stderr, exit_code=part.exit_code, timed_out=part.timed_out
+        )
+
+    async def read(self, path: str, *, offset: int = 0, limit: int) -> bytes:
+        return await self.provider.read(self.info.key, path, offset=offset, limit=limit)
+
+    async def write(self, path: str, data: bytes, *, append: bool = False) -> None:
+        await self.provider.write(self.info.key, path, data, append=append)

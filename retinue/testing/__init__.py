@@ -1,0 +1,1 @@
+"""A scripted model and a provider conformance suite, for your own tests."""

@@ -1,0 +1,1 @@
+"""A repository into a sandbox, and a patch out of it."""

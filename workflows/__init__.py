@@ -1,0 +1,1 @@
+"""Deterministic code: the run, one delegation, and the agent loop."""
