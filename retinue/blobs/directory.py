@@ -1,0 +1,139 @@
+"""A blob store in a folder, which any number of processes may share."""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+from retinue.blobs import layout
+from retinue.errors import Unavailable
+from retinue.graph.record import BlobRef
+
+ABANDONED_SECONDS = 24 * 3600
+
+
+class DirectoryStore:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._root = Path(path).absolute()
+        self._incoming = self._root / "incoming"
+        self._identity: str | None = None
+
+    async def put(self, content: bytes | AsyncIterable[bytes]) -> BlobRef:
+        await self.identity()
+        with self._explained():
+            draft = await asyncio.to_thread(self._draft)
+            try:
+                ref = await layout.spool(content, draft)
+                await asyncio.to_thread(self._publish, draft, self._root / layout.key_of(ref))
+            finally:
+                await asyncio.to_thread(_discard, draft)
+        return ref
+
+    async def get(self, ref: BlobRef) -> bytes:
+        return b"".join([piece async for piece in self.stream(ref)])
+
+    def stream(self, ref: BlobRef) -> AsyncIterator[bytes]:
+        return layout.verified(self._pieces(ref), ref, str(self._root))
+
+    async def entries(self) -> AsyncIterator[tuple[BlobRef, datetime]]:
+        await self.identity()
+        with self._explained():
+            for folder in await asyncio.to_thread(sorted, self._root.glob(f"{layout.CONTENT}/*")):
+                for entry in await asyncio.to_thread(list, self._entries_in(folder)):
+                    yield entry
+
+    async def delete(self, ref: BlobRef) -> None:
+        await self.identity()
+        with self._explained():
+            await asyncio.to_thread((self._root / layout.key_of(ref)).unlink, missing_ok=True)
+
+    async def identity(self) -> str:
+        if self._identity is None:
+            with self._explained():
+                self._identity = await asyncio.to_thread(self._open)
+        return self._identity
+
+    def _open(self) -> str:
+        marker = self._root / layout.MARKER
+        if not marker.exists():
+            draft = self._draft()
+            try:
+                draft.write(layout.new_marker())
+                _sync(draft)
+                with suppress(FileExistsError):  # unlike a rename, a link lets only one maker win
+                    os.link(draft.name, marker)
+                _sync_folder(self._root)
+            finally:
+                _discard(draft)
+        identity = layout.identity_in(marker.read_bytes(), str(self._root))
+        for leftover in self._incoming.glob("*"):
+            with suppress(OSError):
+                if leftover.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                    leftover.unlink()
+        return identity
+
+    def _draft(self) -> IO[bytes]:
+        _make_folder(self._incoming)
+        return tempfile.NamedTemporaryFile(dir=self._incoming, delete=False)
+
+    def _publish(self, draft: IO[bytes], path: Path) -> None:
+        # Replacing a blob that is there renews its age, and mends it if it was damaged.
+        _sync(draft)
+        _make_folder(path.parent)
+        os.replace(draft.name, path)
+        _sync_folder(path.parent)
+
+    async def _pieces(self, ref: BlobRef) -> AsyncIterator[bytes]:
+        await self.identity()
+        with self._explained():
+            try:
+                file = await asyncio.to_thread((self._root / layout.key_of(ref)).open, "rb")
+            except FileNotFoundError:
+                raise layout.missing(ref, str(self._root)) from None
+            with file:
+                while piece := await asyncio.to_thread(file.read, layout.PIECE):
+                    yield piece
+
+    def _entries_in(self, folder: Path) -> Iterator[tuple[BlobRef, datetime]]:
+        for path in folder.glob("*"):
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                if ref := layout.ref_at(path.relative_to(self._root).as_posix(), status.st_size):
+                    yield ref, datetime.fromtimestamp(status.st_mtime, UTC)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unavailable(f"cannot use the blob store {self._root}: {error}") from error
+
+
+def _make_folder(path: Path) -> None:
+    if not path.is_dir():
+        _make_folder(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        _sync_folder(path.parent)
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _discard(draft: IO[bytes]) -> None:
+    Path(draft.name).unlink(missing_ok=True)
+    draft.close()

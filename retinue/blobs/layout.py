@@ -1,0 +1,94 @@
+"""The stored format, which is the same in a folder and in a bucket.
+
+store.json            {"format": 1, "id": "<random>"}
+sha256/ab/abcd...     the content, under its digest
+"""
+
+import asyncio
+import hashlib
+import json
+import re
+import uuid
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import IO
+
+from retinue.blobs.store import BlobMissing
+from retinue.errors import BadInput
+from retinue.graph.record import BlobRef
+
+FORMAT = 1
+MARKER = "store.json"
+CONTENT = "sha256"
+PIECE = 4 << 20
+
+
+def new_marker() -> bytes:
+    return json.dumps({"format": FORMAT, "id": uuid.uuid4().hex}).encode() + b"\n"
+
+
+def identity_in(marker: bytes, store: str) -> str:
+    try:
+        fields = json.loads(marker)
+        if fields["format"] > FORMAT:
+            raise BadInput(
+                f"the blob store {store} has format {fields['format']}, and this Retinue reads "
+                f"formats up to {FORMAT}; upgrade Retinue"
+            )
+        return str(fields["id"])
+    except (ValueError, LookupError, TypeError):
+        raise BadInput(
+            f"{MARKER} in {store} is damaged or is not Retinue's; "
+            "restore it, or choose another place for the blob store"
+        ) from None
+
+
+def key_of(ref: BlobRef) -> str:
+    match = re.fullmatch(r"sha256:([0-9a-f]{64})", ref.digest)
+    if not match:
+        raise BadInput(f"{ref.digest[:80]!r} is no blob digest: sha256: and 64 hex digits")
+    return f"{CONTENT}/{match[1][:2]}/{match[1]}"
+
+
+def ref_at(key: str, size: int) -> BlobRef | None:
+    """The blob stored under `key`, or None for a stray file."""
+    match = re.fullmatch(rf"{CONTENT}/([0-9a-f]{{2}})/(\1[0-9a-f]{{62}})", key)
+    return BlobRef(digest=f"sha256:{match[2]}", size=size) if match else None
+
+
+def missing(ref: BlobRef, store: str) -> BlobMissing:
+    return BlobMissing(
+        f"the blob store {store} does not hold {ref.digest}; "
+        "it was deleted, or the run used another store"
+    )
+
+
+async def spool(content: bytes | AsyncIterable[bytes], file: IO[bytes]) -> BlobRef:
+    """Write content to a file, since its name is known only after its last byte."""
+    digest = hashlib.sha256()
+
+    def write(piece: bytes) -> None:
+        digest.update(piece)
+        file.write(piece)
+        file.flush()
+
+    if isinstance(content, bytes):
+        await asyncio.to_thread(write, content)
+    else:
+        async for piece in content:
+            await asyncio.to_thread(write, piece)
+    return BlobRef(digest=f"sha256:{digest.hexdigest()}", size=file.tell())
+
+
+async def verified(pieces: AsyncIterable[bytes], ref: BlobRef, store: str) -> AsyncIterator[bytes]:
+    """Pass on a blob, holding back its last piece until the whole is known to be right."""
+    digest = hashlib.sha256()
+    held = b""
+    async for piece in pieces:
+        if held:
+            yield held
+        await asyncio.to_thread(digest.update, piece)
+        held = piece
+    if f"sha256:{digest.hexdigest()}" != ref.digest:
+        raise BlobMissing(f"{ref.digest} is damaged in the blob store {store}; restore it")
+    if held:
+        yield held

@@ -1,0 +1,127 @@
+"""A blob store in an S3-compatible bucket, for hosts that share no folder."""
+
+import asyncio
+import os
+import re
+import tempfile
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+
+from retinue import redaction
+from retinue.blobs import layout
+from retinue.errors import BadInput, Unavailable
+from retinue.graph.record import BlobRef
+
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_TOKEN")
+
+
+class S3Store:
+    """`url` is `s3://bucket/prefix`. Keys, region and endpoint come from the AWS_* variables."""
+
+    def __init__(self, url: str) -> None:
+        match = re.fullmatch(r"s3://([\w.-]+)((?:/[^/]+)*)/?", url)
+        if not match:
+            raise BadInput("an S3 blob store is named s3://bucket/prefix, with no keys in it")
+        try:
+            from obstore.store import S3Store as Bucket
+        except ImportError:
+            raise BadInput(
+                f"the blob store {url} needs the s3 extra; run: pip install 'retinue[s3]'"
+            ) from None
+        for name in _SECRETS:
+            redaction.protect(os.environ.get(name, ""))
+        self._url = url
+        self._identity: str | None = None
+        with self._explained():
+            self._bucket = Bucket(
+                match[1],
+                prefix=match[2].strip("/") or None,
+                # Plain HTTP is used only if the user's own endpoint asks for it.
+                client_options={"allow_http": True, "timeout": timedelta(minutes=10)},
+                retry_config={"max_retries": 3},
+            )
+
+    async def put(self, content: bytes | AsyncIterable[bytes]) -> BlobRef:
+        await self.identity()
+        with await asyncio.to_thread(tempfile.TemporaryFile) as file, self._explained():
+            ref = await layout.spool(content, file)
+            file.seek(0)
+
+            async def pieces() -> AsyncIterator[bytes]:
+                while piece := await asyncio.to_thread(file.read, layout.PIECE):
+                    yield piece
+
+            # A stream is sent in parts, which costs two more requests.
+            body = pieces() if ref.size > layout.PIECE else await asyncio.to_thread(file.read)
+            await self._bucket.put_async(layout.key_of(ref), body, max_concurrency=4)
+        return ref
+
+    async def get(self, ref: BlobRef) -> bytes:
+        return b"".join([piece async for piece in self.stream(ref)])
+
+    def stream(self, ref: BlobRef) -> AsyncIterator[bytes]:
+        return layout.verified(self._pieces(ref), ref, self._url)
+
+    async def entries(self) -> AsyncIterator[tuple[BlobRef, datetime]]:
+        await self.identity()
+        with self._explained():
+            async for page in self._bucket.list_async(layout.CONTENT):
+                for entry in page:
+                    if ref := layout.ref_at(entry["path"], entry["size"]):
+                        yield ref, entry["last_modified"]
+
+    async def delete(self, ref: BlobRef) -> None:
+        await self.identity()
+        with self._explained(), suppress(FileNotFoundError):
+            await self._bucket.delete_async(layout.key_of(ref))
+
+    async def identity(self) -> str:
+        if self._identity is None:
+            with self._explained():
+                self._identity = layout.identity_in(await self._marker(), self._url)
+        return self._identity
+
+    async def _marker(self) -> bytes:
+        from obstore.exceptions import AlreadyExistsError
+
+        try:
+            found = await self._bucket.get_async(layout.MARKER)
+        except FileNotFoundError:
+            with suppress(AlreadyExistsError):  # another host was first
+                await self._bucket.put_async(layout.MARKER, layout.new_marker(), mode="create")
+            found = await self._bucket.get_async(layout.MARKER)
+        return bytes(await found.bytes_async())
+
+    async def _pieces(self, ref: BlobRef) -> AsyncIterator[bytes]:
+        await self.identity()
+        with self._explained():
+            try:
+                found = await self._bucket.get_async(layout.key_of(ref))
+            except FileNotFoundError:
+                raise layout.missing(ref, self._url) from None
+            async for chunk in found.stream(min_chunk_size=layout.PIECE // 2):
+                view = memoryview(chunk)
+                for start in range(0, len(view), layout.PIECE):
+                    yield bytes(view[start : start + layout.PIECE])
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError, PermissionDeniedError, UnauthenticatedError
+
+        try:
+            yield
+        except (PermissionDeniedError, UnauthenticatedError) as error:
+            raise BadInput(
+                f"the blob store {self._url} refused access; check AWS_ACCESS_KEY_ID, "
+                f"AWS_SECRET_ACCESS_KEY and the bucket's policy: {_cause(error)}"
+            ) from None
+        except (BaseError, OSError) as error:
+            raise Unavailable(
+                f"cannot use the blob store {self._url}; check that the bucket exists, "
+                f"AWS_REGION and AWS_ENDPOINT_URL: {_cause(error)}"
+            ) from None
+
+
+def _cause(error: Exception) -> str:
+    return redaction.redact(str(error).partition("\n\nDebug source")[0])
