@@ -1,0 +1,10 @@
+"""What every CLI is configured with, in place of its own limits."""
+
+from retinue.graph.agent import Job
+
+HOST_TOOLS = "retinue"  # the MCP server without which an agent must not start
+
+
+def timeout_ms(job: Job) -> int:
+    """The job's lifetime, short of where a JavaScript timer overflows and fires at once."""
+    return min(job.seconds * 1000, 2_000_000_000)
