@@ -1,0 +1,95 @@
+"""Refuse a check that could never be run, before anything is spent on passing it.
+
+Each library is slow to import, so only a graph with that kind of check loads it.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+from retinue.graph.faults import Fault, Steps, fault_at, one_line, quoted
+from retinue.graph.rules.spot import Spot
+
+LONGEST_PATTERN = 10_000
+
+
+def check_faults(check: Spot) -> Iterator[Fault]:
+    matches, schema = check.at("matches"), check.at("jsonSchema")
+    if matches.text and (flaw := _regex_flaw(matches.text)):
+        yield matches.fault(flaw)
+    if isinstance(schema.value, dict) and (found := _schema_flaw(json.dumps(schema.value))):
+        yield fault_at(schema.steps + found[0], found[1])
+    for pattern in check.at("protect").items() + check.at("allow").items():
+        if pattern.text and (flaw := _path_flaw(pattern.text)):
+            yield pattern.fault(f"is {quoted(pattern.text)}, {flaw}")
+
+
+def _regex_flaw(pattern: str) -> str | None:
+    import regex
+
+    if len(pattern) > LONGEST_PATTERN:
+        return f"is over the limit of {LONGEST_PATTERN:,} characters; use a function as the check"
+    try:
+        regex.compile(pattern)
+    except Exception as error:  # its parser raises several kinds beside regex.error
+        return f"is not a regular expression: {one_line(str(error), 200)}"
+    return None
+
+
+def _path_flaw(pattern: str) -> str | None:
+    from pathspec import GitIgnoreSpec
+
+    if {".", ".."} & set(pattern.removeprefix("!").split("/")):
+        return 'but git matches no path with "." or ".." in it; write it like "/src/" or "**"'
+    try:
+        usable = pattern.isprintable() and any(
+            rule.include is not None for rule in GitIgnoreSpec.from_lines([pattern]).patterns
+        )
+    except Exception:  # ValueError, or re.error for a bad range
+        usable = False
+    return None if usable else 'which is not a gitignore pattern; write it like "tests/**"'
+
+
+@lru_cache(maxsize=16)
+def _schema_flaw(text: str) -> tuple[Steps, str] | None:
+    from jsonschema import Draft202012Validator, SchemaError
+    from jsonschema.validators import validator_for
+
+    schema = json.loads(text)
+    try:
+        validator_for(schema, default=Draft202012Validator).check_schema(schema)
+        ref = _loose_ref(schema)
+    except SchemaError as error:
+        return tuple(error.path), f"is not valid JSON Schema: {one_line(error.message, 200)}"
+    except Exception as error:  # the library assumes a sound $schema, $id and $ref
+        return (), f"is not valid JSON Schema: {one_line(str(error), 200)}"
+    if ref is not None:
+        return (), f"refers to {quoted(ref)}, which is not in the schema; put it under $defs"
+    return None
+
+
+def _loose_ref(schema: dict[str, Any]) -> str | None:
+    """The first reference that leads nowhere, or would have to be fetched."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    draft = specification_with(schema.get("$schema", ""), default=DRAFT202012)
+    todo = [(schema, Registry[Any]().resolver_with_root(draft.create_resource(schema)))]
+    seen = set()
+    while todo:
+        part, resolver = todo.pop()
+        if not isinstance(part, dict) or id(part) in seen:
+            continue
+        seen.add(id(part))
+        for child in draft.create_resource(part).subresources():
+            if isinstance(child.contents, dict):
+                todo.append((child.contents, resolver.in_subresource(child)))
+        for ref in (part[key] for key in ("$ref", "$dynamicRef") if key in part):
+            try:
+                target = resolver.lookup(ref)
+            except Unresolvable:
+                return str(ref)
+            todo.append((target.contents, target.resolver))
+    return None

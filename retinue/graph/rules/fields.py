@@ -1,0 +1,142 @@
+"""Say in a user's words what pydantic found wrong with a graph's shape."""
+
+from collections.abc import Iterator
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import Tag, ValidationError
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from retinue.graph import shape
+from retinue.graph.faults import Fault, Steps, fault_at, listed, nearest, quoted
+from retinue.graph.rules.spot import Spot
+from retinue.graph.rules.team import FOREIGN_EDGE_KINDS
+from retinue.graph.spelling import CAMEL
+
+_FOREIGN = "is a feature of Tangle's runGraph that Retinue does not honour"
+_FOREIGN_KEYS: dict[type[shape.Part], str] = {
+    shape.Graph: "entry gates triggerBindings",
+    shape.Profile: "version tags permissions connections subagents resources hooks modes "
+    "confidential metadata extensions seats",
+    shape.Model: "small reasoningEffort maxVisibleOutputTokens maxReasoningTokens "
+    "maxTotalOutputTokens metadata",
+    shape.McpServer: "cwd",
+    shape.Edge: "continuity",
+    shape.Deliverable: "checkState feedback sealed when",
+    shape.Budget: "resources",
+    shape.Limits: "resources",
+    shape.EgressPolicy: "includeImplicitDomains",
+}
+_MENDS = {
+    (shape.Deliverable, "checkRef"): "write check: {ref: NAME}",
+    (shape.Deliverable, "command"): "write check: {command: COMMAND}",
+    (shape.Model, "apiKey"): "the host holds each provider's key, so remove it",
+    (shape.Model, "baseUrl"): "the host holds each provider's address, so remove it",
+}
+_WANTED = {
+    "string_type": "text",
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "bool_type": "true or false",
+    "tuple_type": "a list",
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+}
+_BOUNDS = {"greater_than": "above", "greater_than_equal": "at least", "less_than_equal": "at most"}
+
+
+def field_faults(error: ValidationError, graph: Spot) -> Iterator[Fault]:
+    edges = graph.at("edges").items()
+    foreign = {e.steps: e.at("kind") for e in edges if e.at("kind").text in FOREIGN_EDGE_KINDS}
+    for kind in foreign.values():
+        yield kind.fault(f'is {quoted(kind.text)}, which {_FOREIGN}; use "delegates"')
+    for details in error.errors(include_url=False):
+        steps, part = _locate(details["loc"])
+        if steps[:2] in foreign:
+            continue
+        if details["type"] == "extra_forbidden":
+            yield fault_at(steps, _unknown_key(str(steps[-1]), part))
+        else:
+            yield fault_at(steps, _explain(details))
+
+
+def _locate(loc: Steps) -> tuple[Steps, type[shape.Part]]:
+    """The path without the steps that pydantic adds, and the last model on it."""
+    steps: list[str | int] = []
+    kind: Any = shape.Graph
+    part: type[shape.Part] = shape.Graph
+    for step in loc[:-1] if loc[-1:] == ("[key]",) and len(loc) > 1 else loc:
+        if get_origin(kind) in (Union, UnionType):
+            kind = _bare(next(arg for arg in get_args(kind) if Tag(str(step)) in get_args(arg)))
+            continue
+        steps.append(step)
+        if get_origin(kind) in (tuple, dict):
+            kind = _bare(get_args(kind)[get_origin(kind) is dict])
+        else:
+            part, kind = kind, _bare(_keys(kind).get(str(step)))
+    return tuple(steps), part
+
+
+def _bare(kind: Any) -> Any:
+    """`kind` without `Annotated` and `| None`."""
+    if get_origin(kind) is Annotated or NoneType in get_args(kind):
+        return _bare(get_args(kind)[0])
+    return kind
+
+
+def _keys(part: type[shape.Part]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in part.model_fields.items()}
+
+
+def _unknown_key(key: str, part: type[shape.Part]) -> str:
+    keys = _keys(part)
+    camel = CAMEL.get(key) or to_camel(key)
+    if CAMEL.get(key) in keys:
+        return f"is a duplicate of {quoted(camel)}; keep one spelling"
+    if camel in _FOREIGN_KEYS.get(part, "").split():
+        return f"{_FOREIGN}; remove it"
+    if mend := _MENDS.get((part, camel)):
+        return f"is not a known key; {mend}"
+    if camel in shape.CHECK_KINDS and issubclass(part, shape.Check):
+        return "is a second kind of check; keep one, or combine them in a command or a function"
+    return "is not a known key." + (nearest(key, keys) or f" The keys here are {listed(keys)}.")
+
+
+def _explain(error: ErrorDetails) -> str:
+    kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    if kind in _WANTED:
+        return _wrong_kind(value, _WANTED[kind])
+    if kind in _BOUNDS:
+        (bound,) = context.values()
+        return f"is {quoted(value)}; it must be {_BOUNDS[kind]} {int(bound):,}"
+    match kind:
+        case "missing":
+            return "is missing; add it"
+        case "value_error":
+            return str(context["error"])
+        case "string_too_short":
+            return "is blank; give it a value"
+        case "string_too_long":
+            return f"is over the limit of {context['max_length']} characters; shorten it"
+        case "literal_error":
+            return f"is {quoted(value)}; it must be " + context["expected"].replace("'", '"')
+        case "check_kind" if isinstance(value, dict) and value:
+            return f"{error['msg']}.{nearest(next(iter(value)), shape.CHECK_KINDS)}"
+    return error["msg"]
+
+
+def _wrong_kind(value: object, wanted: str) -> str:
+    """Text is not repeated, nor what was meant as text: either may be a misplaced secret."""
+    if value is None:
+        return f"is empty; it must be {wanted}"
+    if isinstance(value, int | float):
+        if wanted == "text":
+            found = "a boolean" if isinstance(value, bool) else "a number"
+            return f"is {found} but must be text; quote it"
+        return f"is {quoted(value)} but must be {wanted}"
+    if isinstance(value, str):
+        if wanted.endswith("number"):
+            return f"is text but must be {wanted}; write it with no quotes, commas or units"
+        return f"is text but must be {wanted}"
+    return f"is {'a list' if isinstance(value, list) else 'a mapping'} but must be {wanted}"

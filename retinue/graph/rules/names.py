@@ -1,0 +1,63 @@
+"""Rules about the names that only a host knows."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from retinue.graph.faults import Fault, listed, nearest, quoted
+from retinue.graph.plain import plain
+from retinue.graph.rules.spot import Spot
+from retinue.graph.shape import LOOP_HARNESS, SPAWN_GRANT, Graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class Known:
+    """What a host has registered or configured."""
+
+    tools: Collection[str]
+    checks: Collection[str]
+    harnesses: Collection[str]
+    providers: Collection[str]
+
+
+def unknown_names(
+    graph: Graph,
+    *,
+    tools: Collection[str],
+    checks: Collection[str],
+    harnesses: Collection[str],
+    providers: Collection[str],
+) -> list[Fault]:
+    known = Known(tools=tools, checks=checks, harnesses=harnesses, providers=providers)
+    return list(name_faults(Spot(plain(graph)[0]), known))
+
+
+def name_faults(graph: Spot, known: Known) -> Iterator[Fault]:
+    harnesses = {LOOP_HARNESS, *known.harnesses}
+    for node in graph.at("nodes").items():
+        profile = node.at("profile")
+        yield from _unknown(profile.at("harness"), harnesses, "harness", "use one of {}")
+        yield from _unknown(
+            profile.at("model", "provider"),
+            known.providers,
+            "provider",
+            "add it to the host's settings, or use one of {}",
+        )
+        for name, grant in profile.at("tools").entries():
+            if grant.value is True and name != SPAWN_GRANT and name not in known.tools:
+                yield grant.fault(
+                    f"is not a tool of this host; {_register('tool')}.{nearest(name, known.tools)}"
+                )
+    ref = graph.at("deliverable", "check", "ref")
+    yield from _unknown(ref, known.checks, "check", _register("check"))
+
+
+def _register(kind: str) -> str:
+    return f"mark a function with @{kind} and pass its module with --app"
+
+
+def _unknown(name: Spot, known: Collection[str], kind: str, mend: str) -> Iterator[Fault]:
+    if name.text and name.text not in known:
+        yield name.fault(
+            f"is {quoted(name.text)}, which is not a {kind} of this host; "
+            f"{mend.format(listed(known))}.{nearest(name.text, known)}"
+        )
