@@ -45,6 +45,12 @@ class Rates(Record):
     output: float
     cache_read: float | None = None
     cache_write: float | None = None
+    above: int = 0  # in a tier: it prices the whole of a call with more input tokens than this
+    tiers: tuple[Rates, ...] = ()
+
+    def at(self, input_tokens: int) -> Rates:
+        """The rates of a call with this much input."""
+        return next((tier for tier in reversed(self.tiers) if input_tokens > tier.above), self)
 
 
 class PricedModel(Record):
@@ -63,7 +69,8 @@ class PricedModel(Record):
         """The spend of a call whose real usage is not known."""
         usd = None
         if self.rates:
-            usd = (input_tokens * self.rates.input + output_tokens * self.rates.output) / 1e6
+            rates = self.rates.at(input_tokens)
+            usd = (input_tokens * rates.input + output_tokens * rates.output) / 1e6
         tokens = Tokens(input=input_tokens, output=output_tokens)
         return Spend(tokens=tokens, usd=usd, estimated=True)
 

@@ -1,0 +1,157 @@
+"""One model turn over the chat completions API, with retries."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+import httpx
+
+from retinue.errors import RetinueError
+from retinue.graph.spend import PricedModel, Spend
+from retinue.models import wire
+from retinue.models.connections import new_http_client
+from retinue.models.endpoints import Endpoint
+from retinue.models.failures import PATIENCE, Failure, Patience, Retries, reported
+from retinue.models.prices import Bill
+from retinue.models.replies import MAX_CALLS, Completion, Draft, ModelCall
+from retinue.models.usage import object_at
+
+__all__ = ["MAX_CALLS", "Completion", "ModelCall", "ModelError", "complete", "new_http_client"]
+
+# Models that have refused an output limit, by URL and name, so that they need not refuse again.
+_short_models: set[tuple[str, str]] = set()
+
+
+class ModelError(RetinueError):
+    """A model turn failed for good. `spend` is what its attempts cost all the same."""
+
+    def __init__(self, message: str, spend: Spend | None = None) -> None:
+        super().__init__(message)
+        self.spend = spend or Spend()
+
+
+async def complete(
+    http: httpx.AsyncClient,
+    endpoint: Endpoint,
+    model: PricedModel,
+    messages: list[dict[str, Any]],
+    tools: list[dict[str, Any]],
+    *,
+    max_output: int | None,
+    deadline: float | None,
+    patience: Patience = PATIENCE,
+) -> Completion:
+    """Ask for the next turn. `max_output` is the budget's room, and `deadline` is epoch seconds."""
+    limit = wire.output_limit(endpoint, max_output)
+    if (endpoint.base_url, model.name) in _short_models and (limit or 0) > wire.SAFE_OUTPUT:
+        limit = None
+    retries, spent = Retries(patience, deadline), Spend()
+    try:
+        while True:
+            attempt = _Attempt(model, _request(endpoint, model, messages, tools, limit))
+            failure = await attempt.make(http, endpoint, retries, patience)
+            if failure is None or failure.billed:
+                spent += attempt.spend()
+            if failure is None:
+                return attempt.draft.completion(_call_ids(messages), spent)
+            if wire.refuses_limit(failure, limit):
+                _short_models.add((endpoint.base_url, model.name))
+                limit = None
+            else:
+                await retries.pause_after(failure)
+    except Failure as failure:
+        raise ModelError(f"{model.provider}/{model.name}: {failure}", spent) from None
+
+
+class _Attempt:
+    def __init__(self, model: PricedModel, request: bytes) -> None:
+        self.draft = Draft()
+        self._bill = Bill(model, "chat", request)
+        self._accepted = self._done = False
+
+    async def make(
+        self, http: httpx.AsyncClient, endpoint: Endpoint, retries: Retries, patience: Patience
+    ) -> Failure | None:
+        try:
+            async with (
+                asyncio.timeout(retries.time_left()) as self._timeout,
+                wire.post(http, endpoint, "chat", self._bill.request, patience) as response,
+            ):
+                self._accepted = True
+                self._bill.headers = dict(response.headers.items())
+                await self._read(response.aiter_bytes())
+            failure = Failure("the model server ended its reply before it was whole", passing=True)
+        except TimeoutError:
+            failure = retries.timed_out()
+        except Failure as raised:
+            failure = raised
+        if failure.error is None and (self.draft.finish or (self._done and not self.draft.empty)):
+            return None  # what broke after the reply's end can only have cost its usage
+        refusal = failure.error is not None and self.draft.empty and not self._bill.report
+        failure.billed |= self._accepted and not refusal
+        return failure
+
+    def spend(self) -> Spend:
+        self._bill.written = self.draft.size
+        return self._bill.spend()
+
+    async def _read(self, chunks: AsyncIterator[bytes]) -> None:
+        """Goes by the first byte, since servers mislabel both streams and plain replies."""
+        events, started = wire.Events(), False
+        async for chunk in chunks:
+            if not started and not (chunk := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
+                continue
+            if not started and chunk.startswith(b"{"):
+                self._take(await wire.whole_body(chunks, chunk))
+                self._done = True
+                return
+            started = True
+            for event in events.feed(chunk):
+                self._take(wire.data_of(event))
+        self._take(wire.data_of(events.rest()))
+
+    def _take(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            # Reading on to the end keeps the connection for the next call, if the end comes soon.
+            self._timeout.reschedule(asyncio.get_running_loop().time() + 1)
+            self._done = True
+        if self._done or not data:
+            return
+        if (chunk := wire.json_object(data)) is None:
+            raise Failure("the model server sent a piece of reply that is not JSON", passing=True)
+        if usage := object_at(chunk, "usage"):
+            self._bill.report = usage
+        match chunk:
+            case {"error": error} if error:
+                raise reported(error)
+            case {"choices": [{"finish_reason": "error"} as choice, *_]}:
+                raise reported(choice.get("error") or "no reason given")
+            case {"choices": [dict(choice), *_]}:
+                self.draft.add(choice)
+                wire.check_size(self.draft.size)
+        if usage:
+            self._bill.provisional = not (self.draft.finish or not chunk.get("choices"))
+
+
+def _request(
+    endpoint: Endpoint,
+    model: PricedModel,
+    messages: list[dict[str, Any]],
+    tools: list[dict[str, Any]],
+    limit: int | None,
+) -> bytes:
+    body: dict[str, Any] = {
+        "model": model.name,
+        "messages": messages,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    if tools:
+        body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+    if limit is not None:
+        body[endpoint.output_limit_field] = limit
+    return wire.encode(body)
+
+
+def _call_ids(messages: list[dict[str, Any]]) -> set[str]:
+    return {call["id"] for message in messages for call in message.get("tool_calls") or ()}

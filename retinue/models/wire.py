@@ -1,0 +1,143 @@
+"""One HTTP exchange with a model server: the request, its output limit and the reply's events."""
+
+import json
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import httpx
+
+from retinue.models.endpoints import PATHS, Api, Endpoint, request_headers
+from retinue.models.failures import Failure, Patience, broken, refused
+
+MAX_REPLY = 64 * 2**20
+LARGEST_OUTPUT = 128_000  # a larger limit bounds hardly any model, and servers refuse it
+SAFE_OUTPUT = 4096  # every server takes this
+
+_LONGEST_ERROR = 64 * 2**10
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+}
+_LIMIT_TOO_HIGH = re.compile(r"max_\w*tokens|maxOutputTokens|in the (completion|output)")
+
+
+@asynccontextmanager
+async def post(
+    http: httpx.AsyncClient,
+    endpoint: Endpoint,
+    api: Api,
+    body: bytes,
+    patience: Patience,
+    headers: Mapping[str, str] | None = None,
+) -> AsyncIterator[httpx.Response]:
+    """The open response to a call that the server accepted. All else raises `Failure`."""
+    try:
+        async with http.stream(
+            "POST",
+            endpoint.base_url + PATHS[api],
+            content=body,
+            headers={**(headers or {}), **request_headers(endpoint, api)},
+            timeout=httpx.Timeout(patience.stall, connect=15),
+        ) as response:
+            if not response.is_success or "html" in response.headers.get("content-type", ""):
+                raise refused(response.status_code, response.headers, await _start_of(response))
+            yield response
+    except httpx.HTTPError as error:
+        raise broken(error, endpoint.base_url) from None
+
+
+def encode(body: Mapping[str, Any]) -> bytes:
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="replace")  # servers refuse lone surrogates, escaped or not
+
+
+def error_body(api: Api, status: int, message: str, code: str | None = None) -> dict[str, Any]:
+    """An error in the shape that the API's clients expect."""
+    kind = "api_error" if status >= 500 else _ERROR_TYPES.get(status, "invalid_request_error")
+    if api == "messages":
+        return {"type": "error", "error": {"type": kind, "message": message}}
+    return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def output_limit(endpoint: Endpoint, room: int | None) -> int | None:
+    """The limit to ask for when the budget has `room`. None leaves it to the server."""
+    if room is None:
+        return endpoint.max_output
+    if endpoint.max_output:
+        return max(1, min(room, endpoint.max_output))
+    return max(1, room) if room <= LARGEST_OUTPUT else None
+
+
+def refuses_limit(failure: Failure, limit: int | None) -> bool:
+    """Whether the model's own limit is below ours, so that the call can safely go without."""
+    too_high = limit is not None and limit > SAFE_OUTPUT and failure.status in (400, 422)
+    return too_high and bool(_LIMIT_TOO_HIGH.search(str(failure)))
+
+
+class Events:
+    """Splits a stream of server-sent events, in linear time however it is cut into chunks."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+        self._after_return = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that `chunk` completes, each without its closing blank line."""
+        if self._after_return:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_return = chunk.endswith(b"\r")
+        searched = max(0, len(self._pending) - 1)
+        self._pending += chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end = self._pending.rfind(b"\n\n", searched)
+        if end < 0:
+            check_size(len(self._pending))
+            return []
+        whole = bytes(self._pending[:end])
+        del self._pending[: end + 2]
+        return whole.split(b"\n\n")
+
+    def rest(self) -> bytes:
+        """What no blank line has closed."""
+        return bytes(self._pending)
+
+
+def data_of(event: bytes) -> bytes:
+    lines = event.split(b"\n")
+    return b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip()
+
+
+def json_object(data: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(data.decode(errors="replace").removeprefix("\ufeff"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def check_size(size: int) -> None:
+    if size > MAX_REPLY:
+        raise Failure(f"the model's reply is over the limit of {MAX_REPLY >> 20} MiB")
+
+
+async def whole_body(chunks: AsyncIterator[bytes], start: bytes = b"") -> bytes:
+    body = bytearray(start)
+    async for chunk in chunks:
+        body += chunk
+        check_size(len(body))
+    return bytes(body)
+
+
+async def _start_of(response: httpx.Response) -> bytes:
+    body = b""
+    try:
+        async for chunk in response.aiter_bytes():
+            body += chunk
+            if len(body) > _LONGEST_ERROR:
+                break
+    except httpx.HTTPError:
+        pass  # the status says enough
+    return body

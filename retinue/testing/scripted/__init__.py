@@ -1,0 +1,1 @@
+"""The scripted model. Its public names are in `retinue.testing`."""

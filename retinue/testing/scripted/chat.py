@@ -1,0 +1,88 @@
+"""The chat completions API."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from retinue.testing.scripted.dialect import Json, Offer, Turn, past_call, pieces, text_of
+from retinue.testing.scripted.exchange import Message, Refusal
+
+
+def transcript(body: Json) -> Iterator[Message]:
+    for message in body["messages"]:
+        text = text_of(message.get("content"))
+        match message["role"]:
+            case "system" | "developer":
+                yield Message("system", text)
+            case "user":
+                yield Message("user", text)
+            case "tool":
+                yield Message("tool", text, call_id=message["tool_call_id"])
+            case "assistant":
+                calls = tuple(
+                    past_call(call["id"], call["function"]["name"], call["function"]["arguments"])
+                    for call in message.get("tool_calls") or ()
+                )
+                yield Message("assistant", text, calls)
+            case role:
+                raise Refusal(f"the role {role!r} is unknown")
+
+
+def offers(body: Json) -> Iterator[Offer]:
+    for tool in body.get("tools") or ():
+        yield Offer(tool["function"]["name"], tool["function"].get("parameters") or {})
+
+
+def output_limit(body: Json) -> Any:
+    return body.get("max_completion_tokens", body.get("max_tokens"))
+
+
+def whole(turn: Turn) -> Json:
+    message: Json = {"role": "assistant", "content": turn.text or None}
+    calls = [_call(call.id, call.name, call.arguments) for call in turn.calls]
+    if calls := [*calls, *turn.reply.raw_calls]:
+        message["tool_calls"] = calls
+    choice = {"index": 0, "message": message, "finish_reason": _finish(turn)}
+    return _envelope(turn, "chat.completion") | {"choices": [choice]} | _usage(turn)
+
+
+def stream(turn: Turn, body: Json) -> Iterator[str]:
+    envelope = _envelope(turn, "chat.completion.chunk")
+
+    def event(delta: Json, finish: str | None = None) -> str:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish}
+        return f"data: {json.dumps(envelope | {'choices': [choice]})}\n\n"
+
+    yield event({"role": "assistant", "content": ""})
+    for piece in pieces(turn.text):
+        yield event({"content": piece})
+    for index, call in enumerate(turn.calls):
+        yield event({"tool_calls": [{"index": index, **_call(call.id, call.name, "")}]})
+        for piece in pieces(call.arguments):
+            yield event({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
+    if turn.reply.raw_calls:
+        yield event({"tool_calls": list(turn.reply.raw_calls)})
+    yield event({}, _finish(turn))
+    if turn.reply.usage and (body.get("stream_options") or {}).get("include_usage"):
+        yield f"data: {json.dumps(envelope | {'choices': []} | _usage(turn))}\n\n"
+    yield "data: [DONE]\n\n"
+
+
+def _envelope(turn: Turn, kind: str) -> Json:
+    return {"id": f"chatcmpl-{turn.id}", "object": kind, "created": 0, "model": turn.model}
+
+
+def _call(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _finish(turn: Turn) -> str:
+    if turn.cut_off:
+        return "length"
+    return "tool_calls" if turn.calls or turn.reply.raw_calls else "stop"
+
+
+def _usage(turn: Turn) -> Json:
+    tokens = turn.tokens
+    counts = {"prompt_tokens": tokens.input, "completion_tokens": tokens.output}
+    return turn.usage(counts | {"total_tokens": tokens.total})

@@ -1,0 +1,191 @@
+"""A script written as data: agents, each known by its requests, and their turns."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
+
+from retinue.errors import BadInput
+from retinue.graph.record import Record
+from retinue.testing.scripted.exchange import Call, Refusal, Reply, Request
+from retinue.testing.scripted.spelling import offered_name
+
+SIDE_REPLY = Reply("Scripted session")
+
+_PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_][\w.-]*)\s*\}\}")
+_KNOWN = re.compile(r"task|command|results?(\.[\w-]+)*")
+_MAX_VALUES = 1_000_000
+
+
+class _Part(Record):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class _When(_Part):
+    system: str = ""
+    task: str = ""
+    tool: str | None = None
+    model: str | None = None
+
+    def holds(self, request: Request) -> bool:
+        return (
+            self.system in request.system
+            and self.task in request.task
+            and self.model in (None, request.model)
+            and (self.tool is None or offered_name(self.tool, request.tools) is not None)
+        )
+
+
+class _Call(_Part):
+    tool: str
+    arguments: dict[str, JsonValue] = Field(default_factory=dict)
+
+
+class _Turn(_Part):
+    say: str = ""
+    call: _Call | None = None
+    calls: tuple[_Call, ...] = ()
+
+    @property
+    def all_calls(self) -> tuple[_Call, ...]:
+        return (self.call, *self.calls) if self.call else self.calls
+
+
+class _Agent(_Part):
+    when: _When = Field(default_factory=_When)
+    turns: list[_Turn] = Field(min_length=1)
+
+
+class Script:
+    """Checks a script when it is made, and answers requests from it when called."""
+
+    def __init__(self, source: object) -> None:
+        self._name = "the script"
+        if isinstance(source, str | os.PathLike):
+            self._name = f"the script {os.fspath(source)}"
+            source = self._load(Path(source))
+        if not isinstance(source, list | tuple) or not source:
+            raise BadInput(f'{self._name} must be a list of agents, each with "when" and "turns"')
+        self._check_size(source)
+        try:
+            self._agents = TypeAdapter(list[_Agent]).validate_python(source)
+        except ValidationError as error:
+            faults = [f"{_path(fault['loc'])}: {_rule(fault)}" for fault in error.errors()]
+        else:
+            faults = [
+                f"[{a}].turns[{t}]: {fault}"
+                for a, agent in enumerate(self._agents)
+                for t, turn in enumerate(agent.turns)
+                for fault in _faults(turn)
+            ]
+        if faults:
+            raise BadInput("\n  ".join([f"{self._name} is not valid:", *faults[:20]]))
+
+    def __call__(self, request: Request) -> Reply:
+        agent = next((agent for agent in self._agents if agent.when.holds(request)), None)
+        turn = agent.turns[request.turn] if agent and request.turn < len(agent.turns) else None
+        if not request.tools and (agent is None or (turn and turn.all_calls)):
+            return SIDE_REPLY  # every agent has tools, so a CLI is asking for something of its own
+        if agent is None:
+            raise Refusal(
+                f'no "when" in {self._name} matches the agent with the task '
+                f"{request.task[:200]!r} and the tools {', '.join(request.tools)}"
+            )
+        if turn is None:
+            raise Refusal(
+                f"{self._name} has run out: agent [{self._agents.index(agent)}] was asked for turn "
+                f"{request.turn + 1} and has {len(agent.turns)}; add a turn"
+            )
+
+        def fill(text: str) -> str:
+            return _PLACEHOLDER.sub(lambda found: _value(found[1], request), text)
+
+        calls = [Call(call.tool, _map_text(call.arguments, fill)) for call in turn.all_calls]
+        return Reply(fill(turn.say), calls)
+
+    def _load(self, path: Path) -> Any:
+        from ruamel.yaml import YAML, YAMLError
+
+        try:
+            return YAML(typ="safe", pure=True).load(path.read_bytes())
+        except OSError as error:
+            raise BadInput(f"cannot read {self._name}: {error.strerror}") from None
+        except (YAMLError, ValueError, TypeError, RecursionError) as error:
+            raise BadInput(f"{self._name} is not valid YAML or JSON: {error}") from None
+
+    def _check_size(self, source: object) -> None:
+        """YAML aliases can make a small file endless."""
+        pending = [source]
+        for _ in range(_MAX_VALUES):
+            if not pending:
+                return
+            value = pending.pop()
+            if isinstance(value, dict | list):
+                pending += value.values() if isinstance(value, dict) else value
+        raise BadInput(f"{self._name} has over {_MAX_VALUES:,} values; use a function instead")
+
+
+def _faults(turn: _Turn) -> list[str]:
+    if not (turn.say or turn.all_calls):
+        return ['a turn needs "say", "call" or "calls"']
+    return [
+        f"{{{{{name}}}}} is unknown; use task, command, result, results or result.FIELD"
+        for name in _PLACEHOLDER.findall(json.dumps(turn.model_dump()))
+        if not _KNOWN.fullmatch(name)
+    ]
+
+
+def _path(location: tuple[int | str, ...]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
+
+
+def _rule(fault: Any) -> str:
+    if fault["type"] == "extra_forbidden":
+        parts: tuple[type[_Part], ...] = (_Agent, _When, _Turn, _Call)
+        keys = "; ".join(f"{p.__name__[1:].lower()}: {', '.join(p.model_fields)}" for p in parts)
+        return f"this key is unknown here (the keys of {keys})"
+    if fault["type"] == "model_type":
+        return "this must be a mapping"
+    if fault["type"] == "string_type":
+        return "this must be text; put quotes round text that starts with a placeholder"
+    return str(fault["msg"])
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _value(placeholder: str, request: Request) -> str:
+    name, *steps = placeholder.split(".")
+    if name == "task":
+        return request.task
+    if name == "command":
+        return _command(request.task)
+    if name == "results" and not steps:
+        return "\n".join(request.results)
+    try:
+        value: Any = request.results if name == "results" else request.results[-1]
+        for step in steps:
+            value = json.loads(value) if isinstance(value, str) else value
+            value = value[int(step) if isinstance(value, list) else step]
+    except (LookupError, TypeError, ValueError):
+        raise Refusal(
+            f"the script uses {{{{{placeholder}}}}}, which is not in the last turn's results: "
+            f"{str(request.results)[:400]}"
+        ) from None
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _command(task: str) -> str:
+    found = re.search(r"\b[Rr]un:?\s+`([^`]+)`", task) or re.search(r"`([^`]+)`", task)
+    if not found:
+        raise Refusal("the script uses {{command}}, but the task has no command in backticks")
+    return found[1]
