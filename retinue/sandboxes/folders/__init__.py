@@ -1,0 +1,1 @@
+"""What `local` and `process` share: a sandbox that is a folder and a server on this machine."""

@@ -1,0 +1,154 @@
+"""What this machine offers a sandbox: found, installed and tried once in a process."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from retinue.errors import BadInput
+from retinue.programs import conda_program
+from retinue.programs.cache import cache_folder
+from retinue.sandboxes.folders.brief import SYSTEM_PATH, run_briefly
+from retinue.sandboxes.folders.image import ServerImage, compile_server
+from retinue.sandboxes.local import view
+from retinue.sandboxes.local.cgroups import Hierarchy, find_hierarchy
+
+_OLDEST_BUBBLEWRAP = (0, 8)
+_NOBODY = range(65534, 65535)
+_SPARE_UIDS = range(1_900_000, 2_090_000)  # above accounts, and within what a tar header holds
+_OTHER_BACKEND = "use `--backend docker`"
+_SWITCHES = (
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "15000"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    bubblewrap: tuple[str, ...]  # the command, with the arguments that every sandbox shares
+    image: ServerImage
+    prefixes: tuple[Path, ...]  # what we installed because the system lacks it
+    uids: range | None  # the host users that a sandbox may become, when we are root
+    memory: Hierarchy | None
+    cpu: Hierarchy | None
+
+    def uid_for(self, folder: Path) -> int | None:
+        if self.uids is None:
+            return None
+        digest = hashlib.sha256(os.fsencode(folder)).digest()
+        return self.uids[int.from_bytes(digest[:8]) % len(self.uids)]
+
+    @property
+    def counts_processes(self) -> bool:
+        """Whether the kernel counts a sandbox's processes apart from all others."""
+        if self.uids is None:
+            return _version(os.uname().release) >= (5, 14)
+        return self.uids != _NOBODY
+
+
+_known: dict[tuple[str | None, Path], Machine] = {}
+
+
+async def this_machine() -> Machine:
+    """A failure is not remembered, so that a mend takes effect in a running host."""
+    if sys.platform != "linux":
+        raise BadInput(
+            f"the local backend needs Linux, and this is {sys.platform}; {_OTHER_BACKEND}, "
+            "or `--backend process`, which isolates nothing"
+        )
+    circumstances = (shutil.which("bwrap"), cache_folder())
+    if circumstances not in _known:
+        _known[circumstances] = await _survey(circumstances[0])
+    return _known[circumstances]
+
+
+async def _survey(bwrap: str | None) -> Machine:
+    uids = _uids() if os.geteuid() == 0 else None
+    bubblewrap, (image, prefixes), memory, cpu = await asyncio.gather(
+        _bubblewrap(bwrap, as_root=uids is not None),
+        _python(),
+        asyncio.to_thread(find_hierarchy, "memory"),
+        asyncio.to_thread(find_hierarchy, "cpu"),
+    )
+    prefixes += [await conda_program(name) for name in ("bash", "git") if not _in_system(name)]
+    return Machine(
+        bubblewrap=bubblewrap,
+        image=image,
+        prefixes=tuple(prefixes),
+        uids=uids,
+        memory=memory,
+        cpu=cpu,
+    )
+
+
+async def _bubblewrap(found: str | None, *, as_root: bool) -> tuple[str, ...]:
+    if not (found and await asyncio.to_thread(_is_recent, found)):
+        found = str(await conda_program("bubblewrap") / "bin" / "bwrap")
+    # Root mounts as root, and so also from under a private home; the server then gives root up.
+    user = (
+        ("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID")
+        if as_root
+        else ("--unshare-user", "--disable-userns", "--uid", str(view.UID), "--gid", str(view.UID))
+    )
+    command = (
+        os.path.abspath(found),
+        *(f"--unshare-{kind}" for kind in ("ipc", "pid", "net", "uts", "cgroup-try")),
+        *("--hostname", "sandbox", "--as-pid-1", "--clearenv", "--cap-drop", "ALL", *user),
+        *await asyncio.to_thread(view.system_view),
+    )
+    try:
+        await asyncio.to_thread(run_briefly, ["timeout", "30", *command, "/bin/sh", "-c", ":"])
+    except OSError as error:
+        raise BadInput(
+            f"bubblewrap cannot make a sandbox here: {error}\n{_mend()}, or {_OTHER_BACKEND}"
+        ) from None
+    return command
+
+
+def _is_recent(bwrap: str) -> bool:
+    with suppress(OSError):
+        return _version(run_briefly([bwrap, "--version"]).decode()) >= _OLDEST_BUBBLEWRAP
+    return False
+
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", text)[:2])
+
+
+def _mend() -> str:
+    for name, forbids, allows in _SWITCHES:
+        with suppress(OSError):
+            if Path("/proc/sys", *name.split(".")).read_text().strip() == forbids:
+                return f"Allow user namespaces with `sudo sysctl -w {name}={allows}`"
+    return "Allow namespaces (a container needs `--privileged`; AppArmor, a profile for bwrap)"
+
+
+async def _python() -> tuple[ServerImage, list[Path]]:
+    if python := _in_system("python3"):
+        with suppress(OSError):
+            return await asyncio.to_thread(compile_server, python, needs=("ctypes", "json")), []
+    prefix = await conda_program("python", "3.12")
+    return await asyncio.to_thread(compile_server, str(prefix / "bin" / "python3")), [prefix]
+
+
+def _in_system(program: str) -> str | None:
+    """A system program's real path, unless that is somewhere which a sandbox does not see."""
+    found = shutil.which(program, path=SYSTEM_PATH)
+    real = Path(found).resolve() if found else None
+    return str(real) if real and any(map(real.is_relative_to, view.SYSTEM)) else None
+
+
+def _uids() -> range:
+    """A user for each sandbox, or `nobody` in a container that has too few."""
+    maps = Path("/proc/self/uid_map")
+    for line in maps.read_text().splitlines() if maps.exists() else [f"0 0 {1 << 32}"]:
+        first, _, count = map(int, line.split())
+        if first <= _SPARE_UIDS.start and _SPARE_UIDS.stop <= first + count:
+            return _SPARE_UIDS
+    return _NOBODY

@@ -1,0 +1,150 @@
+"""The `local` provider."""
+
+import asyncio
+import hashlib
+import os
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+from retinue.errors import BadInput
+from retinue.graph.shape import Resources
+from retinue.sandboxes.folders.brief import SYSTEM_PATH
+from retinue.sandboxes.folders.folder import Folder
+from retinue.sandboxes.folders.provider import FolderProvider, Plan
+from retinue.sandboxes.local import view
+from retinue.sandboxes.local.machine import Machine, this_machine
+from retinue.sandboxes.protocol import Capabilities, SandboxInfo, SandboxSpec
+
+_DEFAULT_PROCESSES = 4096
+_DEFAULT_MEMORY_SHARE = 0.75
+_OVERTIME_SECONDS = 3  # after which a server that has not ended itself is killed from outside
+
+
+class LocalProvider(FolderProvider):
+    """Bubblewrap sandboxes with no network and nothing of your home. `root` holds their folders.
+
+    `mounts` are shown read-only at their own paths, with their `bin` folders on PATH. `path` puts
+    more folders on it.
+    """
+
+    name = "local"
+    capabilities = Capabilities(
+        egress=frozenset({"blocked", "strict", "open"}),
+        proxied=True,
+        bridge="socket",
+        on_this_machine=True,
+        programs="native",
+        resources=frozenset({"cpu_cores", "memory_mb", "max_processes"}),
+    )
+
+    def __init__(
+        self, root: Path, *, mounts: Sequence[Path] = (), path: Sequence[str] = ()
+    ) -> None:
+        super().__init__(root)
+        self._mounts = [Path(os.path.abspath(Path(mount).expanduser())) for mount in mounts]
+        self._path = [os.path.expanduser(folder) for folder in path]
+        self._machine: Machine | None = None
+        self._surveying = asyncio.Lock()
+
+    async def check(self, spec: SandboxSpec) -> None:
+        await super().check(spec)
+        async with self._surveying:
+            self._machine = self._machine or await this_machine()
+        _check_limits(self._machine, spec.resources)
+        for mount in (*self._mounts, *spec.programs):
+            self._check_mount(mount)
+
+    def _check_mount(self, mount: Path) -> None:
+        if not mount.exists():
+            raise BadInput(f"cannot mount {mount} in a sandbox: it does not exist; mend the path")
+        real = mount.resolve()
+        for private in (Path(os.path.expanduser("~")).resolve(), self._root):
+            if private.is_relative_to(real):
+                raise BadInput(
+                    f"mounting {mount} would show {private} to agents; "
+                    "mount only the toolchain's own folder"
+                )
+        if os.geteuid() == 0 and not real.stat().st_mode & stat.S_IROTH:
+            raise BadInput(
+                f"a sandbox runs as an unprivileged user, who cannot read {mount}; "
+                "allow that with `chmod -R o+rX`"
+            )
+
+    def _describe(self, folder: Folder, spec: SandboxSpec) -> SandboxInfo:
+        return SandboxInfo(
+            key=spec.key,
+            labels=dict(spec.labels),
+            workspace=view.WORKSPACE,
+            home=view.HOME,
+            bridge_dir=view.BRIDGE if spec.bridge_dir else None,
+        )
+
+    def _plan(self, folder: Folder, spec: SandboxSpec) -> Plan:
+        machine = self._machine
+        assert machine
+        uid = machine.uid_for(folder.path)
+        if uid is not None:
+            for writable in folder.files.iterdir():
+                os.chown(writable, uid, uid)
+        _make_cgroups(machine, folder, spec.resources)
+        shown = [*self._mounts, *machine.prefixes, *map(_with_libraries, spec.programs)]
+        confinement = [
+            *("timeout", "-s", "KILL", str(spec.lifetime_seconds + _OVERTIME_SECONDS)),
+            *machine.bubblewrap,
+            *view.own_view(folder.path, folder.files, uid or view.UID),
+            *view.read_only(sorted(set(shown))),
+            *(
+                ("--ro-bind", str(spec.bridge_dir.absolute()), view.BRIDGE)
+                if spec.bridge_dir
+                else ()
+            ),
+            *("--remount-ro", "/", "--chdir", "/", "--"),
+        ]
+        most = spec.resources.max_processes or _DEFAULT_PROCESSES
+        return Plan(
+            image=machine.image,
+            env={"PATH": self._search_path(machine), "USER": "agent", "LOGNAME": "agent"},
+            marks=range(1, 1 << 31),
+            confinement=confinement,
+            uid=uid,
+            max_processes=most if machine.counts_processes else None,
+        )
+
+    def _search_path(self, machine: Machine) -> str:
+        shown = (*self._mounts, *machine.prefixes)
+        bins = [mount if mount.name == "bin" else mount / "bin" for mount in shown]
+        return ":".join([*self._path, *(str(each) for each in bins if each.is_dir()), SYSTEM_PATH])
+
+
+def _with_libraries(programs: Path) -> Path:
+    """The programs in a conda prefix need the libraries beside them."""
+    programs = Path(os.path.abspath(programs))
+    return programs.parent if (programs.parent / "conda-meta").is_dir() else programs
+
+
+def _check_limits(machine: Machine, asked: Resources) -> None:
+    delegate = "start Retinue with `systemd-run --user --scope -p Delegate=yes` or as root"
+    for key, value, enforced, mend in (
+        ("memoryMB", asked.memory_mb, machine.memory, delegate),
+        ("cpuCores", asked.cpu_cores, machine.cpu, delegate),
+        ("maxProcesses", asked.max_processes, machine.counts_processes, "use Linux 5.14 or later"),
+    ):
+        if value is not None and not enforced:
+            raise BadInput(
+                f"sandbox.resources.{key} cannot be enforced for this user on this machine; "
+                f"remove it, use `--backend docker`, or {mend}"
+            )
+
+
+def _make_cgroups(machine: Machine, folder: Folder, asked: Resources) -> None:
+    name = f"retinue-{folder.key}-{hashlib.sha256(os.fsencode(folder.path)).hexdigest()[:8]}"
+    cpu = machine.cpu if asked.cpu_cores else None
+    entrances = {each.entrance(name) for each in (machine.memory, cpu) if each}
+    (folder.path / "cgroups").write_text("".join(f"{entrance}\n" for entrance in entrances))
+    if machine.memory:
+        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        size = asked.memory_mb << 20 if asked.memory_mb else int(total * _DEFAULT_MEMORY_SHARE)
+        machine.memory.limit_memory(name, size)
+    if cpu and asked.cpu_cores:
+        cpu.limit_cpu(name, asked.cpu_cores)

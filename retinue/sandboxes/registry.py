@@ -1,0 +1,97 @@
+"""Providers by name, and what a provider lacks."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+import structlog
+from pydantic.alias_generators import to_camel
+
+from retinue.errors import BadInput, RetinueError
+from retinue.graph.shape import Resources
+from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
+
+log = structlog.get_logger()
+
+_BUILT_IN = ("local", "docker", "process", "tangle", "daytona")
+_ENTRY_POINTS = "retinue.sandboxes"
+
+
+def provider_named(
+    name: str, *, root: Path, mounts: Sequence[Path] = (), path: Sequence[str] = ()
+) -> SandboxProvider:
+    """Only the provider that is asked for is imported."""
+    match name:
+        case "local":
+            from retinue.sandboxes.local import LocalProvider
+
+            return LocalProvider(root, mounts=mounts, path=path)
+        case "process":
+            from retinue.sandboxes.process import ProcessProvider
+
+            return ProcessProvider(root)
+        case "docker":
+            from retinue.sandboxes.docker import DockerProvider
+
+            return DockerProvider(root, mounts=mounts)
+        case "tangle":
+            from retinue.sandboxes.tangle import TangleProvider
+
+            return TangleProvider()
+        case "daytona":
+            from retinue.sandboxes.daytona import DaytonaProvider
+
+            return DaytonaProvider()
+    return _published(name)
+
+
+def _published(name: str) -> SandboxProvider:
+    from importlib.metadata import entry_points
+
+    published = entry_points(group=_ENTRY_POINTS)
+    if name not in published.names:
+        known = [*_BUILT_IN, *sorted(published.names)]
+        near = " or ".join(f'"{each}"' for each in get_close_matches(name.lower(), known))
+        hint = f"did you mean {near}? " if near else ""
+        raise BadInput(f'there is no backend "{name}"; {hint}choose from {", ".join(known)}')
+    try:
+        provider: SandboxProvider = published[name].load()()
+    except RetinueError:
+        raise
+    except Exception as error:
+        raise BadInput(
+            f'backend "{name}" ({published[name].value}) failed to load: {error!r}; '
+            "reinstall or mend the package that provides it"
+        ) from error
+    return provider
+
+
+async def default_backend(root: Path) -> str:
+    """`local`, or `docker` where bubblewrap cannot run and an engine answers."""
+    try:
+        await provider_named("local", root=root).check(SandboxSpec(key="trial"))
+    except RetinueError as reason:
+        try:
+            await provider_named("docker", root=root).list({})
+        except (RetinueError, OSError):
+            raise reason from None
+        log.warning("using the docker backend", because=str(reason))
+        return "docker"
+    return "local"
+
+
+def lacking(provider: SandboxProvider, spec: SandboxSpec) -> list[str]:
+    """What the spec asks for and the provider cannot do, each under its key in the graph."""
+    able = provider.capabilities
+    faults = []
+    if spec.egress is not None and spec.egress.mode not in able.egress:
+        faults.append(("egressPolicy.mode", f'cannot enforce "{spec.egress.mode}"'))
+    if spec.image is not None and not able.images:
+        faults.append(("image", "runs no images"))
+    for name, field in Resources.model_fields.items():
+        if getattr(spec.resources, name) is not None and name not in able.resources:
+            faults.append((f"resources.{field.alias or to_camel(name)}", "cannot set this limit"))
+    return [
+        f'sandbox.{key}: the "{provider.name}" backend {fault}; remove it or choose another backend'
+        for key, fault in faults
+    ]
