@@ -1,0 +1,100 @@
+"""A spec as the keyword arguments of the SDK's `create`."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from ipaddress import ip_network
+from typing import Any
+from urllib.parse import urlsplit
+
+from retinue.errors import BadInput
+from retinue.graph.shape import Resources
+from retinue.sandboxes.protocol import SandboxSpec
+from retinue.sandboxes.remote.rules import allowed_hosts, bridge_hosts, check_spec
+
+NAME_LABEL = "name"  # the SDK's own: it holds the sandbox's name, which is our key
+MARK = {"retinue": "sandbox"}
+
+
+def create_options(spec: SandboxSpec) -> dict[str, Any]:
+    """Call it only once the SDK has been imported, which takes a second."""
+    from daytona.v2 import DISABLED
+    from daytona.v2 import Resources as Shape
+    from daytona.v2.daytona import AsyncDaytona
+
+    check_spec(spec, "Daytona")
+    parameters = inspect.signature(AsyncDaytona.create).parameters.values()
+    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    if unknown := sorted(spec.options.keys() - known):
+        raise BadInput(f"Daytona has no create option {unknown[0]}; use one of {', '.join(known)}")
+    if taken := sorted(spec.labels.keys() & {NAME_LABEL, *MARK}):
+        raise BadInput(f'the label "{taken[0]}" is reserved on Daytona; choose another')
+    is_open = spec.egress is not None and spec.egress.mode == "open"
+    shape = _shape(spec.resources)
+    options = {
+        "env": dict(spec.env),
+        "resources": Shape(**shape) if shape else None,
+        "network_policy": None if is_open else _allowing({"block_all": True}, allowed_hosts(spec)),
+        **spec.options,
+    }
+    lifetime = {
+        "timeout_seconds": spec.lifetime_seconds,
+        "on_timeout": "delete",
+        "idle_expiry_seconds": DISABLED,
+    }
+    return options | {
+        "name": spec.key,
+        "labels": {**spec.options.get("labels", {}), **spec.labels, **MARK},
+        "lifecycle_policy": {**lifetime, **spec.options.get("lifecycle_policy", {})},
+        "network_policy": _with_bridge(options["network_policy"], spec),
+    }
+
+
+def _shape(resources: Resources) -> dict[str, Any]:
+    """Each is both reserved and the limit. Daytona's CPU limit goes in halves of a core."""
+    shape: dict[str, Any] = {}
+    if cores := resources.cpu_cores:
+        shape |= {"cpu": cores, "cpu_max": math.ceil(cores * 2) / 2}
+    if memory := resources.memory_mb:
+        shape |= {"memory_mib": memory, "memory_max_mib": memory}
+    if disk := resources.disk_gb:
+        shape |= {"disk_mib": disk * 1024, "disk_max_mib": disk * 1024}
+    return shape
+
+
+def _with_bridge(policy: Mapping[str, Any] | None, spec: SandboxSpec) -> Mapping[str, Any]:
+    if not policy or not (policy.get("block_all") or policy.get("allow_domains") is not None):
+        return policy or {"block_all": False}
+    hosts = bridge_hosts(spec)
+    if hosts and _network(hosts[0]) and urlsplit(spec.bridge_url or "").port in (None, 80, 443):
+        raise BadInput(
+            "a Daytona sandbox reaches ports 80 and 443 only by name; give RETINUE_BRIDGE_URL a"
+            " host name, or another port"
+        )
+    return _allowing(policy, hosts)
+
+
+def _allowing(policy: Mapping[str, Any], hosts: list[str]) -> dict[str, Any]:
+    """There is always a list of names, since without one data could leave in DNS look-ups."""
+    names = list(policy.get("allow_domains") or ())
+    networks = list(policy.get("allow_cidrs") or ())
+    for host in hosts:
+        if network := _network(host):
+            networks.append(network)
+        elif "." not in host.lstrip("*."):
+            raise BadInput(f'Daytona cannot allow "{host}"; give a name of two parts or more')
+        elif host.startswith("*."):
+            names += [host.removeprefix("*."), host]
+        else:
+            names.append(host.replace("**.", "*."))
+    return {**policy, "allow_domains": names, "allow_cidrs": networks}
+
+
+def _network(host: str) -> str | None:
+    try:
+        network = ip_network(host.strip("[]"), strict=False)
+    except ValueError:
+        return None
+    if network.version != 4:
+        raise BadInput(f'Daytona cannot allow the IPv6 address "{host}"; give a name or IPv4')
+    return str(network)

@@ -1,0 +1,177 @@
+"""The provider: sandboxes by our key, and their life."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from retinue.errors import BadInput, RetinueError, Unavailable
+from retinue.redaction import redact
+from retinue.sandboxes.daytona.options import MARK, NAME_LABEL, create_options
+from retinue.sandboxes.daytona.sdk import Connection, connect, endpoint, explained
+from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxInfo, SandboxSpec
+from retinue.sandboxes.remote.loops import PerLoop
+from retinue.sandboxes.remote.rules import ApiKey
+from retinue.sandboxes.remote.shell import CALL_SECONDS, Reply, ShellProvider
+
+if TYPE_CHECKING:
+    from daytona.v2 import AsyncSandbox
+
+_DELETED = ("destroying", "destroyed")
+_ALIVE = ("queued", "creating", "starting", "started")
+_FROM_FILE = 'exec <"$0" && rm -f "$0" && exec "$@"'
+
+
+class DaytonaProvider(ShellProvider):
+    """`api_key` defaults to `DAYTONA_API_KEY`.
+
+    A sandbox that another process made can be found only by search, which lags. So a key counts as
+    unknown only after `search_lag` seconds of looking.
+    """
+
+    name = "daytona"
+    capabilities = Capabilities(
+        egress=frozenset({"blocked", "strict", "open"}),
+        images=True,
+        resources=frozenset({"cpu_cores", "memory_mb", "disk_gb"}),
+    )
+    # The one place that every image's user may write to.
+    _home = "/tmp/retinue/home"
+    _workspace = "/tmp/retinue/workspace"
+    _stdin_limit = 4 << 20
+
+    def __init__(self, api_key: str | None = None, *, search_lag: float = 10) -> None:
+        key = ApiKey(api_key, "DAYTONA_API_KEY")
+        self._connections = PerLoop(partial(connect, key, endpoint()), Connection.aclose)
+        self._search_lag = search_lag
+        self._ids: dict[str, str] = {}
+
+    async def aclose(self) -> None:
+        await self._connections.aclose()
+
+    async def check(self, spec: SandboxSpec) -> None:
+        client = (await self._connections.get()).client
+        create_options(spec)
+        with explained("search its sandboxes"):
+            await client.search(labels=MARK, limit=1)
+        if spec.image:
+            with explained(f"find the image {spec.image}"):
+                image = await client.images.get(spec.image)
+            if image.status in ("failed", "error"):
+                raise BadInput(f"Daytona failed to build the image {spec.image}; build it again")
+
+    async def create(self, spec: SandboxSpec) -> SandboxInfo:
+        connection = await self._connections.get()
+        from daytona.v2 import ConflictError, SandboxTerminalStateError
+
+        options = create_options(spec)
+        if spec.key not in self._ids:
+            with explained(f"create sandbox {spec.key}"):
+                try:
+                    made = await connection.client.create(spec.image, **options)
+                    connection.sandboxes[made.id] = made
+                    self._ids[spec.key] = made.id
+                except SandboxTerminalStateError as failure:
+                    self._ids[spec.key] = failure.sandbox_id
+                except ConflictError:
+                    # The name may have been used with other options, as when the bridge has moved.
+                    if not await self._find(spec.key):
+                        raise
+        sandbox = await self._alive(spec.key)
+        if sandbox.state != "started":
+            raise Unavailable(f"Daytona has not started sandbox {spec.key}: it is {sandbox.state}")
+        return await self._prepare(spec.key, _labels(sandbox))
+
+    async def delete(self, key: str) -> None:
+        connection = await self._connections.get()
+        from daytona.v2 import NotFoundError
+
+        with explained(f"delete sandbox {key}"):
+            if found := await self._find(key):
+                with suppress(NotFoundError):
+                    await connection.client.delete(found)
+                connection.sandboxes.pop(found, None)
+                self._ids.pop(key, None)
+
+    async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
+        client = (await self._connections.get()).client
+        with explained("list its sandboxes"):
+            # Search lags both ways, so what we made is added, and each is asked about.
+            async for hit in client.search_iter(labels={**labels, **MARK}):
+                if hit.name and hit.state not in _DELETED:
+                    self._ids.setdefault(hit.name, hit.id)
+            infos = []
+            for key, found in list(self._ids.items()):
+                sandbox = await self._current(found)
+                if sandbox is None:
+                    self._ids.pop(key, None)
+                elif labels.items() <= _labels(sandbox).items():
+                    infos.append(self._info(key, _labels(sandbox)))
+        return infos
+
+    async def _execute(
+        self, key: str, argv: Sequence[str], env: Mapping[str, str], stdin: str
+    ) -> Reply:
+        connection = await self._connections.get()
+        sandbox = connection.sandboxes.get(self._ids.get(key, "")) or await self._alive(key)
+        try:
+            with explained(f"run a command in sandbox {key}"):
+                if stdin:
+                    path = f"{self._state}/.{uuid.uuid4().hex}"
+                    await sandbox.fs.write_bytes(path, stdin.encode())
+                    argv = ["/bin/sh", "-c", _FROM_FILE, path, *argv]
+                result = await sandbox.exec(argv=argv, env=env, execution_timeout=CALL_SECONDS)
+        except RetinueError:
+            await self._alive(key)
+            raise
+        if result.exit_code != 0:
+            await self._alive(key)  # the sandbox's end may be what killed it
+        return Reply(result.exit_code, result.stdout, result.stderr)
+
+    async def _alive(self, key: str) -> AsyncSandbox:
+        with explained(f"find sandbox {key}"):
+            found = await self._find(key)
+            sandbox = await self._current(found) if found else None
+        if sandbox is None:
+            raise SandboxGone(f"Daytona has no sandbox {key}")
+        if sandbox.state not in _ALIVE:
+            why = f": {redact(sandbox.error)[:300]}" if sandbox.error else ""
+            raise SandboxGone(f"Daytona reports sandbox {key} as {sandbox.state}{why}")
+        return sandbox
+
+    async def _current(self, sandbox_id: str) -> AsyncSandbox | None:
+        """The sandbox as it is now, or None if it is deleted."""
+        connection = await self._connections.get()
+        from daytona.v2 import NotFoundError
+
+        with suppress(NotFoundError):
+            if sandbox := connection.sandboxes.get(sandbox_id):
+                await sandbox.refresh_data()
+            else:
+                sandbox = await connection.client.get(sandbox_id)
+            if sandbox.state not in _DELETED:
+                return connection.sandboxes.setdefault(sandbox_id, sandbox)
+        connection.sandboxes.pop(sandbox_id, None)
+        return None
+
+    async def _find(self, key: str) -> str | None:
+        client = (await self._connections.get()).client
+        deadline = time.monotonic() + self._search_lag
+        while key not in self._ids:
+            hits = (await client.search(labels={NAME_LABEL: key, **MARK})).items
+            if hits:  # a deleted one too, which spares the wait
+                return self._ids.setdefault(key, hits[0].id)
+            if time.monotonic() >= deadline:
+                return None
+            await asyncio.sleep(min(1, self._search_lag / 10))
+        return self._ids[key]
+
+
+def _labels(sandbox: AsyncSandbox) -> dict[str, str]:
+    labels = sandbox.labels or {}
+    return {name: value for name, value in labels.items() if name not in (NAME_LABEL, *MARK)}

@@ -1,0 +1,86 @@
+"""Load the SDK, aimed at the right place, and turn its errors into ours."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from retinue.errors import BadInput, Unavailable
+from retinue.redaction import redact
+from retinue.sandboxes.remote.rules import ApiKey, check_url
+
+if TYPE_CHECKING:
+    from daytona import AsyncDaytonaV2Client
+    from daytona.v2 import AsyncSandbox
+
+_MENDS = {
+    401: "check DAYTONA_API_KEY",
+    402: "add credit to the Daytona organization",
+    403: "check that DAYTONA_API_KEY may create and delete sandboxes",
+}
+_LASTING = {400, 401, 402, 403, 422}
+
+
+@dataclass(frozen=True)
+class Connection:
+    client: AsyncDaytonaV2Client
+    sandboxes: dict[str, AsyncSandbox] = field(default_factory=dict)  # by id; each holds its token
+
+    async def aclose(self) -> None:
+        await self.client.close()
+
+
+def endpoint() -> str:
+    """Empty for Daytona's own cloud. The SDK takes it from the environment alone."""
+    return os.environ.get("DAYTONA_V2_API_URL", "").strip().rstrip("/")
+
+
+def connect(key: ApiKey, intended: str) -> Connection:
+    _check_endpoint(intended)
+    try:
+        from daytona import AsyncDaytona, DaytonaConfig
+        from daytona.v2 import SandboxEventsConfig
+    except ImportError as error:
+        raise BadInput(
+            f"the daytona backend needs version 2 of Daytona's SDK ({error});"
+            ' install it with: pip install "retinue[daytona]"'
+        ) from None
+    _check_endpoint(intended)  # the import gave other threads time to change it
+    # The two waits that we need do not justify a WebSocket that stays open.
+    config = DaytonaConfig(api_key=key.reveal(), events=SandboxEventsConfig(enabled=False))
+    return Connection(AsyncDaytona(config).v2)
+
+
+def _check_endpoint(intended: str) -> None:
+    if endpoint() != intended:
+        raise BadInput(
+            "DAYTONA_V2_API_URL has changed since the provider was made, so its key would go"
+            " somewhere else; set the variable first, and leave it set"
+        )
+    if intended:
+        check_url(intended, "DAYTONA_V2_API_URL")
+    elif os.environ.get("DAYTONA_API_URL", "").strip():
+        raise BadInput(
+            "DAYTONA_API_URL is set, but version 2 of Daytona's SDK ignores it and would talk to"
+            " Daytona's own cloud; set DAYTONA_V2_API_URL to the address that you mean, or unset"
+            " DAYTONA_API_URL"
+        )
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    from daytona.v2 import DaytonaError
+
+    try:
+        yield
+    except DaytonaError as error:
+        status = error.status_code or 0
+        label = " ".join(str(part) for part in (status, error.code) if part)
+        message = f"Daytona could not {action} ({label}): {redact(error.message)[:600]}"
+        if (error.code or "").endswith("IMAGE_NOT_FOUND"):
+            raise BadInput(f"{message}; set sandbox.image to a registered image") from None
+        message += f"; {_MENDS[status]}" if status in _MENDS else ""
+        raise (BadInput if status in _LASTING else Unavailable)(message) from None

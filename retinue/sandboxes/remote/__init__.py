@@ -1,0 +1,1 @@
+"""What the providers of cloud sandboxes share. Private."""

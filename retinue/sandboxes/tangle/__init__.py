@@ -1,0 +1,5 @@
+"""Sandboxes in Tangle's cloud."""
+
+from retinue.sandboxes.tangle.provider import TangleProvider
+
+__all__ = ["TangleProvider"]

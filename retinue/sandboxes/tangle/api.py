@@ -1,0 +1,148 @@
+"""Tangle's HTTP API: its errors, and what may be tried again."""
+
+import asyncio
+import itertools
+import os
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+import structlog
+
+from retinue.errors import BadInput, Unavailable
+from retinue.redaction import redact
+from retinue.sandboxes.remote.loops import PerLoop
+from retinue.sandboxes.remote.rules import ApiKey, check_url
+from retinue.sandboxes.remote.shell import CALL_SECONDS
+
+DEFAULT_URL = "https://sandbox.tangle.tools"
+ATTEMPTS = 4
+FIRST_PAUSE = 0.5
+LONGEST_PAUSE = 65.0  # a rate limit's window is a minute
+
+_MENDS = {
+    401: "check TANGLE_API_KEY",
+    402: "add credit to the Tangle account",
+    403: "check that TANGLE_API_KEY may be used for sandboxes",
+    413: "Tangle takes at most 1 MiB in a request, so shorten the task or the prompt",
+}
+_LASTING = {400, 401, 402, 403, 413, 422}
+
+log = structlog.get_logger()
+
+
+class Refused(Unavailable):
+    """An error reply that may be different later."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Api:
+    def __init__(self, api_key: str | None, base_url: str | None) -> None:
+        self._key = ApiKey(api_key, "TANGLE_API_KEY")
+        self._url = (base_url or os.environ.get("TANGLE_BASE_URL") or DEFAULT_URL).rstrip("/")
+        self._clients = PerLoop(self._connect, httpx.AsyncClient.aclose)
+
+    async def aclose(self) -> None:
+        await self._clients.aclose()
+
+    async def call(self, method: str, path: str, **request: Any) -> dict[str, Any]:
+        response = await self.send(method, path, **request)
+        body = _json(response)
+        if body is None:
+            raise Unavailable(
+                f"{self._url} answered {method} {path} with no JSON object; check TANGLE_BASE_URL"
+            )
+        return body
+
+    async def send(
+        self, method: str, path: str, *, stream: bool = False, **request: Any
+    ) -> httpx.Response:
+        """A successful response. The caller closes one that is a `stream`."""
+        client = await self._clients.get()
+        built = client.build_request(method, path, **request)
+        repeatable = method != "POST" or "Idempotency-Key" in built.headers
+        for attempt in itertools.count(1):
+            pause = FIRST_PAUSE * 2 ** (attempt - 1)
+            error: Exception
+            try:
+                response = await client.send(built, stream=stream)
+                if response.is_success:
+                    return response
+                await response.aread()
+            except httpx.RequestError as fault:
+                why = redact(str(fault)) or type(fault).__name__
+                error = Unavailable(
+                    f"cannot reach Tangle at {self._url} ({why});"
+                    " check the network and TANGLE_BASE_URL"
+                )
+                again = repeatable or isinstance(fault, httpx.ConnectError | httpx.ConnectTimeout)
+            else:
+                error = _refusal(response)
+                again = _turned_away(response) or (repeatable and response.is_server_error)
+                pause = _retry_after(response.headers, pause)
+            if not again or attempt == ATTEMPTS or pause > LONGEST_PAUSE:
+                break
+            log.info("asking Tangle again", after=pause, because=str(error))
+            await asyncio.sleep(pause)
+        raise error
+
+    def _connect(self) -> httpx.AsyncClient:
+        check_url(self._url, "TANGLE_BASE_URL")
+        return httpx.AsyncClient(
+            base_url=f"{self._url}/v1",
+            headers={"Authorization": f"Bearer {self._key.reveal()}"},
+            timeout=httpx.Timeout(CALL_SECONDS + 15, connect=10),
+            # Every running agent and command holds a connection.
+            limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
+        )
+
+
+def _json(response: httpx.Response) -> dict[str, Any] | None:
+    try:
+        body = response.json()
+    except ValueError:
+        return None
+    return body if isinstance(body, dict) else None
+
+
+def _fault(response: httpx.Response) -> dict[str, Any]:
+    """Tangle's four shapes of error as one. `error` is an object, a sentence or a bare word."""
+    body = _json(response) or {}
+    error = body.get("error")
+    if isinstance(error, dict):
+        return body | error
+    return {"message": error or response.reason_phrase, **body}
+
+
+def _refusal(response: httpx.Response) -> BadInput | Refused:
+    fault, status, request = _fault(response), response.status_code, response.request
+    label = f"{status} {fault['code']}" if fault.get("code") else status
+    said = " ".join(str(fault[part]) for part in ("message", "details") if fault.get(part))
+    mend = _MENDS.get(status) or fault.get("nextStep")
+    message = f"Tangle refused {request.method} {request.url.path} ({label}): {redact(said)[:600]}"
+    message += f"; {redact(str(mend))[:300]}" if mend else ""
+    return BadInput(message) if status in _LASTING else Refused(message, status)
+
+
+def _turned_away(response: httpx.Response) -> bool:
+    """Whether nothing was done, so that any request may be repeated."""
+    busy = response.status_code == 409 and _fault(response).get("code") == "IN_PROGRESS"
+    return busy or (response.status_code == 429 and "Retry-After" in response.headers)
+
+
+def _retry_after(headers: Mapping[str, str], default: float) -> float:
+    value = headers.get("Retry-After", "")
+    try:
+        seconds = int(value) if value.isdigit() else _seconds_until(value)
+    except ValueError:
+        return default
+    return max(seconds, 0)
+
+
+def _seconds_until(date: str) -> float:
+    return parsedate_to_datetime(date).timestamp() - time.time()

@@ -1,0 +1,150 @@
+"""A turn's server-sent events, as a transcript. The stream comes from the sandbox: untrusted."""
+
+import json
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
+from typing import Any, Literal
+
+from retinue.errors import Unavailable
+from retinue.graph.agent import Entry
+from retinue.redaction import redact
+
+MAX_EVENT_BYTES = 32 << 20
+
+_FAILED = {"error", "errored", "failed", "failure", "cancelled", "canceled", "timeout", "timed_out"}
+
+
+async def events_in(chunks: AsyncIterable[bytes]) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+    """Lines are split here because httpx also splits at U+2028, which JSON leaves unescaped."""
+    kind, data, line = b"", bytearray(), bytearray()
+    async for chunk in chunks:
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            field, _, value = bytes(line + end).removesuffix(b"\r").partition(b":")
+            line.clear()
+            if field == b"event":
+                kind = value.strip()
+            elif field == b"data":
+                data += value + b"\n"
+            elif not field and not value:
+                if event := _event(kind.decode(errors="replace"), data):
+                    yield event
+                kind, data = b"", bytearray()
+        line += rest
+        if len(line) + len(data) > MAX_EVENT_BYTES:
+            raise Unavailable(f"an event from Tangle's agent is over {MAX_EVENT_BYTES >> 20} MiB")
+
+
+def _event(kind: str, text: bytearray) -> tuple[str, dict[str, Any]] | None:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        data = text.decode(errors="replace").strip()
+    if not isinstance(data, dict):
+        return (kind, {"message": data}) if kind else None
+    return kind or str(data.get("type")), data
+
+
+class Transcript:
+    """Text comes as deltas or as growing parts, and is told once, when something else follows."""
+
+    def __init__(self, model: str) -> None:
+        self.over = False  # nothing more will come
+        self.wrong_model = False
+        self._model = model
+        self._failure = ""
+        self._finished = False
+        self._reply = ""
+        self._deltas = ""
+        self._parts: dict[str, str] = {}
+        self._told: set[str] = set()
+
+    @property
+    def verdict(self) -> Entry | None:
+        """A failure stands, whatever follows it."""
+        if self._failure:
+            return _entry("error", self._failure)
+        return _entry("end", self._reply) if self._finished else None
+
+    def read(self, kind: str, data: Mapping[str, Any]) -> Iterator[Entry]:
+        self._check_model(_at(data, "effectiveBackend", "model"))
+        part = data.get("part")
+        match kind, _at(part, "type"):
+            case "token", _:
+                self._deltas += _text(data.get("delta") or data.get("value"))
+            case "message.part.updated", "text":
+                if (name := f"say {_at(part, 'id')}") not in self._told or not _at(part, "id"):
+                    self._parts[name] = _text(_at(part, "text"))
+            case "message.part.updated", "tool":
+                yield from self._tool(part)
+            case "warning", _:
+                yield _entry("note", data.get("message") or data)
+            case "error", _:
+                self._failure = self._failure or _reason(data) or "the agent failed"
+            case "result" | "final" | "done", _:
+                yield from self.flush()
+                self._finish(data)
+                self.over |= kind == "done"
+
+    def flush(self) -> Iterator[Entry]:
+        for said in filter(None, self._parts.values() or [self._deltas]):
+            self._reply = self._reply if self._finished else said
+            yield _entry("say", said)
+        self._told.update(self._parts)
+        self._parts, self._deltas = {}, ""
+
+    def _tool(self, part: Any) -> Iterator[Entry]:
+        call, state = _at(part, "callID") or _at(part, "id"), _at(part, "state")
+        status = _text(_at(state, "status"))
+        halves = []
+        if status != "pending":  # while it is, its input is still being written
+            halves.append(_entry("call", _at(state, "input"), _at(part, "tool")))
+        if status == "completed" or status in _FAILED:
+            outcome = _at(state, "error") or _at(state, "output")
+            halves.append(_entry("result", outcome, _at(part, "tool")))
+        for half in halves:
+            if (name := f"{half.kind} {call}") not in self._told:
+                self._told.add(name)
+                yield from self.flush()
+                yield half
+
+    def _finish(self, data: Mapping[str, Any]) -> None:
+        status = _text(data.get("status") or _at(data, "outcome", "type")).lower()
+        if data.get("success") is False or status in _FAILED:
+            why = _reason(data) or f"the agent's turn ended as {status or 'failed'}"
+            self._failure = self._failure or why
+        self._reply = _text(data.get("finalText")) or self._reply
+        self._finished = True
+
+    def _check_model(self, served: Any) -> None:
+        if isinstance(served, str) and served and _bare(served) != _bare(self._model):
+            self._failure = f"Tangle ran the model {served} in place of {self._model}"
+            self.wrong_model = True
+
+
+def _bare(model: str) -> str:
+    return model.rpartition("/")[2].lower()
+
+
+def _reason(data: Mapping[str, Any]) -> str:
+    error = data.get("error") or _at(data, "outcome", "error") or data
+    if not isinstance(error, dict):
+        return _text(error)
+    return ": ".join(_text(error[field]) for field in ("code", "message") if error.get(field))
+
+
+def _at(value: Any, *path: str) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _entry(
+    kind: Literal["say", "call", "result", "note", "error", "end"], text: Any, tool: Any = None
+) -> Entry:
+    return Entry(kind=kind, text=redact(_text(text)), tool=redact(_text(tool)) or None)

@@ -1,0 +1,124 @@
+"""A sandbox's one agent turn: start it or find it, and follow it across broken connections."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from retinue.graph.agent import Entry, Job
+from retinue.graph.spend import PricedModel, Spend
+from retinue.sandboxes.tangle.api import Api, Refused
+from retinue.sandboxes.tangle.bodies import run_body
+from retinue.sandboxes.tangle.events import Transcript, events_in
+from retinue.sandboxes.tangle.usage import Meter
+
+RECONNECT_SECONDS = 1.0
+
+_ENDED = {"completed", "failed", "cancelled"}
+_UNKNOWN_END = Entry(
+    kind="error", text="Tangle's stream ended without saying how the agent's turn ended"
+)
+
+
+class Turn:
+    """Every connection tells the turn from its beginning, and only what is new is passed on."""
+
+    def __init__(
+        self,
+        api: Api,
+        runtime: Callable[[], Awaitable[str]],
+        key: str,
+        harness: str,
+        model: PricedModel,
+        job: Job,
+    ) -> None:
+        self._api, self._runtime, self._model, self._job = api, runtime, model, job
+        # As session, turn and execution id, so that Tangle can see a repeat by any of them.
+        self._id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"retinue:{key}"))
+        self._body = run_body(self._id, harness, job)
+        self._entries: list[Entry] = []
+        self._spend: Spend | None = None
+        self._transcript, self._meter = Transcript(job.model), Meter(model)
+
+    async def follow(self) -> AsyncGenerator[Entry | Spend]:
+        started = False
+        while True:
+            runtime = await self._runtime()
+            session = await self._session(runtime)
+            if session is None and started:
+                break
+            started = True
+            # Read before the stream, so that a turn which had ended is now told in full.
+            ended = session is not None and str(session.get("status")) in _ENDED
+            async with aclosing(await self._open(runtime, session)) as response:
+                with suppress(httpx.RequestError):
+                    async with aclosing(self._news(runtime, response)) as news:
+                        async for item in news:
+                            yield item
+                    if ended or self._transcript.over or self._transcript.verdict:
+                        break
+            await asyncio.sleep(RECONNECT_SECONDS)
+        for entry in self._transcript.flush():
+            self._entries.append(entry)
+            yield entry
+        if self._spend is None:
+            yield self._meter.estimate(self._job, self._entries)
+        elif self._transcript.verdict is None:
+            yield self._spend.model_copy(update={"estimated": True})
+        yield self._transcript.verdict or _UNKNOWN_END
+
+    async def _session(self, runtime: str) -> dict[str, Any] | None:
+        try:
+            return await self._api.call("GET", f"{runtime}/agents/sessions/{self._id}")
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+        return None
+
+    async def _open(self, runtime: str, session: dict[str, Any] | None) -> httpx.Response:
+        headers = {"Accept": "text/event-stream"}
+        if session and (execution := session.get("latestExecutionId")):
+            path = f"{runtime}/agents/run/{quote(str(execution), safe='')}/events"
+            return await self._api.send("GET", path, headers=headers, stream=True)
+        headers["X-Execution-Id"] = self._id
+        path = f"{runtime}/agents/run/stream"
+        return await self._api.send("POST", path, headers=headers, json=self._body, stream=True)
+
+    async def _news(self, runtime: str, response: httpx.Response) -> AsyncGenerator[Entry | Spend]:
+        self._transcript = transcript = Transcript(self._job.model)
+        self._meter = Meter(self._model)
+        told = 0
+        async for kind, data in events_in(response.aiter_bytes()):
+            for entry in transcript.read(kind, data):
+                told += 1
+                if told > len(self._entries):
+                    self._entries.append(entry)
+                    yield entry
+            self._meter.read(kind, data)
+            spend = self._meter.total()
+            if spend and _is_later(spend, self._spend, final=transcript.verdict is not None):
+                self._spend = spend
+                yield spend
+            if transcript.wrong_model:
+                await cancel(self._api, runtime)
+            if transcript.over or transcript.wrong_model:
+                return
+
+
+def _is_later(spend: Spend, last: Spend | None, *, final: bool) -> bool:
+    """At the end, the same tokens may come again with their real cost."""
+    if last is None or spend.tokens.total > last.tokens.total:
+        return True
+    return final and spend.tokens.total == last.tokens.total and spend != last
+
+
+async def cancel(api: Api, runtime: str) -> None:
+    try:
+        await api.send("POST", f"{runtime}/agents/run/cancel", json={})
+    except Refused as refusal:
+        if refusal.status not in (404, 409):  # no turn runs
+            raise
