@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, Final
 
 from retinue.graph.agent import Entry, Job, McpLink
@@ -25,7 +26,6 @@ PACKAGE = Package(
 )
 
 _ENV = {
-    "OPENCODE_PURE": "1",
     "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
     "OPENCODE_DISABLE_CLAUDE_CODE": "1",
     "OPENCODE_DISABLE_EXTERNAL_SKILLS": "1",
@@ -35,7 +35,10 @@ _ENV = {
     "OPENCODE_DISABLE_FFF": "1",
     "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
     "OPENCODE_DB": ":memory:",
+    "BUN_CONFIG_HTTP_IDLE_TIMEOUT": "0",  # or an MCP request fails after five silent minutes
 }
+
+_GUARD = Path(__file__).with_name("opencode_guard.js").read_bytes()
 
 # OpenCode fetches its plugin kit at every start unless it seems to be there. `npm_config_offline`
 # would stop that too, but the agent's own npm would inherit it.
@@ -52,7 +55,8 @@ class OpenCode:
     def launch(self, job: Job, place: Place) -> Launch:
         folder = f"{place.home}/.config/opencode"
         files = {
-            "opencode.json": _unexpandable(_config(job, place, f"{folder}/role.md")),
+            "opencode.json": _unexpandable(_config(job, place, folder)),
+            "guard.js": _GUARD,
             "role.md": job.system_prompt.encode(),
             "models.json": b"{}",  # in place of its catalogue of thousands
             **_PLUGIN_KIT,
@@ -73,7 +77,7 @@ class OpenCode:
         return _Reader()
 
 
-def _config(job: Job, place: Place, role_file: str) -> dict[str, Any]:
+def _config(job: Job, place: Place, folder: str) -> dict[str, Any]:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {
@@ -91,7 +95,8 @@ def _config(job: Job, place: Place, role_file: str) -> dict[str, Any]:
         "model": "retinue/model",
         "small_model": "retinue/model",
         # An agent's `prompt` would replace OpenCode's own; instructions are added to it.
-        "instructions": [f"{place.workspace}/AGENTS.md", role_file],
+        "instructions": [f"{place.workspace}/AGENTS.md", f"{folder}/role.md"],
+        "plugin": ["./guard.js"],
         "mcp": {name: _server(link, timeout_ms(job)) for name, link in job.mcp.items()},
         "permission": {"*": "allow", "question": "deny", "websearch": "deny", "skill": "deny"},
         # Its events do not tell a summary from the final reply.
@@ -118,26 +123,30 @@ def _unexpandable(config: dict[str, Any]) -> bytes:
 
 
 class _Reader:
-    """There is no closing event: the agent is done after a step that stops and used no tool."""
+    """There is no closing event: the agent is done when a message stops and has used no tool.
+
+    A message has several steps when its stream broke and was asked for again.
+    """
 
     def __init__(self) -> None:
         self._reply = ""
-        self._used_tool = False
+        self._used_tool: str | None = None  # the last message that did
 
     def read(self, event: dict[str, Any]) -> Iterator[Entry]:
         part = at(event, "part")
+        message = text(at(part, "messageID"))
         match at(event, "type"):
             case "step_start":
-                self._reply, self._used_tool = "", False
+                self._reply = ""
             case "text" if said := text(at(part, "text")):
                 self._reply = said
                 yield entry("say", said)
             case "tool_use":
-                self._used_tool = True
+                self._used_tool = message
                 tool, state = at(part, "tool"), at(part, "state")
                 yield entry("call", at(state, "input"), tool)
                 yield entry("result", at(state, "error") or at(state, "output"), tool)
-            case "step_finish" if not self._used_tool:
+            case "step_finish" if message != self._used_tool:
                 yield from self._finish(at(part, "reason"))
             case "error":
                 yield entry("error", _failure(at(event, "error")))

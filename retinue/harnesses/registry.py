@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from retinue.harnesses import opencode
+from retinue.harnesses import claude_code, codex, opencode
 from retinue.harnesses.package import RIPGREP, Package, install_script
 from retinue.harnesses.protocol import Harness
 from retinue.sandboxes.protocol import Command
 
 _KNOWN: list[tuple[Harness, Package]] = [
     (opencode.OpenCode(), opencode.PACKAGE),
+    (codex.Codex(), codex.PACKAGE),
+    (claude_code.ClaudeCode(), claude_code.PACKAGE),
 ]
 _PACKAGES = {harness.name: package for harness, package in _KNOWN}
 _INSTALL_SECONDS = 900

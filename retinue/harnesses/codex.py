@@ -1,0 +1,169 @@
+"""Codex, which speaks the Responses API."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Final
+
+from retinue.graph.agent import Entry, Job
+from retinue.harnesses.events import CUT_OFF, OVERFLOW, at, content_text, entry, text
+from retinue.harnesses.limits import HOST_TOOLS, RETRIES, TOOL_OUTPUT_TOKENS, timeout_ms
+from retinue.harnesses.package import Package
+from retinue.harnesses.protocol import Launch, Place, Reader
+
+PACKAGE = Package(
+    name="@openai/codex",
+    version="0.177.3",
+    program="codex",
+    folders=("@openai/codex-*/vendor/*/bin",),
+)
+
+_FEATURES_OFF = (
+    "api_key_model_discovery",
+    "apps",
+    "browser_use",
+    "computer_use",
+    "daemon_auto_start",
+    "goals",
+    "hooks",
+    "image_generation",
+    "plugins",
+    "shell_snapshot",
+    "skill_mcp_dependency_install",
+    "tool_suggest",
+)
+
+
+class Codex:
+    name: Final = "codex"
+    api: Final = "responses"
+
+    def launch(self, job: Job, place: Place) -> Launch:
+        folder = f"{place.home}/.retinue/codex"
+        config = "".join(f"{key} = {_toml(value)}\n" for key, value in _config(job, place).items())
+        return Launch(
+            argv=PACKAGE.argv(
+                "exec",
+                "--json",
+                "--strict-config",
+                "--skip-git-repo-check",
+                "--ignore-rules",
+                "--dangerously-bypass-approvals-and-sandbox",
+                "-",
+            ),
+            env={"CODEX_HOME": folder},
+            files={f"{folder}/config.toml": config.encode()},
+            stdin=job.task.encode(),
+        )
+
+    def reader(self) -> Reader:
+        return _Reader()
+
+
+def _config(job: Job, place: Place) -> dict[str, Any]:
+    provider = {
+        "name": "retinue",
+        "base_url": f"{place.model_url}/v1",
+        "wire_api": "responses",
+        "experimental_bearer_token": place.token,
+        "stream_idle_timeout_ms": timeout_ms(job),
+        "stream_max_retries": RETRIES,
+    }
+    return {
+        "model": job.model,
+        "model_provider": "retinue",
+        "model_providers": {"retinue": provider},
+        "developer_instructions": job.system_prompt,
+        "mcp_servers": {name: _server(name, job) for name in job.mcp},
+        "tool_output_token_limit": TOOL_OUTPUT_TOKENS,
+        "features": dict.fromkeys(_FEATURES_OFF, False),
+        "agents": {"enabled": False},
+        "skills": {"include_instructions": False, "bundled": {"enabled": False}},
+        "web_search": "disabled",
+        "tools": {"experimental_request_user_input": {"enabled": False}},
+        "allow_login_shell": False,  # a login shell would reset the sandbox's PATH
+        "analytics": {"enabled": False},
+        "feedback": {"enabled": False},
+        "check_for_update_on_startup": False,
+    }
+
+
+def _server(name: str, job: Job) -> dict[str, Any]:
+    link = job.mcp[name]
+    where: dict[str, Any]
+    if link.url:
+        where = {"url": link.url, "http_headers": link.headers}
+    else:
+        where = {"command": link.command[0], "args": link.command[1:], "env": link.env}
+    return {
+        **where,
+        "required": name == HOST_TOOLS,
+        "startup_timeout_sec": job.seconds,
+        "tool_timeout_sec": job.seconds,
+        "supports_parallel_tool_calls": name == HOST_TOOLS,
+        "omit_tools_from": ["deferred", "code_mode"],  # which leaves them offered directly
+    }
+
+
+def _toml(value: Any) -> str:
+    """An inline TOML value. JSON's are TOML's too, but for tables, DEL and surrogate pairs."""
+    if isinstance(value, Mapping):
+        pairs = (f"{_toml(key)} = {_toml(each)}" for key, each in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._reply = ""
+
+    def read(self, event: dict[str, Any]) -> Iterator[Entry]:
+        item = at(event, "item")
+        match at(event, "type"):
+            case "item.started":
+                yield from _call(item)
+            case "item.completed" if at(item, "type") == "agent_message":
+                self._reply = text(at(item, "text"))
+                yield entry("say", self._reply)
+            case "item.completed":
+                yield from _result(item)
+            case "error":  # Codex either tries again or follows it with `turn.failed`
+                yield entry("note", at(event, "message"))
+            case "turn.failed":
+                yield entry("error", _failure(text(at(event, "error", "message"))))
+            case "turn.completed":
+                yield entry("end", self._reply)
+
+
+def _call(item: Any) -> Iterator[Entry]:
+    match at(item, "type"):
+        case "command_execution":
+            yield entry("call", at(item, "command"), "shell")
+        case "file_change":
+            yield entry("call", at(item, "changes"), "apply_patch")
+        case "mcp_tool_call":
+            yield entry("call", at(item, "arguments"), _mcp_name(item))
+
+
+def _result(item: Any) -> Iterator[Entry]:
+    match at(item, "type"):
+        case "command_execution":
+            yield entry("result", at(item, "aggregated_output"), "shell")
+        case "file_change":
+            yield entry("result", at(item, "status"), "apply_patch")
+        case "mcp_tool_call":
+            said = at(item, "error", "message") or content_text(at(item, "result", "content"))
+            yield entry("result", said, _mcp_name(item))
+        case "error":
+            yield entry("note", at(item, "message"))
+
+
+def _mcp_name(item: Any) -> str:
+    return f"mcp__{text(at(item, 'server'))}__{text(at(item, 'tool'))}"
+
+
+def _failure(message: str) -> str:
+    if "max_output_tokens" in message and "Incomplete response" in message:
+        return CUT_OFF
+    if "context window" in message or "context_length_exceeded" in message:
+        return f"{OVERFLOW}: {message}"
+    return message or "Codex failed and gave no reason"

@@ -1,0 +1,28 @@
+// An OpenCode plugin, for what no setting of OpenCode does.
+export default async ({ client }) => {
+  // OpenCode imports a repository's plugins even with project configuration disabled. Its own
+  // modules lie under /$bunfs, so every other file is loaded as empty from here on.
+  const nothing = () => ({ contents: "", loader: "js" })
+  Bun.plugin({ name: "retinue", setup: (bun) => bun.onLoad({ filter: /^\/[^$]/ }, nothing) })
+
+  let asked = Date.now()
+  const failure = async () => {
+    const server = (await client.mcp.status()).data.retinue
+    return server && server.status !== "connected" && (server.error ?? server.status)
+  }
+  return {
+    // The MCP handshake gives up after 60 s, whatever `timeout` says. Such a slow failure means
+    // that the relay is waiting for a host.
+    "chat.message": async () => {
+      while ((await failure()) && Date.now() - asked > 55_000) {
+        asked = Date.now()
+        await client.mcp.connect({ path: { name: "retinue" } })
+      }
+    },
+    // OpenCode would go on without the host's tools, and say nothing.
+    "chat.params": async () => {
+      const why = await failure()
+      if (why) throw new Error(`the MCP server retinue did not connect (${why})`)
+    },
+  }
+}
