@@ -1,0 +1,200 @@
+"""Freeze a repository at one commit, in the blob store."""
+
+import asyncio
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from retinue.blobs.store import BlobStore
+from retinue.errors import BadInput
+from retinue.graph.record import BlobRef
+from retinue.graph.shape import Workspace
+from retinue.workspaces import attributes
+from retinue.workspaces.base import Base, Checkout, some
+from retinue.workspaces.git import Git, GitFailed, new_repository
+from retinue.workspaces.local import Local
+from retinue.workspaces.remote import Remote
+from retinue.workspaces.sources import find
+
+
+async def pin(
+    workspace: Workspace | None, blobs: BlobStore, *, allowed: Sequence[Path] | None, scratch: Path
+) -> Base:
+    """Store the workspace's commit. `scratch` is a folder for files that last only this call."""
+    if workspace is None or workspace.repo is None:
+        return Base()
+    source = await find(workspace.repo, workspace.ref, allowed)
+    await asyncio.to_thread(scratch.mkdir, mode=0o700, parents=True, exist_ok=True)
+    folder = Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="pin-", dir=scratch.absolute()))
+    try:
+        shipment = _Shipment(blobs, allowed)
+        if isinstance(source, Remote):
+            await shipment.add_remote(source, workspace, folder)
+        else:
+            await shipment.add_local(source, workspace, folder)
+        return await shipment.base()
+    finally:
+        await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+@dataclass
+class _Shipment:
+    """The checkouts of a base as they are gathered, and what the user should know of them."""
+
+    blobs: BlobStore
+    allowed: Sequence[Path] | None
+    checkouts: list[Checkout] = field(default_factory=list)
+    marked: attributes.Attributes = field(default_factory=dict)
+    empty_submodules: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    async def add_remote(self, source: Remote, workspace: Workspace, folder: Path) -> None:
+        if workspace.include_uncommitted:
+            self.warnings.append("workspace.includeUncommitted does nothing for a git URL")
+        git, commit = await source.fetch(workspace.ref, folder)
+        self.empty_submodules += await self._add(git, commit, ".")
+
+    async def add_local(self, source: Local, workspace: Workspace, folder: Path) -> None:
+        if source.asked != source.root:
+            self.warnings.append(
+                f"workspace.repo is a folder in the repository {os.fspath(source.root)!r}; workers "
+                "get all of it, and commands and paths start from its top"
+            )
+        commit = await source.resolve(workspace.ref)
+        git = await new_repository(folder, like=commit)
+        try:
+            if workspace.include_uncommitted:
+                commit = await self._commit_changes(source, commit, git)
+                submodules, changed = await self._add(source.lend(git), commit, "."), None
+            else:
+                submodules, changed = await _together(
+                    self._add(source.lend(git), commit, "."), source.uncommitted(commit, git)
+                )
+        except GitFailed as error:
+            raise await _explained(error, source, workspace.ref) from None
+        if changed:
+            self.warnings.append(
+                f"uncommitted changes to {some(changed)} are left out; "
+                "commit them, or set workspace.includeUncommitted"
+            )
+        await self._add_submodules(submodules, source.root, git)
+
+    async def base(self) -> Base:
+        warnings = self.warnings + attributes.warnings(self.marked)
+        if self.empty_submodules:
+            warnings.append(
+                f"the submodules {some(self.empty_submodules)} are left empty, and changes in "
+                "them are in no patch; to include them, set workspace.repo to a local clone in "
+                "which you ran `git submodule update --init --recursive`"
+            )
+        conversions = await asyncio.to_thread(attributes.conversions, self.marked)
+        return Base(
+            commit=self.checkouts[0].commit,
+            checkouts=tuple(self.checkouts),
+            conversions=await self.blobs.put(conversions) if conversions else None,
+            warnings=tuple(warnings),
+        )
+
+    async def _commit_changes(self, source: Local, commit: str, git: Git) -> str:
+        changed = await source.uncommitted(commit, git)
+        if changed is None:
+            raise BadInput(
+                f"workspace.includeUncommitted needs workspace.ref to be checked out in "
+                f"{source.root}; check it out, or drop one of the two"
+            )
+        if not changed:
+            return commit
+        nested = await asyncio.to_thread(
+            lambda: [path for path in changed if os.path.exists(source.root / path / ".git")]
+        )
+        if nested:
+            self.warnings.append(
+                f"uncommitted files are left out of {some(nested)}: each is a repository of its own"
+            )
+        # A copy, since git touches a borrowed object when it finds that it need not write it.
+        await _pack(source.lend(git), commit, "objects/pack/pack")
+        return await source.commit_changes(commit, changed, git)
+
+    async def _add_submodules(self, submodules: dict[str, str], root: Path, git: Git) -> None:
+        """Take each from the user's own checkout: a URL that a repository names is not fetched."""
+        for path, commit in submodules.items():
+            try:
+                source = await Local.find(root / path, self.allowed)
+                nested = await self._add(source.lend(git), commit, path)
+            except (BadInput, GitFailed):
+                self.empty_submodules.append(path)
+            else:
+                await self._add_submodules(nested, root, git)
+
+    async def _add(self, git: Git, commit: str, path: str) -> dict[str, str]:
+        """Store one checkout. Returns the commits of its submodules, by path."""
+        prefix = b"" if path == "." else os.fsencode(path) + b"/"
+        (pack, index), (submodules, marked) = await _together(
+            self._store(git, commit), _survey(git, commit, prefix)
+        )
+        self.checkouts.append(Checkout(path=path, commit=commit, pack=pack, index=index))
+        self.marked.update(marked)
+        return submodules
+
+    async def _store(self, git: Git, commit: str) -> tuple[BlobRef, BlobRef]:
+        # With the index sent along, a sandbox need not unpack and hash every object to make it.
+        name = await _pack(git, commit, "shipped")
+        return await _together(
+            self.blobs.put(_pieces(git.folder / f"{name}.pack")),
+            self.blobs.put(_pieces(git.folder / f"{name}.idx")),
+        )
+
+
+async def _pack(git: Git, commit: str, stem: str) -> str:
+    checksum = await git.run(
+        *("pack-objects", "--quiet", "--revs", "--delta-base-offset"),
+        *("--window=0", "--compression=1", stem),
+        stdin=f"--shallow {commit}\n{commit}\n".encode(),
+    )
+    return f"{stem}-{checksum.decode().strip()}"
+
+
+async def _survey(
+    git: Git, commit: str, prefix: bytes
+) -> tuple[dict[str, str], attributes.Attributes]:
+    listing = b"\0" + await git.run("ls-tree", "-r", "-z", commit)
+    submodules = {
+        (prefix + path).decode(errors="backslashreplace"): id_.decode()
+        for id_, path in re.findall(rb"\x00160000 commit (\w+)\t([^\0]+)", listing)
+    }
+    has_attributes = b".gitattributes\0" in listing
+    return submodules, await attributes.read(git, commit, prefix) if has_attributes else {}
+
+
+async def _explained(error: GitFailed, source: Local, ref: str) -> Exception:
+    if await asyncio.to_thread(any, source.objects.glob("pack/*.promisor")):
+        return BadInput(
+            f"{source.root} is a partial clone that lacks files of {ref!r}; check that ref out in "
+            f"full, or set workspace.repo to the URL: {error}"
+        )
+    return GitFailed(f"cannot copy {ref!r} from {source.root}: {error}")
+
+
+async def _pieces(path: Path) -> AsyncIterator[bytes]:
+    with await asyncio.to_thread(path.open, "rb") as file:
+        while piece := await asyncio.to_thread(file.read, 4 << 20):
+            yield piece
+
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+async def _together(first: Coroutine[Any, Any, A], second: Coroutine[Any, Any, B]) -> tuple[A, B]:
+    """Both results. If one fails, the other is ended before the error is raised."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            one, other = group.create_task(first), group.create_task(second)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return one.result(), other.result()

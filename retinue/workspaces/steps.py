@@ -1,0 +1,132 @@
+"""The steps in a sandbox, as the host drives them. steps.sh is their other half.
+
+A step that changes the workspace is one command under a fixed name, so it runs once however many
+attempts ask for it. An attempt uploads only to a folder of its own, so one that wakes late spoils
+nothing. `collect` changes nothing, and each attempt makes its own patch.
+"""
+
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from importlib.resources import files
+
+from retinue.blobs.store import BlobStore
+from retinue.graph.record import BlobRef
+from retinue.redaction import redact
+from retinue.sandboxes.protocol import Command
+from retinue.sandboxes.sandbox import Finished, Sandbox
+from retinue.workspaces.base import Base, WorkspaceError
+
+PATCH_LIMIT = 256 << 20
+PATHS_LIMIT = 32 << 20
+STEP_SECONDS = 1800
+
+_PIECE = 4 << 20
+_SCRIPT = files(__package__).joinpath("steps.sh").read_text(encoding="utf-8")
+
+
+async def lay(sandbox: Sandbox, base: Base, blobs: BlobStore) -> None:
+    """Make the workspace a git checkout of the base."""
+    name, folder = "workspace-lay", _new_folder(sandbox)
+    uploads = {"conversions": base.conversions} if base.conversions else {}
+    words = ["lay", folder, "sha256" if len(base.commit or "") == 64 else "sha1"]
+    for number, checkout in enumerate(base.checkouts):
+        uploads |= {f"{number}.pack": checkout.pack, f"{number}.idx": checkout.index}
+        words += [checkout.path, checkout.commit]
+    await _upload(sandbox, uploads, blobs, to=folder, unless_started=name)
+    await _step(sandbox, words, "check out the repository", name=name)
+
+
+async def set_up(
+    sandbox: Sandbox, commands: Sequence[str], *, env: Mapping[str, str], timeout: float
+) -> None:
+    """Run each command once, for at most `timeout` seconds, and note what they left."""
+    for number, line in enumerate(commands):
+        argv = ["sh", "-c", 'exec sh -c -- "$1" 2>&1', "sh", line]
+        done = await sandbox.run(
+            Command(argv=argv, env=env, timeout=timeout), name=f"workspace-setup-{number}"
+        )
+        if done.exit_code or done.timed_out:
+            what = f"workspace.setup[{number}], `{redact(line)}`,"
+            raise WorkspaceError(f"{what} {_ending(done, timeout)}")
+    if commands:
+        await _step(sandbox, ["note_setup"], "note what setup left", name="workspace-note")
+
+
+async def apply(sandbox: Sandbox, patch: BlobRef, blobs: BlobStore) -> tuple[str, ...]:
+    """Apply a patch after setup. Returns every path that it changes; a rename changes two."""
+    name, folder = f"workspace-apply-{patch.digest[-32:]}", _new_folder(sandbox)
+    result = f"{_state(sandbox)}/{name}"
+    await _upload(sandbox, {"patch": patch}, blobs, to=folder, unless_started=name)
+    await _step(sandbox, ["apply", folder, result], "apply the patch", name=name)
+    pieces = _download(sandbox, result, PATHS_LIMIT, "the list of paths that the patch changes")
+    listing = b"".join([piece async for piece in pieces])
+    return tuple(listing.decode(errors="backslashreplace").split("\0")[:-1])
+
+
+async def collect(sandbox: Sandbox, base: Base, blobs: BlobStore) -> BlobRef | None:
+    """What changed since setup, as a patch against the base. None if nothing did."""
+    folder = _new_folder(sandbox)
+    against = base.commit or "an empty folder"
+    size = (await _step(sandbox, ["collect", folder], f"make the patch against {against}")).strip()
+    if size == b"0":
+        return None
+    # The sandbox's word only saves a download: that keeps to the limit by itself.
+    if size.isdigit() and int(size[:20]) > PATCH_LIMIT:
+        raise _too_large("the patch", PATCH_LIMIT)
+    return await blobs.put(_download(sandbox, f"{folder}/patch", PATCH_LIMIT, "the patch"))
+
+
+def _state(sandbox: Sandbox) -> str:
+    return f"{sandbox.info.home}/.retinue-workspace"
+
+
+def _new_folder(sandbox: Sandbox) -> str:
+    return f"{_state(sandbox)}/{uuid.uuid4().hex}"
+
+
+async def _step(
+    sandbox: Sandbox, words: Sequence[str], purpose: str, *, name: str | None = None
+) -> bytes:
+    argv = ["sh", "-c", _SCRIPT, "retinue", sandbox.info.workspace, _state(sandbox), *words]
+    done = await sandbox.run(Command(argv=argv, timeout=STEP_SECONDS), name=name)
+    if done.exit_code or done.timed_out:
+        raise WorkspaceError(f"cannot {purpose}: the step {_ending(done, STEP_SECONDS)}")
+    return done.stdout
+
+
+def _ending(done: Finished, timeout: float) -> str:
+    how = f"timed out after {timeout:g} s" if done.timed_out else f"exited {done.exit_code}"
+    # Cut after redacting, or the cut could leave half of a secret unrecognised.
+    output = redact((done.stdout + done.stderr).decode(errors="replace")).strip()[-4000:]
+    return f"{how}; its output ends:\n{output}" if output else f"{how}, with no output"
+
+
+async def _upload(
+    sandbox: Sandbox, refs: Mapping[str, BlobRef], blobs: BlobStore, *, to: str, unless_started: str
+) -> None:
+    try:
+        await sandbox.provider.attach(sandbox.info.key, unless_started)
+    except LookupError:
+        for name, ref in refs.items():
+            async for piece in blobs.stream(ref):
+                await sandbox.write(f"{to}/{name}", piece, append=True)
+
+
+async def _download(sandbox: Sandbox, path: str, limit: int, what: str) -> AsyncIterator[bytes]:
+    for offset in range(0, limit + 1, _PIECE):
+        try:
+            piece = await sandbox.read(path, offset=offset, limit=_PIECE)
+        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            raise WorkspaceError(f"cannot read {what} from the sandbox: {error}") from None
+        if offset + len(piece) > limit:
+            raise _too_large(what, limit)
+        yield piece
+        if len(piece) < _PIECE:
+            return
+
+
+def _too_large(what: str, limit: int) -> WorkspaceError:
+    return WorkspaceError(
+        f"{what} is over the limit of {limit >> 20} MiB; "
+        "delete large or generated files, or add them to .gitignore"
+    )

@@ -1,0 +1,164 @@
+# The steps as they run inside a sandbox: sh steps.sh WORKSPACE STATE STEP [ARGUMENT...]
+#
+# The workspace's .git is the agent's. These steps use a repository of their own, in STATE:
+#   git/      the objects, and the attributes that count
+#   base      the id of the tree that patches are against, with submodules as plain folders
+#   ready     an index of the workspace as setup left it
+#   ignored   the ignored files that setup left
+#
+# Lists of paths go through files, since sh would hide a failure in a pipe. Git quotes odd names
+# in them, so that a line is a path.
+set -eu
+workspace=$1 state=$2
+shift 2
+
+if ! command -v git >/dev/null; then
+    echo "the sandbox has no git; use an image with git 2.25 or later, or install it" >&2
+    exit 127
+fi
+unset $(git rev-parse --local-env-vars) GIT_DIFF_OPTS GIT_TEMPLATE_DIR
+export HOME="$state" XDG_CONFIG_HOME="$state" LC_ALL=C
+export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 GIT_ATTR_NOSYSTEM=1
+cd "$workspace"
+
+# Work in our repository, on a new index in the folder $1.
+enter() {
+    if [ ! -f "$state/base" ]; then
+        echo "$state is gone, and with it the record of how the workspace began" >&2
+        exit 1
+    fi
+    tmp=$1
+    mkdir -p "$tmp"
+    read -r base <"$state/base"
+    export GIT_DIR="$state/git" GIT_WORK_TREE="$workspace" GIT_INDEX_FILE="$tmp/index"
+}
+
+# Make an empty repository for the agent in the folder $1.
+begin() {
+    git init --quiet -- "$1"
+    echo 'ref: refs/heads/main' >"$1/.git/HEAD"
+    printf '[user]\n\tname = Retinue worker\n\temail = worker@localhost\n' >>"$1/.git/config"
+}
+
+# Check out the commit $2 in the folder $1, from the pack whose files start with $3.
+check_out() {
+    begin "$1"
+    for part in pack idx; do
+        cp "$3.$part" "$1/.git/objects/pack/pack-$2.$part"
+        mv "$3.$part" "$state/git/objects/pack/pack-$2.$part"
+    done
+    echo "$2" >"$1/.git/shallow"
+    echo "$2" >"$1/.git/refs/heads/main"
+    git -C "$1" --git-dir=.git -c checkout.workers=0 read-tree --reset -u "$2"
+}
+
+# lay UPLOADS HASH [PATH COMMIT]...
+lay() {
+    uploads=$1
+    export GIT_DEFAULT_HASH="$2"
+    shift 2
+    git init --quiet --bare --template= "$state/git"
+    printf '[core]\n\tlooseCompression = 1\n\tsafecrlf = false\n' >>"$state/git/config"
+    mkdir "$state/git/info"
+    {
+        echo '* -text -ident -filter !eol !working-tree-encoding !diff'
+        [ ! -f "$uploads/conversions" ] || cat "$uploads/conversions"
+    } >"$state/git/info/attributes"
+
+    ours() { GIT_DIR="$state/git" GIT_WORK_TREE="$workspace" GIT_INDEX_FILE="$state/ready" git "$@"; }
+    [ $# -gt 0 ] || { begin . && ours read-tree --empty; }
+    count=0
+    while [ $# -gt 0 ]; do
+        check_out "./$1" "$2" "$uploads/$count"
+        if [ "$1" = . ]; then
+            cp -p .git/index "$state/ready" # its time tells git which entries to distrust
+        else
+            ours update-index --force-remove -- "$1"
+            ours read-tree --prefix="$1/" "$2"
+        fi
+        count=$((count + 1))
+        shift 2
+    done
+    : >"$state/ignored"
+    ours write-tree >"$state/base"
+}
+
+# Change the index as the listing $1 from diff-tree says, to its old side (1) or its new side (2).
+take() {
+    sed "s/^:\([0-7]*\) \([0-7]*\) \([0-9a-f]*\) \([0-9a-f]*\) [A-Z]/\\$2 \\$(($2 + 2))/" "$1" >"$tmp/entries"
+    git update-index --index-info <"$tmp/entries"
+}
+
+# Bring the index up to date with every file in the workspace that is not ignored.
+scan() {
+    # A file that became a repository would be taken for a submodule.
+    git diff-files --diff-filter=T --ignore-submodules=dirty >"$tmp/retyped"
+    sed -n 's/^:[0-7]* 160000 [0-9a-f]* [0-9a-f]* T.//p' "$tmp/retyped" >"$tmp/paths"
+    git update-index --force-remove --stdin <"$tmp/paths"
+    git diff-files --diff-filter=D --name-only -z --ignore-submodules >"$tmp/paths"
+    git update-index --force-remove -z --stdin <"$tmp/paths"
+    git diff-files --name-only -z --ignore-submodules >"$tmp/paths"
+    git update-index -z --stdin <"$tmp/paths"
+
+    # Git lists a nested repository as "folder/", and looks inside only if it tracks a file there.
+    empty=$(git hash-object -w --stdin </dev/null)
+    : >"$tmp/decoys"
+    : >"$tmp/last"
+    while :; do
+        git ls-files --others --exclude-standard >"$tmp/new"
+        sed -n 's|/\("\{0,1\}\)$|/.retinue-decoy\1|p' "$tmp/new" >"$tmp/nested"
+        [ "$(cat "$tmp/nested")" != "$(cat "$tmp/last")" ] || break
+        sed "s/^/100644 $empty	/" "$tmp/nested" >"$tmp/entries"
+        git update-index --index-info <"$tmp/entries"
+        cat "$tmp/nested" >>"$tmp/decoys"
+        mv "$tmp/nested" "$tmp/last"
+    done
+    git update-index --add --replace --stdin <"$tmp/new"
+    git update-index --force-remove --stdin <"$tmp/decoys"
+}
+
+note_setup() {
+    enter "$state/setup"
+    cp -p "$state/ready" "$GIT_INDEX_FILE"
+    scan
+    git ls-files --others --ignored --exclude-standard -z >"$state/ignored"
+    mv "$GIT_INDEX_FILE" "$state/ready"
+}
+
+# apply UPLOADS RESULT: the patch is applied to the base, not to what setup made of it. Then the
+# files that it changes are written whole. Their paths go to the file RESULT.
+apply() {
+    enter "$1"
+    git read-tree "$base"
+    git apply --cached --whitespace=nowarn "$tmp/patch"
+    patched=$(git write-tree)
+    git diff-tree -r --no-renames --name-only -z "$base" "$patched" >"$2"
+    git diff-tree -r --no-renames "$base" "$patched" >"$tmp/changes"
+
+    git read-tree --empty
+    take "$tmp/changes" 2
+    changed=$(git write-tree)
+    git read-tree --empty
+    take "$tmp/changes" 1
+    git read-tree --reset -u "$changed"
+    rm -r "$tmp"
+}
+
+# collect FOLDER: write FOLDER/patch, and print its size.
+collect() {
+    enter "$1"
+    cp -p "$state/ready" "$GIT_INDEX_FILE"
+    before=$(git write-tree)
+    scan
+    git update-index --force-remove -z --stdin <"$state/ignored"
+    after=$(git write-tree)
+    git diff-tree -r --no-renames "$before" "$after" >"$tmp/changes"
+
+    git read-tree "$base"
+    take "$tmp/changes" 2
+    result=$(git write-tree)
+    git diff-tree --patch --binary --full-index --find-renames "$base" "$result" >"$tmp/patch"
+    wc -c <"$tmp/patch"
+}
+
+"$@"
