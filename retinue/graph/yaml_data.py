@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError, events
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from retinue.graph.faults import Fault, InvalidGraph, Steps, fault_at, one_line, quoted
@@ -47,6 +47,11 @@ def _explain(error: Exception, text: str) -> str:
     where = f"line {mark.line + 1}, column {mark.column + 1}"
     if text[mark.index : mark.index + 1] == "\t":
         return f"has a tab at {where}; YAML needs spaces there"
+    if text.startswith("```", mark.index):
+        return f"has a Markdown fence at {where}; remove it"
+    if (index := text.rfind(":\xa0", 0, mark.index + 1)) >= 0:
+        line = text.count("\n", 0, index) + 1
+        return f"is not YAML at {where}; replace the no-break space at line {line} with a space"
     problem = one_line(str(error.problem), 200)
     if error.context and (start := error.context_mark):
         problem += f", {error.context} from line {start.line + 1}"

@@ -4,6 +4,7 @@ Each library is slow to import, so only a graph with that kind of check loads it
 """
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -11,15 +12,23 @@ from typing import Any
 from retinue.graph.faults import Fault, Steps, fault_at, one_line, quoted
 from retinue.graph.rules.spot import Spot
 
-LONGEST_PATTERN = 10_000
+# Compiling is done in workflow code, where anything near two seconds counts as a deadlock.
+LONGEST_PATTERN = 50_000
+LONGEST_SCHEMA = 64 << 10
+
+_REGEX_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\]){0,999}\]|\{([0-9]{1,99})[0-9,]*\}|.", re.DOTALL)
 
 
 def check_faults(check: Spot) -> Iterator[Fault]:
     matches, schema = check.at("matches"), check.at("jsonSchema")
     if matches.text and (flaw := _regex_flaw(matches.text)):
         yield matches.fault(flaw)
-    if isinstance(schema.value, dict) and (found := _schema_flaw(json.dumps(schema.value))):
-        yield fault_at(schema.steps + found[0], found[1])
+    if isinstance(schema.value, dict):
+        text = json.dumps(schema.value, ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode()) > LONGEST_SCHEMA:
+            yield schema.fault("is over the limit of 64 KiB as JSON; use a function as the check")
+        elif found := _schema_flaw(text):
+            yield fault_at(schema.steps + found[0], found[1])
     for pattern in check.at("protect").items() + check.at("allow").items():
         if pattern.text and (flaw := _path_flaw(pattern.text)):
             yield pattern.fault(f"is {quoted(pattern.text)}, {flaw}")
@@ -28,13 +37,32 @@ def check_faults(check: Spot) -> Iterator[Fault]:
 def _regex_flaw(pattern: str) -> str | None:
     import regex
 
-    if len(pattern) > LONGEST_PATTERN:
-        return f"is over the limit of {LONGEST_PATTERN:,} characters; use a function as the check"
+    if len(pattern) > LONGEST_PATTERN or _unrolled_length(pattern) > LONGEST_PATTERN:
+        return (
+            f"is over the limit of {LONGEST_PATTERN:,} characters with its repeats written out; "
+            "use a function as the check"
+        )
     try:
         regex.compile(pattern)
     except Exception as error:  # its parser raises several kinds beside regex.error
         return f"is not a regular expression: {one_line(str(error), 200)}"
     return None
+
+
+def _unrolled_length(pattern: str) -> int:
+    """`regex` copies what is repeated, so that `a{1000000000}` would use up the host's memory."""
+    groups = [[0]]  # the lengths of the pieces in each open group
+    for token in _REGEX_TOKEN.finditer(pattern):
+        if token[0] == "(":
+            groups.append([0])
+        elif token[0] == ")" and len(groups) > 1:
+            length = sum(groups.pop())
+            groups[-1].append(length)
+        elif token[1] or token[0] == "+":
+            groups[-1][-1] *= int(token[1] or 1) + 1
+        else:
+            groups[-1].append(1)
+    return sum(map(sum, groups))
 
 
 def _path_flaw(pattern: str) -> str | None:

@@ -52,7 +52,8 @@ def field_faults(error: ValidationError, graph: Spot) -> Iterator[Fault]:
     for kind in foreign.values():
         yield kind.fault(f'is {quoted(kind.text)}, which {_FOREIGN}; use "delegates"')
     for details in error.errors(include_url=False):
-        steps, part = _locate(details["loc"])
+        of_a_name = details["type"] == "value_error" and details["loc"][-1] == "[key]"
+        steps, part = _locate(details["loc"][:-1] if of_a_name else details["loc"])
         if steps[:2] in foreign:
             continue
         if details["type"] == "extra_forbidden":
@@ -66,7 +67,7 @@ def _locate(loc: Steps) -> tuple[Steps, type[shape.Part]]:
     steps: list[str | int] = []
     kind: Any = shape.Graph
     part: type[shape.Part] = shape.Graph
-    for step in loc[:-1] if loc[-1:] == ("[key]",) and len(loc) > 1 else loc:
+    for step in loc:
         if get_origin(kind) in (Union, UnionType):
             kind = _bare(next(arg for arg in get_args(kind) if Tag(str(step)) in get_args(arg)))
             continue
@@ -120,7 +121,7 @@ def _explain(error: ErrorDetails) -> str:
         case "string_too_long":
             return f"is over the limit of {context['max_length']} characters; shorten it"
         case "literal_error":
-            return f"is {quoted(value)}; it must be " + context["expected"].replace("'", '"')
+            return f"is {quoted(value)}; it must be " + str(context["expected"]).replace("'", '"')
         case "check_kind" if isinstance(value, dict) and value:
             return f"{error['msg']}.{nearest(next(iter(value)), shape.CHECK_KINDS)}"
     return error["msg"]

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 from retinue.graph.egress import allows
 from retinue.graph.faults import Fault, fault_at, quoted
 from retinue.graph.rules.spot import Spot
-from retinue.graph.shape import LOOP_HARNESS, EgressPolicy, Graph
+from retinue.graph.shape import LOOP_HARNESS, Graph
 
 _CREDENTIAL = re.compile(
     r"(authorization|token|secret|password|passwd|passphrase|credentials?|cookie"
@@ -36,7 +36,7 @@ def mcp_faults(graph: Spot) -> Iterator[Fault]:
 
 def blocked_mcp_servers(graph: Graph) -> list[Fault]:
     """The servers that a sandbox could not reach under the graph's egress policy, or with none."""
-    policy = graph.sandbox.egress_policy or EgressPolicy(mode="blocked")
+    policy = graph.sandbox.egress_policy
     faults = []
     for index, node in enumerate(graph.nodes):
         for name, server in node.profile.mcp.items():

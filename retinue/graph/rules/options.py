@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from retinue.graph.egress import check_pattern
-from retinue.graph.faults import Fault, quoted
+from retinue.graph.faults import Fault, one_line, quoted
 from retinue.graph.rules.spot import Spot
 from retinue.graph.values import is_remote
 
@@ -36,7 +36,7 @@ def _egress_faults(policy: Spot) -> Iterator[Fault]:
         yield domains.fault(f'means nothing in mode {quoted(mode)}; use "strict", or remove it')
     for domain in domains.items():
         if isinstance(domain.value, str) and (flaw := check_pattern(domain.value)):
-            yield domain.fault(flaw)
+            yield domain.fault(one_line(flaw, 400))
 
 
 def _workspace_faults(workspace: Spot) -> Iterator[Fault]:

@@ -143,9 +143,9 @@ def _directive_faults(prompts: Spot, edges: list[Spot]) -> Iterator[Fault]:
             yield own[handle].fault("is built in and cannot be redefined; choose another handle")
     handles = BUILT_IN | own
     for edge in edges:
-        handle = as_handle(edge.at("directive").value)
-        if isinstance(handle, str) and handle not in handles:
+        named = as_handle(edge.at("directive").value)
+        if isinstance(named, str) and named not in handles:
             yield edge.at("directive").fault(
-                f"is {quoted(handle)}, an unknown handle; give its text under prompts."
-                + nearest(handle, handles)
+                f"is {quoted(named)}, an unknown handle; give its text under prompts."
+                + nearest(named, handles)
             )
