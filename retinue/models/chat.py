@@ -1,7 +1,6 @@
 """One model turn over the chat completions API, with retries."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx
@@ -11,7 +10,7 @@ from retinue.graph.spend import PricedModel, Spend
 from retinue.models import wire
 from retinue.models.connections import new_http_client
 from retinue.models.endpoints import Endpoint
-from retinue.models.failures import PATIENCE, Failure, Patience, Retries, reported
+from retinue.models.failures import PATIENCE, Failure, Patience, Retries, reported, unfinished
 from retinue.models.prices import Bill
 from retinue.models.replies import MAX_CALLS, Completion, Draft, ModelCall
 from retinue.models.usage import object_at
@@ -79,8 +78,9 @@ class _Attempt:
             ):
                 self._accepted = True
                 self._bill.headers = dict(response.headers.items())
-                await self._read(response.aiter_bytes())
-            failure = Failure("the model server ended its reply before it was whole", passing=True)
+                async for event in wire.events(response.aiter_bytes()):
+                    self._take(wire.data_of(event), whole=wire.is_plain(event))
+            failure = unfinished()
         except TimeoutError:
             failure = retries.timed_out()
         except Failure as raised:
@@ -95,22 +95,7 @@ class _Attempt:
         self._bill.written = self.draft.size
         return self._bill.spend()
 
-    async def _read(self, chunks: AsyncIterator[bytes]) -> None:
-        """Goes by the first byte, since servers mislabel both streams and plain replies."""
-        events, started = wire.Events(), False
-        async for chunk in chunks:
-            if not started and not (chunk := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
-                continue
-            if not started and chunk.startswith(b"{"):
-                self._take(await wire.whole_body(chunks, chunk))
-                self._done = True
-                return
-            started = True
-            for event in events.feed(chunk):
-                self._take(wire.data_of(event))
-        self._take(wire.data_of(events.rest()))
-
-    def _take(self, data: bytes) -> None:
+    def _take(self, data: bytes, *, whole: bool) -> None:
         if data == b"[DONE]":
             # Reading on to the end keeps the connection for the next call, if the end comes soon.
             self._timeout.reschedule(asyncio.get_running_loop().time() + 1)
@@ -129,8 +114,9 @@ class _Attempt:
             case {"choices": [dict(choice), *_]}:
                 self.draft.add(choice)
                 wire.check_size(self.draft.size)
+        self._done = whole
         if usage:
-            self._bill.provisional = not (self.draft.finish or not chunk.get("choices"))
+            self._bill.provisional = bool(chunk.get("choices")) and not (whole or self.draft.finish)
 
 
 def _request(

@@ -19,6 +19,7 @@ PATHS: Mapping[Api, str] = {
     "responses": "/responses",
     "messages": "/messages",
 }
+API_AT = {f"/v1{path}": api for api, path in PATHS.items()}
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
@@ -108,7 +109,16 @@ def resolve_endpoint(
             f"use one of {', '.join(known)}, or add it to the providers in your settings"
         )
     _check_headers(name, endpoint.headers)
-    return endpoint.model_copy(update={"base_url": url, "api_key": _key(name, endpoint, environ)})
+    key = _key(name, endpoint, environ)
+    endpoint = endpoint.model_copy(update={"base_url": url, "api_key": key})
+    for secret in secrets_of(endpoint):
+        protect(secret)
+    return endpoint
+
+
+def secrets_of(endpoint: Endpoint) -> list[str]:
+    key = [endpoint.api_key.get_secret_value()] if endpoint.api_key else []
+    return key + [re.sub("^(Bearer|Basic) ", "", value) for value in endpoint.headers.values()]
 
 
 def request_headers(endpoint: Endpoint, api: Api) -> dict[str, str]:
@@ -131,7 +141,6 @@ def _key(name: str, endpoint: Endpoint, environ: Mapping[str, str]) -> SecretStr
         return None
     if not key:
         raise BadInput(f'the model provider "{name}" needs a key; set {source}')
-    protect(key)
     if not _HEADER_VALUE.fullmatch(key):
         raise BadInput(
             f'the key of provider "{name}" holds a line break or a character outside ASCII, '
@@ -142,8 +151,6 @@ def _key(name: str, endpoint: Endpoint, environ: Mapping[str, str]) -> SecretStr
 
 def _check_headers(name: str, headers: Mapping[str, str]) -> None:
     for header, value in headers.items():
-        protect(value)
-        protect(value.removeprefix("Bearer ").removeprefix("Basic "))
         if not _HEADER_NAME.fullmatch(header):
             raise BadInput(
                 f'a header of provider "{name}" has an invalid name; use letters, digits and "-"'

@@ -57,6 +57,12 @@ class Failure(Exception):
         self.billed = billed  # the server may have done paid work
         self.error = error
 
+    @property
+    def code(self) -> str | None:
+        """The server's name for the error. CLIs go by it to tell when to shorten a conversation."""
+        code = self.error.get("code") if isinstance(self.error, dict) else None
+        return redact(code)[:100] if isinstance(code, str) else None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Patience:
@@ -154,6 +160,10 @@ def broken(error: httpx.HTTPError, url: str) -> Failure:
     if isinstance(error, httpx.UnsupportedProtocol) or "CERTIFICATE_VERIFY_FAILED" in detail:
         return Failure(f"cannot connect to the model server at {url}: {detail}")
     return Failure(f"the connection to the model server at {url} failed: {detail}", passing=True)
+
+
+def unfinished() -> Failure:
+    return Failure("the model server ended its reply before it was whole", passing=True)
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

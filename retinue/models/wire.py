@@ -78,41 +78,43 @@ def refuses_limit(failure: Failure, limit: int | None) -> bool:
     return too_high and bool(_LIMIT_TOO_HIGH.search(str(failure)))
 
 
-class Events:
-    """Splits a stream of server-sent events, in linear time however it is cut into chunks."""
+async def events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Each server-sent event without its closing blank line, or else a plain JSON reply, whole.
 
-    def __init__(self) -> None:
-        self._pending = bytearray()
-        self._after_return = False
+    It goes by the first byte, since servers mislabel both kinds. The time taken is linear.
+    """
+    pending, plain, after_return = bytearray(), None, False
+    async for chunk in chunks:
+        if plain is None:
+            if not (chunk := chunk.lstrip(b"\xef\xbb\xbf \t\r\n")):
+                continue
+            plain = is_plain(chunk)
+        chunk = chunk.removeprefix(b"\n") if after_return else chunk
+        after_return, searched = chunk.endswith(b"\r"), max(0, len(pending) - 1)
+        pending += chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if not plain and (end := pending.rfind(b"\n\n", searched)) >= 0:
+            for event in bytes(pending[:end]).split(b"\n\n"):
+                yield event
+            del pending[: end + 2]
+        check_size(len(pending))
+    if pending.strip():
+        yield bytes(pending)
 
-    def feed(self, chunk: bytes) -> list[bytes]:
-        """The events that `chunk` completes, each without its closing blank line."""
-        if self._after_return:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_return = chunk.endswith(b"\r")
-        searched = max(0, len(self._pending) - 1)
-        self._pending += chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        end = self._pending.rfind(b"\n\n", searched)
-        if end < 0:
-            check_size(len(self._pending))
-            return []
-        whole = bytes(self._pending[:end])
-        del self._pending[: end + 2]
-        return whole.split(b"\n\n")
 
-    def rest(self) -> bytes:
-        """What no blank line has closed."""
-        return bytes(self._pending)
+def is_plain(event: bytes) -> bool:
+    return event.startswith(b"{")
 
 
 def data_of(event: bytes) -> bytes:
+    if is_plain(event):
+        return event
     lines = event.split(b"\n")
     return b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip()
 
 
 def json_object(data: bytes) -> dict[str, Any] | None:
     try:
-        value = json.loads(data.decode(errors="replace").removeprefix("\ufeff"))
+        value = json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
@@ -121,14 +123,6 @@ def json_object(data: bytes) -> dict[str, Any] | None:
 def check_size(size: int) -> None:
     if size > MAX_REPLY:
         raise Failure(f"the model's reply is over the limit of {MAX_REPLY >> 20} MiB")
-
-
-async def whole_body(chunks: AsyncIterator[bytes], start: bytes = b"") -> bytes:
-    body = bytearray(start)
-    async for chunk in chunks:
-        body += chunk
-        check_size(len(body))
-    return bytes(body)
 
 
 async def _start_of(response: httpx.Response) -> bytes:

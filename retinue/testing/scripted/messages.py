@@ -53,7 +53,7 @@ def offers(body: Json) -> Iterator[Offer]:
 
 def output_limit(body: Json) -> Any:
     limit, thinking = body["max_tokens"], body.get("thinking") or {}
-    if not SMALLEST_THINKING <= thinking.get("budget_tokens", SMALLEST_THINKING):
+    if thinking.get("budget_tokens", SMALLEST_THINKING) < SMALLEST_THINKING:
         raise Refusal(f"thinking.budget_tokens must be at least {SMALLEST_THINKING}")
     if "budget_tokens" in thinking and thinking["budget_tokens"] >= limit:
         raise Refusal("max_tokens must be greater than thinking.budget_tokens")

@@ -108,7 +108,8 @@ class Script:
         return Reply(fill(turn.say), calls)
 
     def _load(self, path: Path) -> Any:
-        from ruamel.yaml import YAML, YAMLError
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
 
         try:
             return YAML(typ="safe", pure=True).load(path.read_bytes())

@@ -17,7 +17,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
 from retinue.graph.spend import Tokens, tokens_in
-from retinue.models.endpoints import PATHS, Api, Endpoint
+from retinue.models.endpoints import API_AT, PATHS, Api, Endpoint
 from retinue.models.wire import error_body, json_object
 from retinue.serving import listen, serving
 from retinue.testing.scripted import chat, messages, responses
@@ -29,7 +29,6 @@ from retinue.testing.scripted.spelling import spelled
 Function = Callable[[Request], Reply | str | Awaitable[Reply | str]]
 
 _DIALECTS: Mapping[Api, Dialect] = {"chat": chat, "responses": responses, "messages": messages}
-_APIS = {f"/v1{path}": api for api, path in PATHS.items()}
 _TITLE_REQUEST = re.compile(r"title generator|generate a [\w ,-]{0,40}title", re.IGNORECASE)
 
 
@@ -93,13 +92,13 @@ class ScriptedModel:
             await _hang_up(receive, send)
 
     async def _answer(self, http: HttpRequest) -> _Answer:
-        api, raw = _APIS.get(http.scope["path"]), await http.body()
+        api, raw = API_AT.get(http.scope["path"]), await http.body()
         try:
             self._check_key(http.headers)
             if http.scope["path"] == "/v1/messages/count_tokens":
                 return _Answer(Reply(), b'{"input_tokens": %d}' % tokens_in(len(raw)))
             if api is None or http.method != "POST":
-                raise Refusal(f"the scripted model serves only POST to {', '.join(_APIS)}", 404)
+                raise Refusal(f"the scripted model serves only POST to {', '.join(API_AT)}", 404)
             request, offers = _read(api, raw, dict(http.headers))
             if self._keep_requests:
                 self.requests.append(request)

@@ -1,0 +1,138 @@
+"""The model gateway: it forwards an agent CLI's calls with the real key, and meters each one."""
+
+import asyncio
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import httpx
+import structlog
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from retinue.bridge.calls import Allowance, Charge, Grant, Hold, Meter
+from retinue.bridge.gateway.client import Client, refusal
+from retinue.bridge.gateway.relay import Relay
+from retinue.bridge.gateway.vetting import vet
+from retinue.errors import BadInput
+from retinue.graph.spend import Spend
+from retinue.models.endpoints import API_AT, Endpoint
+from retinue.models.failures import PATIENCE, Patience
+from retinue.models.usage import estimate_input
+
+COUNT_TOKENS = "/v1/messages/count_tokens"
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Traffic:
+    """One worker's calls in this process."""
+
+    calls: set[asyncio.Task[None]] = field(default_factory=set)
+    holds: int = 0  # asked for or open
+    charges: int = 0
+    changed: asyncio.Condition = field(default_factory=asyncio.Condition)
+
+    async def release(self, *, charged: bool) -> None:
+        self.holds -= 1
+        self.charges += charged
+        async with self.changed:
+            self.changed.notify_all()
+
+    async def charged_since(self, charges: int) -> bool:
+        """Wait for a charge beyond the first `charges`. False when none can come."""
+        async with self.changed:
+            await self.changed.wait_for(lambda: self.charges > charges or not self.holds)
+        return self.charges > charges
+
+
+class Gateway:
+    def __init__(
+        self,
+        http: httpx.AsyncClient,
+        endpoint_for: Callable[[str], Endpoint],
+        *,
+        patience: Patience = PATIENCE,
+    ) -> None:
+        self._http = http
+        self._endpoint_for = endpoint_for
+        self._patience = patience
+        self._traffic: dict[str, _Traffic] = {}
+
+    async def forward(
+        self, request: Request, path: str, body: bytes, grant: Grant, meter: Meter
+    ) -> Response:
+        """Answer a request whose token is checked and whose body is read.
+
+        If `meter.hold` raises, so does this, and nothing has been forwarded.
+        """
+        api = API_AT.get(path)
+        if request.method != "POST" or (api is None and path != COUNT_TOKENS):
+            served = ", ".join(API_AT)
+            return refusal(api or "chat", f"the gateway serves only POST to {served}", status=404)
+        try:
+            call = vet(api or "messages", body, request.headers, grant.model.name)
+            if api is None:
+                return JSONResponse({"input_tokens": estimate_input(body)})
+            endpoint = self._endpoint_for(grant.model.provider)
+            if api not in endpoint.apis:
+                raise BadInput(f'the provider "{grant.model.provider}" does not serve {path}')
+        except BadInput as error:
+            return refusal(api or "messages", str(error))
+        client = Client(api)
+        relay = Relay(self._http, endpoint, grant, call, client, self._patience)
+        # A task of its own, so that nothing that befalls the request parts a hold from its charge.
+        traffic = self._traffic.setdefault(grant.worker_id, _Traffic())
+        task = asyncio.create_task(_metered(relay, estimate_input(body), meter, traffic))
+        traffic.calls.add(task)
+        task.add_done_callback(lambda _: self._forget(grant.worker_id, task, client))
+        return await client.response(request.receive)
+
+    async def drained(self, worker_id: str) -> None:
+        """Return when the worker has no call in flight in this process, and all are charged."""
+        while traffic := self._traffic.get(worker_id):
+            await asyncio.wait(traffic.calls)
+
+    def _forget(self, worker_id: str, task: asyncio.Task[None], client: Client) -> None:
+        client.finish(None if task.cancelled() else task.exception())
+        calls = self._traffic[worker_id].calls
+        calls.remove(task)
+        if not calls:
+            del self._traffic[worker_id]
+
+
+async def _metered(relay: Relay, input_tokens: int, meter: Meter, traffic: _Traffic) -> None:
+    while not relay.client.gone.done():
+        charges = traffic.charges
+        allowance = await _held(relay, input_tokens, meter, traffic)
+        if allowance.refusal is None:
+            return
+        if not (allowance.crowded and await traffic.charged_since(charges)):
+            relay.client.refuse(allowance.refusal, "budget_exhausted")
+            return
+
+
+async def _held(relay: Relay, input_tokens: int, meter: Meter, traffic: _Traffic) -> Allowance:
+    """Ask for a hold, and unless it is refused, make the call and charge for it."""
+    hold = Hold(id=uuid.uuid4().hex, input_tokens=input_tokens)
+    owed = True  # also if asking fails, since the hold may have been recorded all the same
+    traffic.holds += 1
+    try:
+        allowance = await meter.hold(hold)
+        if owed := allowance.refusal is None:
+            await relay.run(allowance.max_output)
+        return allowance
+    finally:
+        if owed:
+            # The client need not wait for the charge, but must not see the end before it starts.
+            asyncio.get_running_loop().call_soon(relay.client.end)
+            await _charge(meter, hold, relay.spend)
+        await traffic.release(charged=owed)
+
+
+async def _charge(meter: Meter, hold: Hold, spend: Spend) -> None:
+    try:
+        await meter.charge(Charge(id=hold.id, spend=spend))
+    except Exception as error:
+        log.warning("a model call's charge failed, so its hold counts as spent", reason=str(error))

@@ -1,0 +1,105 @@
+"""Make one call for an agent CLI, with retries until the first of its reply has gone out."""
+
+import asyncio
+
+import httpx
+
+from retinue.bridge.calls import Grant
+from retinue.bridge.gateway.client import Client
+from retinue.bridge.gateway.reading import Reading
+from retinue.bridge.gateway.veil import Veil
+from retinue.bridge.gateway.vetting import VettedCall
+from retinue.graph.spend import Spend
+from retinue.models import wire
+from retinue.models.endpoints import Endpoint
+from retinue.models.failures import Failure, Patience, Retries, reported, unfinished
+from retinue.models.prices import Bill
+
+
+class Relay:
+    def __init__(
+        self,
+        http: httpx.AsyncClient,
+        endpoint: Endpoint,
+        grant: Grant,
+        call: VettedCall,
+        client: Client,
+        patience: Patience,
+    ) -> None:
+        self.client = client
+        self.spend = Spend()  # of all attempts, however `run` ends
+        self._http = http
+        self._endpoint = endpoint
+        self._model = grant.model
+        self._call = call
+        self._patience = patience
+        self._retries = Retries(patience, grant.deadline)
+
+    async def run(self, room: int | None) -> None:
+        """Answer the client, asking for at most `room` tokens. Stops if the client hangs up."""
+        if self.client.gone.done():
+            return
+        attempts = asyncio.create_task(self._attempts(room))
+        self.client.gone.add_done_callback(lambda _: attempts.cancel())
+        try:
+            await attempts
+        except Failure as failure:
+            self.client.refuse(
+                f"{self._model.provider}/{self._model.name}: {failure}", failure.code
+            )
+        except asyncio.CancelledError:
+            if not self.client.gone.done():
+                raise
+
+    async def _attempts(self, room: int | None) -> None:
+        limit = self._call.output_limit(self._endpoint, room)
+        while failure := await self._attempt(self._call.encoded(self._endpoint, limit)):
+            if self.client.started:
+                raise failure
+            if self._call.api != "messages" and wire.refuses_limit(failure, limit):
+                limit = None
+            else:
+                await self._retries.pause_after(failure)
+
+    async def _attempt(self, body: bytes) -> Failure | None:
+        api, time_left = self._call.api, self._retries.time_left()
+        reading = Reading(Bill(self._model, api, body))
+        accepted, billed = False, True  # a call that is cancelled may have cost something
+        try:
+            async with (
+                asyncio.timeout(time_left),
+                wire.post(
+                    self._http, self._endpoint, api, body, self._patience, self._call.headers
+                ) as response,
+            ):
+                accepted = True
+                reading.bill.headers = dict(response.headers.items())
+                await self._pass_on(response, reading)
+            if not reading.finished:
+                raise unfinished()
+            return None
+        except TimeoutError:
+            return None if reading.finished else self._retries.timed_out()
+        except Failure as failure:
+            if self.client.started and reading.finished:
+                return None
+            refused = failure.error is not None and not reading.bill.report
+            billed = failure.billed = failure.billed or (accepted and not refused)
+            return failure
+        finally:
+            if billed:
+                self.spend += reading.bill.spend()
+
+    async def _pass_on(self, response: httpx.Response, reading: Reading) -> None:
+        veil, size = Veil(self._endpoint), 0
+        async for raw in wire.events(response.aiter_bytes()):
+            wire.check_size(size := size + len(raw))
+            event = reading.take(raw)
+            if event.error and not self.client.started:
+                raise reported(event.error)
+            if wire.is_plain(raw):
+                self.client.answer(veil.whole(event))
+            elif (event.data or self.client.started) and (piece := veil.piece(event)):
+                self.client.stream(piece)
+        if self.client.started:
+            self.client.stream(veil.rest())
