@@ -13,10 +13,12 @@ from retinue.graph.spelling import VERBATIM, camel_keyed
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 MAX_NODES = 256
+MAX_VALUES = 100_000
 MAX_FAULTS = 1000
 
 TOO_LARGE = Fault("", "is over the limit of 1 MiB as JSON; put large text in the workspace")
 TOO_DEEP = Fault("", f"is nested beyond the limit of {MAX_DEPTH} levels; flatten it")
+TOO_MANY = Fault("", f"is over the limit of {MAX_VALUES:,} values; move data to the workspace")
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -34,8 +36,12 @@ class _Copier:
     def __init__(self) -> None:
         self.faults: list[Fault] = []
         self.size = 0
+        self.values = 0
 
     def copy(self, value: object, steps: Steps, verbatim: bool) -> Any:
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise InvalidGraph([TOO_MANY])
         if isinstance(value, str):
             return self._text(value, steps)
         if value is None or isinstance(value, int | float):

@@ -134,6 +134,8 @@ def test_limits_hold_exactly_and_are_named():
     assert parse_graph(graph({"deliverable.describe": "x" * room}))
     assert "1 MiB" in faults(graph({"deliverable.describe": "x" * room + "x"}))[""]
 
+    assert "100,000 values" in faults(graph({"name": [0] * 100_000}))[""]
+
     data["nodes"] = [data]
     assert "64 levels" in faults(data)[""]
 

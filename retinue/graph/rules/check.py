@@ -14,7 +14,8 @@ from retinue.graph.rules.spot import Spot
 
 # Compiling is done in workflow code, where anything near two seconds counts as a deadlock.
 LONGEST_PATTERN = 50_000
-LONGEST_SCHEMA = 64 << 10
+MOST_SCHEMA_VALUES = 4000
+MOST_PATH_PATTERNS = 1000
 
 _REGEX_TOKEN = re.compile(r"\\.|\[(?:\\.|[^\]\\]){0,999}\]|\{([0-9]{1,99})[0-9,]*\}|.", re.DOTALL)
 
@@ -23,15 +24,22 @@ def check_faults(check: Spot) -> Iterator[Fault]:
     matches, schema = check.at("matches"), check.at("jsonSchema")
     if matches.text and (flaw := _regex_flaw(matches.text)):
         yield matches.fault(flaw)
-    if isinstance(schema.value, dict):
-        text = json.dumps(schema.value, ensure_ascii=False, separators=(",", ":"))
-        if len(text.encode()) > LONGEST_SCHEMA:
-            yield schema.fault("is over the limit of 64 KiB as JSON; use a function as the check")
-        elif found := _schema_flaw(text):
-            yield fault_at(schema.steps + found[0], found[1])
-    for pattern in check.at("protect").items() + check.at("allow").items():
-        if pattern.text and (flaw := _path_flaw(pattern.text)):
-            yield pattern.fault(f"is {quoted(pattern.text)}, {flaw}")
+    if _values_in(schema.value) > MOST_SCHEMA_VALUES:
+        yield schema.fault(f"is over the limit of {MOST_SCHEMA_VALUES:,} values; use a function")
+    elif isinstance(schema.value, dict) and (found := _schema_flaw(json.dumps(schema.value))):
+        yield fault_at(schema.steps + found[0], found[1])
+    for paths in (check.at("protect"), check.at("allow")):
+        if len(paths.items()) > MOST_PATH_PATTERNS:
+            yield paths.fault(f"is over the limit of {MOST_PATH_PATTERNS:,} patterns; name folders")
+            continue
+        for pattern in paths.items():
+            if pattern.text and (flaw := _path_flaw(pattern.text)):
+                yield pattern.fault(f"is {quoted(pattern.text)}, {flaw}")
+
+
+def _values_in(value: object) -> int:
+    inner = list(value.values()) if isinstance(value, dict) else value
+    return 1 + sum(map(_values_in, inner)) if isinstance(inner, list) else 1
 
 
 def _regex_flaw(pattern: str) -> str | None:
