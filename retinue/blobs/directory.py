@@ -27,11 +27,12 @@ class DirectoryStore:
         await self.identity()
         with self._explained():
             draft = await asyncio.to_thread(self._draft)
-            try:
-                ref = await layout.spool(content, draft)
+        try:
+            ref = await layout.spool(content, draft, str(self._root))
+            with self._explained():
                 await asyncio.to_thread(self._publish, draft, self._root / layout.key_of(ref))
-            finally:
-                await asyncio.to_thread(_discard, draft)
+        finally:
+            await asyncio.to_thread(_discard, draft)
         return ref
 
     async def get(self, ref: BlobRef) -> bytes:
@@ -136,4 +137,5 @@ def _sync_folder(path: Path) -> None:
 
 def _discard(draft: IO[bytes]) -> None:
     Path(draft.name).unlink(missing_ok=True)
-    draft.close()
+    with suppress(OSError):  # on a full disk, closing fails as the write did
+        draft.close()

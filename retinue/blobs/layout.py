@@ -13,7 +13,7 @@ from collections.abc import AsyncIterable, AsyncIterator
 from typing import IO
 
 from retinue.blobs.store import BlobMissing
-from retinue.errors import BadInput
+from retinue.errors import BadInput, Unavailable
 from retinue.graph.record import BlobRef
 
 FORMAT = 1
@@ -62,14 +62,17 @@ def missing(ref: BlobRef, store: str) -> BlobMissing:
     )
 
 
-async def spool(content: bytes | AsyncIterable[bytes], file: IO[bytes]) -> BlobRef:
+async def spool(content: bytes | AsyncIterable[bytes], file: IO[bytes], store: str) -> BlobRef:
     """Write content to a file, since its name is known only after its last byte."""
     digest = hashlib.sha256()
 
     def write(piece: bytes) -> None:
         digest.update(piece)
-        file.write(piece)
-        file.flush()
+        try:
+            file.write(piece)
+            file.flush()
+        except OSError as error:
+            raise Unavailable(f"cannot write a blob for the store {store}: {error}") from error
 
     if isinstance(content, bytes):
         await asyncio.to_thread(write, content)

@@ -44,8 +44,8 @@ class S3Store:
 
     async def put(self, content: bytes | AsyncIterable[bytes]) -> BlobRef:
         await self.identity()
-        with await asyncio.to_thread(tempfile.TemporaryFile) as file, self._explained():
-            ref = await layout.spool(content, file)
+        with await asyncio.to_thread(tempfile.TemporaryFile) as file:
+            ref = await layout.spool(content, file, self._url)
             file.seek(0)
 
             async def pieces() -> AsyncIterator[bytes]:
@@ -54,7 +54,8 @@ class S3Store:
 
             # A stream is sent in parts, which costs two more requests.
             body = pieces() if ref.size > layout.PIECE else await asyncio.to_thread(file.read)
-            await self._bucket.put_async(layout.key_of(ref), body, max_concurrency=4)
+            with self._explained():
+                await self._bucket.put_async(layout.key_of(ref), body, max_concurrency=4)
         return ref
 
     async def get(self, ref: BlobRef) -> bytes:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from retinue.errors import BadInput
+from retinue.graph.shape import Workspace
 from retinue.workspaces.git import Git, GitFailed, quoted
 
 _AUTHOR = {
@@ -49,7 +50,8 @@ class Local:
                 await _admit(Path("/", lender), allowed)
         return found
 
-    async def resolve(self, ref: str) -> str:
+    async def resolve(self, workspace: Workspace) -> str:
+        ref = workspace.ref
         try:
             commit = await Git(self.root).text("rev-parse", "--verify", f"{ref}^{{commit}}")
         except GitFailed:
@@ -61,6 +63,11 @@ class Local:
             raise BadInput(
                 f"{self.root} has no branch, tag or commit {ref!r}; fetch it, or mend workspace.ref"
             ) from None
+        if workspace.include_uncommitted and not await self._has_checked_out(commit):
+            raise BadInput(
+                f"workspace.includeUncommitted needs {ref!r} to be checked out in {self.root}; "
+                "check it out, or drop that key"
+            )
         return commit
 
     def lend(self, git: Git) -> Git:
@@ -68,25 +75,14 @@ class Local:
         objects = quoted(os.fsencode(self.objects)).decode()
         return git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=objects)
 
-    async def uncommitted(self, commit: str, scratch: Git) -> list[str] | None:
-        """The paths that differ from `commit`, or None if that is not what is checked out."""
-        if not self.has_work_tree:
-            return None
+    async def uncommitted(self, commit: str, scratch: Git) -> list[str]:
+        """The paths that differ from `commit`, if that is what is checked out."""
+        if not await self._has_checked_out(commit):
+            return []
         status = await self._git(scratch).text(
-            *("status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-z"),
-            *("--no-renames", "--untracked-files=all"),
+            "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"
         )
-        lines = status.split("\0")
-        if f"# branch.oid {commit}" not in lines:
-            return None
-        fields_before_path = {"1": 8, "u": 10, "?": 1}
-        return sorted(
-            {
-                line.split(" ", fields_before_path[line[0]])[-1]
-                for line in lines
-                if line[:1] in fields_before_path
-            }
-        )
+        return sorted({line[len("XY ") :] for line in status.split("\0") if line})
 
     async def commit_changes(self, parent: str, paths: Sequence[str], scratch: Git) -> str:
         """Commit `paths` as they are on disk, in `scratch`, which must hold `parent`."""
@@ -106,6 +102,11 @@ class Local:
         return await scratch.with_env(**_AUTHOR).text(
             "commit-tree", "--no-gpg-sign", "-p", parent, "-m", "Uncommitted changes", tree
         )
+
+    async def _has_checked_out(self, commit: str) -> bool:
+        if not self.has_work_tree:
+            return False
+        return await Git(self.root).text("rev-parse", "--revs-only", "HEAD") == commit
 
     def _is_gone(self, path: str) -> bool:
         """Whether it was deleted, became a plain folder, or now lies beyond a link."""

@@ -5,7 +5,9 @@ import os
 import re
 import shutil
 import tempfile
+import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +23,11 @@ from retinue.workspaces.local import Local
 from retinue.workspaces.remote import Remote
 from retinue.workspaces.sources import find
 
+ABANDONED_SECONDS = 24 * 3600
+
+A = TypeVar("A")
+B = TypeVar("B")
+
 
 async def pin(
     workspace: Workspace | None, blobs: BlobStore, *, allowed: Sequence[Path] | None, scratch: Path
@@ -29,8 +36,7 @@ async def pin(
     if workspace is None or workspace.repo is None:
         return Base()
     source = await find(workspace.repo, workspace.ref, allowed)
-    await asyncio.to_thread(scratch.mkdir, mode=0o700, parents=True, exist_ok=True)
-    folder = Path(await asyncio.to_thread(tempfile.mkdtemp, prefix="pin-", dir=scratch.absolute()))
+    folder = await asyncio.to_thread(_new_folder, scratch)
     try:
         shipment = _Shipment(blobs, allowed)
         if isinstance(source, Remote):
@@ -40,6 +46,15 @@ async def pin(
         return await shipment.base()
     finally:
         await asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _new_folder(scratch: Path) -> Path:
+    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for leftover in scratch.glob("pin-*"):  # of hosts that were killed
+        with suppress(OSError):
+            if leftover.stat().st_mtime < time.time() - ABANDONED_SECONDS:
+                shutil.rmtree(leftover)
+    return Path(tempfile.mkdtemp(prefix="pin-", dir=scratch.absolute()))
 
 
 @dataclass
@@ -56,7 +71,7 @@ class _Shipment:
     async def add_remote(self, source: Remote, workspace: Workspace, folder: Path) -> None:
         if workspace.include_uncommitted:
             self.warnings.append("workspace.includeUncommitted does nothing for a git URL")
-        git, commit = await source.fetch(workspace.ref, folder)
+        git, commit = await source.fetch(workspace, folder)
         self.empty_submodules += await self._add(git, commit, ".")
 
     async def add_local(self, source: Local, workspace: Workspace, folder: Path) -> None:
@@ -65,7 +80,7 @@ class _Shipment:
                 f"workspace.repo is a folder in the repository {os.fspath(source.root)!r}; workers "
                 "get all of it, and commands and paths start from its top"
             )
-        commit = await source.resolve(workspace.ref)
+        commit = await source.resolve(workspace)
         git = await new_repository(folder, like=commit)
         try:
             if workspace.include_uncommitted:
@@ -102,11 +117,6 @@ class _Shipment:
 
     async def _commit_changes(self, source: Local, commit: str, git: Git) -> str:
         changed = await source.uncommitted(commit, git)
-        if changed is None:
-            raise BadInput(
-                f"workspace.includeUncommitted needs workspace.ref to be checked out in "
-                f"{source.root}; check it out, or drop one of the two"
-            )
         if not changed:
             return commit
         nested = await asyncio.to_thread(
@@ -184,10 +194,6 @@ async def _pieces(path: Path) -> AsyncIterator[bytes]:
     with await asyncio.to_thread(path.open, "rb") as file:
         while piece := await asyncio.to_thread(file.read, 4 << 20):
             yield piece
-
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 async def _together(first: Coroutine[Any, Any, A], second: Coroutine[Any, Any, B]) -> tuple[A, B]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retinue.errors import BadInput, Unavailable
+from retinue.graph.shape import Workspace
 from retinue.workspaces.git import Git, GitFailed, new_repository
 
 _PROTOCOLS = "https:http:ssh:git"
@@ -21,8 +22,9 @@ _REFUSED = re.compile(
 class Remote:
     url: str
 
-    async def resolve(self, ref: str) -> tuple[str, str]:
-        """What to fetch for `ref`, and some object id, whose length tells the hash function."""
+    async def resolve(self, workspace: Workspace) -> tuple[str, str]:
+        """What to fetch for the ref, and some object id, whose length tells the hash function."""
+        ref = workspace.ref
         git = Git(Path("/"), {"GIT_ALLOW_PROTOCOL": _PROTOCOLS})
         names = [ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"]
         patterns = [] if _COMMIT.fullmatch(ref) else [ref]
@@ -36,9 +38,9 @@ class Remote:
             return ref, next(iter(ids.values()))
         raise self._lacks(ref)
 
-    async def fetch(self, ref: str, folder: Path) -> tuple[Git, str]:
-        """A new repository in `folder` that holds the commit at `ref`, and that commit."""
-        name, some_id = await self.resolve(ref)
+    async def fetch(self, workspace: Workspace, folder: Path) -> tuple[Git, str]:
+        """A new repository in `folder` that holds the commit at the ref, and that commit."""
+        name, some_id = await self.resolve(workspace)
         git = await new_repository(folder, like=some_id)
         online = git.with_env(GIT_ALLOW_PROTOCOL=_PROTOCOLS)
         fetch = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules")
@@ -53,7 +55,7 @@ class Remote:
             found = "FETCH_HEAD" if wanted == name else name
             return git, await git.text("rev-parse", "--verify", f"{found}^{{commit}}")
         except GitFailed:
-            raise self._lacks(ref) from None
+            raise self._lacks(workspace.ref) from None
 
     def _lacks(self, ref: str) -> BadInput:
         return BadInput(

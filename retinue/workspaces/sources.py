@@ -25,7 +25,7 @@ async def check_source(workspace: Workspace, *, allowed: Sequence[Path] | None) 
     """Raise if the repository or the ref cannot be had. Copies nothing."""
     if workspace.repo is not None:
         source = await find(workspace.repo, workspace.ref, allowed)
-        await source.resolve(workspace.ref)
+        await source.resolve(workspace)
 
 
 async def find(repo: str, ref: str, allowed: Sequence[Path] | None) -> Local | Remote:

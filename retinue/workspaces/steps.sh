@@ -65,7 +65,7 @@ lay() {
         [ ! -f "$uploads/conversions" ] || cat "$uploads/conversions"
     } >"$state/git/info/attributes"
 
-    ours() { GIT_DIR="$state/git" GIT_WORK_TREE="$workspace" GIT_INDEX_FILE="$state/ready" git "$@"; }
+    ours() { GIT_INDEX_FILE="$state/ready" git --git-dir="$state/git" --work-tree=. "$@"; }
     [ $# -gt 0 ] || { begin . && ours read-tree --empty; }
     count=0
     while [ $# -gt 0 ]; do
@@ -85,7 +85,8 @@ lay() {
 
 # Change the index as the listing $1 from diff-tree says, to its old side (1) or its new side (2).
 take() {
-    sed "s/^:\([0-7]*\) \([0-7]*\) \([0-9a-f]*\) \([0-9a-f]*\) [A-Z]/\\$2 \\$(($2 + 2))/" "$1" >"$tmp/entries"
+    word='\([0-9a-f]*\)' # a line is ":MODE MODE ID ID STATUS<tab>PATH"
+    sed "s/^:$word $word $word $word [A-Z]/\\$2 \\$(($2 + 2))/" "$1" >"$tmp/entries"
     git update-index --index-info <"$tmp/entries"
 }
 
@@ -98,7 +99,7 @@ scan() {
     git diff-files --diff-filter=D --name-only -z --ignore-submodules >"$tmp/paths"
     git update-index --force-remove -z --stdin <"$tmp/paths"
     git diff-files --name-only -z --ignore-submodules >"$tmp/paths"
-    git update-index -z --stdin <"$tmp/paths"
+    git update-index --remove -z --stdin <"$tmp/paths"
 
     # Git lists a nested repository as "folder/", and looks inside only if it tracks a file there.
     empty=$(git hash-object -w --stdin </dev/null)
@@ -113,7 +114,7 @@ scan() {
         cat "$tmp/nested" >>"$tmp/decoys"
         mv "$tmp/nested" "$tmp/last"
     done
-    git update-index --add --replace --stdin <"$tmp/new"
+    git update-index --add --remove --replace --stdin <"$tmp/new"
     git update-index --force-remove --stdin <"$tmp/decoys"
 }
 
