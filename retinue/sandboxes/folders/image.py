@@ -44,7 +44,7 @@ class ServerImage:
         return [self.python, "-I", "-S", "-c", _BOOT]
 
     def packed(self, settings: Mapping[str, object]) -> bytes:
-        return marshal.dumps((self.code, dict(settings)), MARSHAL_VERSION)  # type: ignore[arg-type]
+        return marshal.dumps((self.code, dict(settings)), MARSHAL_VERSION)
 
 
 def compile_server(python: str, *, needs: tuple[str, ...] = ()) -> ServerImage:

@@ -88,7 +88,7 @@ async def _survey(bwrap: str | None) -> Machine:
 
 
 async def _bubblewrap(found: str | None, *, as_root: bool) -> tuple[str, ...]:
-    if not (found and await asyncio.to_thread(_is_recent, found)):
+    if found is None or not await asyncio.to_thread(_is_recent, found):
         found = str(await conda_program("bubblewrap") / "bin" / "bwrap")
     # Root mounts as root, and so also from under a private home; the server then gives root up.
     user = (
