@@ -29,6 +29,7 @@ _FOR_GOOD = re.compile(
     r"invalid_request|authentication|permission|not_found|billing|insufficient_quota|invalid_prompt"
 )
 _MENDS = {
+    200: "check the provider's base URL",
     401: "check the provider's key",
     402: "check the account's credit",
     404: "check the model's name and the provider's base URL",

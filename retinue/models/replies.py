@@ -124,7 +124,7 @@ class Draft:
             self._calls.append(call)
             self.size += 64  # so that endless empty calls reach the size limit too
         call.id = call.id or call_id
-        call.name += name if name != call.name else ""
+        call.name = name if name == call.name else (call.name + name)[:4096]
         call.extra |= object_at(piece, "extra_content")
         if (arguments := function.get("arguments")) not in (None, ""):
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
@@ -143,6 +143,7 @@ class Draft:
         for key, value in detail.items():
             if key in ("text", "summary") and isinstance(value, str):
                 parts[key].append(value)
+                self.size += len(value)
             elif value or key not in fields:
                 fields[key] = value
 

@@ -21,6 +21,7 @@ from retinue.models.failures import PATIENCE, Patience
 from retinue.models.usage import estimate_input
 
 COUNT_TOKENS = "/v1/messages/count_tokens"
+REMEMBER_SECONDS = 2  # a call that failed for good is not made again if it is repeated at once
 
 log = structlog.get_logger()
 
@@ -59,6 +60,7 @@ class Gateway:
         self._endpoint_for = endpoint_for
         self._patience = patience
         self._traffic: dict[str, _Traffic] = {}
+        self._failed: dict[tuple[str, bytes], tuple[str, str | None]] = {}
 
     async def forward(
         self, request: Request, path: str, body: bytes, grant: Grant, meter: Meter
@@ -80,26 +82,34 @@ class Gateway:
                 raise BadInput(f'the provider "{grant.model.provider}" does not serve {path}')
         except BadInput as error:
             return refusal(api or "messages", str(error))
-        client = Client(api)
-        relay = Relay(self._http, endpoint, grant, call, client, self._patience)
-        # A task of its own, so that nothing that befalls the request parts a hold from its charge.
-        traffic = self._traffic.setdefault(grant.worker_id, _Traffic())
-        task = asyncio.create_task(_metered(relay, estimate_input(body), meter, traffic))
-        traffic.calls.add(task)
-        task.add_done_callback(lambda _: self._forget(grant.worker_id, task, client))
-        return await client.response(request.receive)
+        if (key := (grant.worker_id, body)) in self._failed:
+            return refusal(api, *self._failed[key])
+        relay = Relay(self._http, endpoint, grant, call, Client(api), self._patience)
+        self._start(grant.worker_id, relay, estimate_input(body), meter)
+        response = await relay.client.response(request.receive)
+        if relay.gave_up:
+            self._failed[key] = relay.gave_up
+            asyncio.get_running_loop().call_later(REMEMBER_SECONDS, self._failed.pop, key, None)
+        return response
 
     async def drained(self, worker_id: str) -> None:
         """Return when the worker has no call in flight in this process, and all are charged."""
         while traffic := self._traffic.get(worker_id):
             await asyncio.wait(traffic.calls)
 
-    def _forget(self, worker_id: str, task: asyncio.Task[None], client: Client) -> None:
-        client.finish(None if task.cancelled() else task.exception())
-        calls = self._traffic[worker_id].calls
-        calls.remove(task)
-        if not calls:
-            del self._traffic[worker_id]
+    def _start(self, worker_id: str, relay: Relay, input_tokens: int, meter: Meter) -> None:
+        """In a task of its own, so that nothing that befalls the request can lose the charge."""
+        traffic = self._traffic.setdefault(worker_id, _Traffic())
+
+        def forget(task: asyncio.Task[None]) -> None:
+            traffic.calls.remove(task)
+            if not traffic.calls:
+                del self._traffic[worker_id]
+            relay.client.finish(None if task.cancelled() else task.exception())
+
+        task = asyncio.create_task(_metered(relay, input_tokens, meter, traffic))
+        task.add_done_callback(forget)
+        traffic.calls.add(task)
 
 
 async def _metered(relay: Relay, input_tokens: int, meter: Meter, traffic: _Traffic) -> None:

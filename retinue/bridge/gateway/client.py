@@ -16,9 +16,12 @@ log = structlog.get_logger()
 
 
 def refusal(api: Api, message: str, code: str | None = None, status: int = 400) -> Response:
-    """An error that CLIs do not retry, as they would a 429, a 5xx and for some a 401."""
+    """An error that CLIs do not retry, as they would a 429, a 5xx and for some a 401.
+
+    OpenCode retries even this if its text holds "500" or "rate limit", so it is told not to wait.
+    """
     body = error_body(api, status, redact(message), code)
-    return JSONResponse(body, status, {"x-should-retry": "false"})
+    return JSONResponse(body, status, {"x-should-retry": "false", "retry-after-ms": "1"})
 
 
 class Client:

@@ -28,6 +28,7 @@ class Relay:
     ) -> None:
         self.client = client
         self.spend = Spend()  # of all attempts, however `run` ends
+        self.gave_up: tuple[str, str | None] | None = None  # the refusal's message and code
         self._http = http
         self._endpoint = endpoint
         self._model = grant.model
@@ -44,9 +45,9 @@ class Relay:
         try:
             await attempts
         except Failure as failure:
-            self.client.refuse(
-                f"{self._model.provider}/{self._model.name}: {failure}", failure.code
-            )
+            reason = f"{self._model.provider}/{self._model.name}: {failure}"
+            self.gave_up = None if self.client.started else (reason, failure.code)
+            self.client.refuse(reason, failure.code)
         except asyncio.CancelledError:
             if not self.client.gone.done():
                 raise

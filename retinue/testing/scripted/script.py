@@ -116,7 +116,8 @@ class Script:
         except OSError as error:
             raise BadInput(f"cannot read {self._name}: {error.strerror}") from None
         except (YAMLError, ValueError, TypeError, RecursionError) as error:
-            raise BadInput(f"{self._name} is not valid YAML or JSON: {error}") from None
+            mend = '\nput quotes round text that starts with "{{"' * ("unhashable" in str(error))
+            raise BadInput(f"{self._name} is not valid YAML or JSON: {error}{mend}") from None
 
     def _check_size(self, source: object) -> None:
         """YAML aliases can make a small file endless."""
@@ -151,8 +152,6 @@ def _rule(fault: Any) -> str:
         return f"this key is unknown here (the keys of {keys})"
     if fault["type"] == "model_type":
         return "this must be a mapping"
-    if fault["type"] == "string_type":
-        return "this must be text; put quotes round text that starts with a placeholder"
     return str(fault["msg"])
 
 
