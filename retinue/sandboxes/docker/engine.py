@@ -1,0 +1,114 @@
+"""The `docker` or `podman` command, which knows the user's contexts and credentials."""
+
+import asyncio
+import csv
+import io
+import json
+import os
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from retinue.errors import BadInput, Unavailable
+
+_ANSWER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Ran:
+    status: int
+    stdout: bytes
+    said: str  # the end of stderr
+
+
+class EngineError(Unavailable):
+    """The engine runs, and refused a command."""
+
+    def __init__(self, verb: str, ran: Ran) -> None:
+        self.status, self.stdout, self.said = ran.status, ran.stdout, ran.said
+        super().__init__(f"`{program()} {verb}` failed with status {ran.status}: {ran.said!r}")
+
+
+def program() -> str:
+    # Not whichever answers: while one engine is down, the other would call every sandbox gone.
+    for name in "docker", "podman":
+        if shutil.which(name):
+            return name
+    raise BadInput(
+        "the docker backend needs the `docker` or `podman` command on PATH;"
+        " install one, or choose another backend"
+    )
+
+
+async def engine(*arguments: str, stdin: bytes = b"", timeout: float = 120) -> Ran:
+    """Raises `EngineError`, or `Unavailable` if no engine answers."""
+    ran = await _run(arguments, stdin, timeout)
+    if ran.status == 0:
+        return ran
+    await require_engine()
+    raise EngineError(arguments[0], ran)
+
+
+async def require_engine() -> None:
+    ran = await _run(("ps", "--quiet"), b"", _ANSWER_SECONDS)
+    if ran.status == 0:
+        return
+    mend = (
+        "give this user access to it, as by joining the `docker` group"
+        if "permission denied" in ran.said.lower()
+        else "start Docker (or `podman machine start`), or point DOCKER_HOST at one that runs"
+    )
+    raise Unavailable(f"the container engine does not answer; {mend}. It said: {ran.said!r}")
+
+
+async def engine_answers() -> bool:
+    """Whether a container engine is installed and running."""
+    try:
+        await require_engine()
+    except (BadInput, Unavailable):
+        return False
+    return True
+
+
+def in_virtual_machine() -> bool:
+    """Whether containers run on another kernel, where our unix sockets mean nothing.
+
+    Told without asking the engine, so that every host tells the same, also while it is down.
+    """
+    if sys.platform != "linux":
+        return True
+    chosen = os.environ.get("DOCKER_HOST") or os.environ.get("DOCKER_CONTEXT")
+    if not chosen:
+        config = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
+        with suppress(OSError, ValueError):
+            chosen = json.loads(config.read_bytes()).get("currentContext")
+    return chosen == "desktop-linux" or "/.docker/desktop/" in (chosen or "")
+
+
+def read_only(source: Path, target: Path | str) -> str:
+    """The option that shows a host's path in a container. Its value is a row of CSV."""
+    row = io.StringIO()
+    csv.writer(row).writerow(["type=bind", f"source={source}", f"target={target}", "readonly"])
+    return "--mount=" + row.getvalue().removesuffix("\r\n")
+
+
+async def _run(arguments: tuple[str, ...], stdin: bytes, timeout: float) -> Ran:
+    pipe = asyncio.subprocess.PIPE
+    # In a session of its own, so that Ctrl-C at the terminal does not cut a deletion short.
+    process = await asyncio.create_subprocess_exec(
+        program(), *arguments, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    )
+    try:
+        async with asyncio.timeout(timeout):
+            stdout, stderr = await process.communicate(stdin)
+    except TimeoutError:
+        raise Unavailable(
+            f"`{program()} {arguments[0]}` gave no answer in {timeout:g} s; restart the engine"
+        ) from None
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        status = await process.wait()
+    return Ran(status, stdout, stderr[-1500:].decode(errors="replace").strip())

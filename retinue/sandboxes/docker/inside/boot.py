@@ -1,0 +1,27 @@
+"""Process 1: the same server as in a local sandbox. Its argument is the folder that holds it."""
+
+import marshal
+import os
+import socket
+import sys
+import time
+
+
+def main(folder: str) -> None:
+    sys.path.insert(0, folder)
+    from retinue.sandboxes.folders.inside import server
+
+    with open(f"{folder}/settings", "rb") as file:
+        settings = marshal.load(file)
+    # By this clock, since a virtual machine's may differ from the host's.
+    settings["ends_at"] = time.time() + settings["lifetime_seconds"]
+    listener = socket.socket(socket.AF_UNIX)
+    os.umask(0)
+    listener.bind(f"{folder}/control/socket")
+    listener.listen(1024)
+    os.dup2(listener.fileno(), 4)
+    server.main(settings)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,271 @@
+"""The `docker` provider. The engine is its only record: a sandbox is a labelled container."""
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from retinue.errors import BadInput, Unavailable
+from retinue.graph.shape import Resources
+from retinue.sandboxes.docker import layout, options
+from retinue.sandboxes.docker.engine import EngineError, engine, in_virtual_machine, read_only
+from retinue.sandboxes.docker.images import Image, obtain, try_out
+from retinue.sandboxes.docker.sessions import Sessions
+from retinue.sandboxes.folders.brief import SYSTEM_PATH
+from retinue.sandboxes.folders.provider import _encode_env
+from retinue.sandboxes.folders.requests import PART, Refused
+from retinue.sandboxes.protocol import (
+    Capabilities,
+    Command,
+    Output,
+    SandboxGone,
+    SandboxInfo,
+    SandboxSpec,
+)
+from retinue.sandboxes.registry import lacking
+
+_DELETE_SECONDS = 120
+_FORWARDER_OVERTIME_SECONDS = 5  # it starts first, and must end last
+
+
+class DockerProvider:
+    """Containers with no network, no root and no capabilities.
+
+    Providers with the same `root` see the same sandboxes. `mounts` are shown read-only at their own
+    paths, with their `bin` folders on PATH.
+    """
+
+    name = "docker"
+
+    def __init__(self, root: Path, *, mounts: Sequence[Path] = ()) -> None:
+        self._root = Path(root).expanduser().resolve()
+        self._owner = f"retinue.root={hashlib.sha256(os.fsencode(self._root)).hexdigest()[:16]}"
+        self._mounts = [Path(os.path.abspath(Path(mount).expanduser())) for mount in mounts]
+        self.capabilities = Capabilities(
+            egress=frozenset({"blocked", "strict", "open"}),
+            proxied=True,
+            bridge="tcp" if in_virtual_machine() else "socket",
+            on_this_machine=True,
+            programs="linux",
+            images=True,
+            resources=frozenset({"cpu_cores", "memory_mb", "max_processes"}),
+        )
+        self._sessions = Sessions()
+        self._preparing: dict[str | None, asyncio.Lock] = {}
+        self._tried: dict[tuple[str, ...], str] = {}
+        self._making: dict[str, asyncio.Task[SandboxInfo]] = {}
+
+    async def check(self, spec: SandboxSpec) -> None:
+        await self._prepare(spec)
+
+    async def _prepare(self, spec: SandboxSpec) -> tuple[Image, str]:
+        """The image, and its /etc/passwd."""
+        if faults := lacking(self, spec):
+            raise BadInput("\n".join(faults))
+        _encode_env(spec.env)
+        options.check_mounts([*self._mounts, *spec.programs], self._root)
+        async with self._preparing.setdefault(spec.image, asyncio.Lock()):
+            image = await obtain(spec.image)
+            shown = options.sandbox(spec, self._mounts)
+            if (trial := (image.id, *shown)) not in self._tried:
+                # An engine on another machine lacks this folder, as it would lack the bridge's.
+                (empty := self._root / "docker").mkdir(parents=True, exist_ok=True)
+                shown.append(read_only(empty, layout.BRIDGE))
+                path, limited = self._env(spec, image)["PATH"], spec.resources != Resources()
+                self._tried[trial] = await try_out(image, shown, path, limited=limited)
+            return image, self._tried[trial]
+
+    def _env(self, spec: SandboxSpec, image: Image) -> dict[str, str]:
+        """Not the container's own, to which engines add the host's proxy settings."""
+        user = {"HOME": layout.HOME, "USER": "agent", "LOGNAME": "agent"}
+        env = {"LANG": "C.UTF-8", "PATH": SYSTEM_PATH, **image.env, **user, **spec.env}
+        bins = (mount if mount.name == "bin" else mount / "bin" for mount in self._mounts)
+        first = [*map(os.path.abspath, spec.programs), *map(str, filter(Path.is_dir, bins))]
+        return env | {"PATH": ":".join([*first, env["PATH"]])}
+
+    async def create(self, spec: SandboxSpec) -> SandboxInfo:
+        # The engine goes on when a caller is cancelled, so we do too, and `delete` waits for it.
+        if spec.key not in self._making:
+            making = self._making[spec.key] = asyncio.create_task(self._create(spec))
+            making.add_done_callback(lambda _: self._making.pop(spec.key))
+        return await asyncio.shield(self._making[spec.key])
+
+    async def _create(self, spec: SandboxSpec) -> SandboxInfo:
+        name = _container(spec.key)
+        info = SandboxInfo(
+            key=spec.key,
+            labels=dict(spec.labels),
+            workspace=layout.WORKSPACE,
+            home=layout.HOME,
+            bridge_dir=layout.BRIDGE if spec.bridge_dir else None,
+        )
+        if found := await _look_up(name):
+            state, info = found
+            if state == "running":
+                return info
+            if state not in ("created", "configured", "initialized"):
+                raise _gone(spec.key)
+        else:
+            await self._make(name, spec, info)
+        try:
+            await engine("start", name)
+        except EngineError:
+            if (found := await _look_up(name)) is None or found[0] != "running":
+                raise
+        return info
+
+    async def _make(self, name: str, spec: SandboxSpec, info: SandboxInfo) -> None:
+        """A container gets its name only when it is whole, so rival hosts need no lock."""
+        image, passwd = await self._prepare(spec)
+        labels = [f"--label={self._owner}", *options.labels(info)]
+        arguments = [*labels, *options.sandbox(spec, self._mounts)]
+        if spec.bridge_dir and self.capabilities.bridge == "tcp":
+            arguments.append(await _forward(f"{name}.bridge", spec, image, labels))
+        elif spec.bridge_dir:
+            arguments.append(read_only(spec.bridge_dir.absolute(), layout.BRIDGE))
+        settings = {
+            "workspace": info.workspace.encode(),
+            "home": info.home.encode(),
+            "env": _encode_env(self._env(spec, image)),
+            "lifetime_seconds": spec.lifetime_seconds,
+            "marks": (1, 1 << 31),
+            "confined": True,
+            "uid": None,
+            "max_processes": None,
+        }
+        draft = f"{name}.{secrets.token_hex(4)}"
+        boot = layout.python_arguments("boot", layout.SERVER)
+        await engine("create", f"--name={draft}", *arguments, image.id, *boot)
+        try:
+            await engine(*options.unpack_in(draft), stdin=layout.additions(settings, passwd))
+            await engine("rename", draft, name)
+        except EngineError:
+            with suppress(EngineError):
+                await engine("rm", "--force", "--volumes", draft)
+            if not await _look_up(name):
+                raise
+
+    async def delete(self, key: str) -> None:
+        self._sessions.close(_container(key))
+        if key in self._making:
+            await asyncio.wait([self._making[key]])
+        deadline = asyncio.get_running_loop().time() + _DELETE_SECONDS
+        while containers := await _labelled(f"retinue.key={key}"):
+            try:
+                await engine("rm", "--force", "--volumes", *containers)
+            except EngineError:  # the engine, or another host, may be removing them already
+                if asyncio.get_running_loop().time() > deadline:
+                    raise
+                await asyncio.sleep(0.1)
+
+    async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
+        found = {info.key: info for _, info in await _inspect(await _labelled(self._owner))}
+        return [info for _, info in sorted(found.items()) if labels.items() <= info.labels.items()]
+
+    async def start(self, key: str, name: str, command: Command) -> None:
+        argv = [os.fsencode(word) for word in command.argv]
+        if not argv or not argv[0] or b"\0" in b"".join(argv):
+            raise BadInput("a command needs a program, and its words cannot hold a NUL character")
+        env = _encode_env(command.env)
+        await self._ask(key, "start", name, argv, env, command.stdin, command.timeout, about=name)
+
+    async def attach(
+        self, key: str, name: str, *, stdout_at: int = 0, stderr_at: int = 0, wait: float = 0
+    ) -> Output:
+        if stdout_at < 0 or stderr_at < 0:
+            raise BadInput("an offset into a command's output cannot be negative")
+        try:
+            return await self._ask(key, "attach", name, stdout_at, stderr_at, wait, wait=wait)
+        except ProcessLookupError:
+            raise LookupError(f"sandbox {key} has no command named {name}") from None
+
+    async def stop(self, key: str, name: str) -> None:
+        await self._ask(key, "stop", name, about=name)
+
+    async def read(self, key: str, path: str, *, offset: int = 0, limit: int) -> bytes:
+        parts = []
+        for at in range(0, max(limit, 1), PART):
+            size = max(0, min(PART, limit - at))
+            output = await self._ask(key, "read", os.fsencode(path), offset + at, size, about=path)
+            parts.append(output.stdout[:size])
+            if len(output.stdout) < size:
+                break
+        return b"".join(parts)
+
+    async def write(self, key: str, path: str, data: bytes, *, append: bool = False) -> None:
+        for at in range(0, len(data) or 1, PART):
+            part = data[at : at + PART]
+            await self._ask(key, "write", os.fsencode(path), part, append or at > 0, about=path)
+
+    async def _ask(self, key: str, *request: object, about: str = "", wait: float = 0) -> Output:
+        try:
+            return await self._sessions.ask(_container(key), request, wait)
+        except Refused as refusal:
+            raise refusal.about(about) from None
+        except (OSError, ValueError) as error:
+            for _ in range(10):  # the engine learns of a container's end a little after we do
+                found = await _look_up(_container(key))
+                if found is None or found[0] not in ("running", "paused"):
+                    raise _gone(key) from None
+                await asyncio.sleep(0.2)
+            raise Unavailable(
+                f"sandbox {key} does not answer; it may be at a limit of sandbox.resources"
+            ) from error
+
+
+def _container(key: str) -> str:
+    if not re.fullmatch("[a-z0-9-]{1,40}", key):
+        raise BadInput(f"sandbox key {key!r} must be 1 to 40 lowercase letters, digits or -")
+    return f"retinue-{key}"
+
+
+def _gone(key: str) -> SandboxGone:
+    return SandboxGone(f"sandbox {key} was deleted, reached its lifetime or lost its engine")
+
+
+async def _forward(name: str, spec: SandboxSpec, image: Image, labels: Sequence[str]) -> str:
+    """Start the forwarder, and return the option that gives a container its sockets."""
+    assert spec.bridge_dir
+    ports, seconds = "/run/retinue-ports", spec.lifetime_seconds + _FORWARDER_OVERTIME_SECONDS
+    forwarder = layout.python_arguments("forwarder", ports, layout.BRIDGE, str(seconds))
+    shown = read_only(spec.bridge_dir.absolute(), ports)
+    try:
+        await engine(
+            "create", f"--name={name}", *labels, *options.FORWARDER, shown, image.id, *forwarder
+        )
+    except EngineError:
+        if not await _look_up(name):
+            raise
+    await engine("start", name)
+    return f"--volumes-from={name}:ro"
+
+
+async def _labelled(label: str) -> list[str]:
+    ran = await engine("ps", "--all", "--quiet", f"--filter=label={label}")
+    return ran.stdout.decode().split()
+
+
+async def _look_up(name: str) -> tuple[str, SandboxInfo] | None:
+    return next(iter(await _inspect([name])), None)
+
+
+async def _inspect(containers: Sequence[str]) -> list[tuple[str, SandboxInfo]]:
+    """The state and the sandbox of each of these containers that exists."""
+    if not containers:
+        return []
+    try:
+        told = (await engine("container", "inspect", *containers)).stdout
+    except EngineError as error:
+        if "no such" not in error.said.lower():
+            raise
+        told = error.stdout.strip() or b"[]"
+    return [
+        (each["State"]["Status"], SandboxInfo.model_validate_json(labels["retinue.info"]))
+        for each in json.loads(told)
+        if "retinue.info" in (labels := each["Config"]["Labels"] or {})
+    ]
