@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from retinue.graph.agent import Entry, Job, McpLink
 from retinue.harnesses.events import CUT_OFF, OVERFLOW, at, content_text, entry, listed, text
-from retinue.harnesses.limits import HOST_TOOLS, RETRIES, TOOL_OUTPUT_TOKENS, timeout_ms
+from retinue.harnesses.limits import HOST_TOOLS, timeout_ms
 from retinue.harnesses.package import Package
 from retinue.harnesses.protocol import Launch, Place, Reader
 
@@ -28,13 +28,13 @@ _ENV = {
     "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # they would carry on after the result
     "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1",
     "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK": "1",
-    "CLAUDE_CODE_MAX_RETRIES": str(RETRIES),
     "API_FORCE_IDLE_TIMEOUT": "0",
     "CLAUDE_ENABLE_BYTE_WATCHDOG": "0",
     "CLAUDE_ENABLE_STREAM_WATCHDOG": "0",
     "ENABLE_TOOL_SEARCH": "false",
     "MCP_CONNECTION_NONBLOCKING": "0",
-    "MAX_MCP_OUTPUT_TOKENS": str(TOOL_OUTPUT_TOKENS),
+    # A long result goes to a file either way, but past this limit it is also called an error.
+    "MAX_MCP_OUTPUT_TOKENS": "100000000",
 }
 _MODEL_VARIABLES = (
     "ANTHROPIC_MODEL",

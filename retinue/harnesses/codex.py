@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from retinue.graph.agent import Entry, Job
 from retinue.harnesses.events import CUT_OFF, OVERFLOW, at, content_text, entry, text
-from retinue.harnesses.limits import HOST_TOOLS, RETRIES, TOOL_OUTPUT_TOKENS, timeout_ms
+from retinue.harnesses.limits import HOST_TOOLS, TOOL_OUTPUT_TOKENS, timeout_ms
 from retinue.harnesses.package import Package
 from retinue.harnesses.protocol import Launch, Place, Reader
 
@@ -66,7 +66,6 @@ def _config(job: Job, place: Place) -> dict[str, Any]:
         "wire_api": "responses",
         "experimental_bearer_token": place.token,
         "stream_idle_timeout_ms": timeout_ms(job),
-        "stream_max_retries": RETRIES,
     }
     return {
         "model": job.model,
@@ -74,6 +73,7 @@ def _config(job: Job, place: Place) -> dict[str, Any]:
         "model_providers": {"retinue": provider},
         "developer_instructions": job.system_prompt,
         "mcp_servers": {name: _server(name, job) for name in job.mcp},
+        "mcp_optional_startup_grace_ms": timeout_ms(job),
         "tool_output_token_limit": TOOL_OUTPUT_TOKENS,
         "features": dict.fromkeys(_FEATURES_OFF, False),
         "agents": {"enabled": False},
@@ -119,13 +119,15 @@ class _Reader:
     def read(self, event: dict[str, Any]) -> Iterator[Entry]:
         item = at(event, "item")
         match at(event, "type"):
-            case "item.started":
-                yield from _call(item)
+            case "item.started" if use := _tool_use(item):
+                yield entry("call", use.given, use.tool)
+            case "item.completed" if use := _tool_use(item):
+                yield entry("result", use.returned, use.tool)
             case "item.completed" if at(item, "type") == "agent_message":
                 self._reply = text(at(item, "text"))
                 yield entry("say", self._reply)
-            case "item.completed":
-                yield from _result(item)
+            case "item.completed" if at(item, "type") == "error":
+                yield entry("note", at(item, "message"))
             case "error":  # Codex either tries again or follows it with `turn.failed`
                 yield entry("note", at(event, "message"))
             case "turn.failed":
@@ -134,31 +136,23 @@ class _Reader:
                 yield entry("end", self._reply)
 
 
-def _call(item: Any) -> Iterator[Entry]:
+class _ToolUse(NamedTuple):
+    tool: str
+    given: Any
+    returned: Any
+
+
+def _tool_use(item: Any) -> _ToolUse | None:
     match at(item, "type"):
         case "command_execution":
-            yield entry("call", at(item, "command"), "shell")
+            return _ToolUse("shell", at(item, "command"), at(item, "aggregated_output"))
         case "file_change":
-            yield entry("call", at(item, "changes"), "apply_patch")
+            return _ToolUse("apply_patch", at(item, "changes"), at(item, "status"))
         case "mcp_tool_call":
-            yield entry("call", at(item, "arguments"), _mcp_name(item))
-
-
-def _result(item: Any) -> Iterator[Entry]:
-    match at(item, "type"):
-        case "command_execution":
-            yield entry("result", at(item, "aggregated_output"), "shell")
-        case "file_change":
-            yield entry("result", at(item, "status"), "apply_patch")
-        case "mcp_tool_call":
-            said = at(item, "error", "message") or content_text(at(item, "result", "content"))
-            yield entry("result", said, _mcp_name(item))
-        case "error":
-            yield entry("note", at(item, "message"))
-
-
-def _mcp_name(item: Any) -> str:
-    return f"mcp__{text(at(item, 'server'))}__{text(at(item, 'tool'))}"
+            tool = f"mcp__{text(at(item, 'server'))}__{text(at(item, 'tool'))}"
+            returned = at(item, "error", "message") or content_text(at(item, "result", "content"))
+            return _ToolUse(tool, at(item, "arguments"), returned)
+    return None
 
 
 def _failure(message: str) -> str:

@@ -3,9 +3,8 @@
 from retinue.graph.agent import Job
 
 HOST_TOOLS = "retinue"  # the MCP server without which an agent must not start
-RETRIES = 8  # of one model call, where the CLI lets us choose
 
-# Of one tool result. Twice the CLIs' own, and still a small part of a usual context window.
+# Of one tool result: about twice the CLIs' own, and still a small part of a usual context window.
 TOOL_OUTPUT_TOKENS = 25_000
 
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from retinue.graph.agent import Entry, Job, McpLink
 from retinue.harnesses.events import CUT_OFF, OVERFLOW, at, entry, text
-from retinue.harnesses.limits import timeout_ms
+from retinue.harnesses.limits import TOOL_OUTPUT_TOKENS, timeout_ms
 from retinue.harnesses.package import Package
 from retinue.harnesses.protocol import Launch, Place, Reader
 
@@ -35,7 +35,7 @@ _ENV = {
     "OPENCODE_DISABLE_FFF": "1",
     "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER": "1",
     "OPENCODE_DB": ":memory:",
-    "BUN_CONFIG_HTTP_IDLE_TIMEOUT": "0",  # or an MCP request fails after five silent minutes
+    "BUN_CONFIG_HTTP_IDLE_TIMEOUT": "0",  # or an MCP request fails after six silent minutes
 }
 
 _GUARD = Path(__file__).with_name("opencode_guard.js").read_bytes()
@@ -101,6 +101,7 @@ def _config(job: Job, place: Place, folder: str) -> dict[str, Any]:
         "permission": {"*": "allow", "question": "deny", "websearch": "deny", "skill": "deny"},
         # Its events do not tell a summary from the final reply.
         "compaction": {"auto": False},
+        "tool_output": {"max_bytes": 4 * TOOL_OUTPUT_TOKENS, "max_lines": TOOL_OUTPUT_TOKENS},
         "autoupdate": False,
         "share": "disabled",
         "snapshot": False,
