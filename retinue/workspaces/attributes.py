@@ -1,20 +1,28 @@
 """What a commit's .gitattributes do to its files on their way to a working tree."""
 
+import asyncio
 import os
 import re
 from collections import defaultdict
 
 from retinue.workspaces.base import some
-from retinue.workspaces.git import Git, quoted
+from retinue.workspaces.contents import Contents
+from retinue.workspaces.git import quoted
 
 Attributes = dict[bytes, dict[bytes, bytes]]  # by path, then by name
 
 
-async def read(git: Git, commit: str, prefix: bytes) -> Attributes:
-    git = git.with_env(GIT_INDEX_FILE=str(git.folder / "attributes.index"))
-    await git.run("read-tree", commit)
+async def read(contents: Contents, prefix: bytes) -> Attributes:
+    if b".gitattributes\0" not in contents.listing:
+        return {}
+    git = contents.git.with_env(GIT_INDEX_FILE=str(contents.git.folder / "attributes.index"))
+    await git.run("read-tree", contents.commit)
     paths = await git.run("ls-files", "-z")
     found = await git.run("check-attr", "--cached", "--all", "--stdin", "-z", stdin=paths)
+    return await asyncio.to_thread(_parse, found, prefix)
+
+
+def _parse(found: bytes, prefix: bytes) -> Attributes:
     fields = iter(found.split(b"\0"))
     attributes: Attributes = defaultdict(dict)
     for path, name, value in zip(fields, fields, fields, strict=False):

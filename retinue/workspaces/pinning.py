@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import shutil
 import tempfile
 import time
@@ -18,6 +17,7 @@ from retinue.graph.record import BlobRef
 from retinue.graph.shape import Workspace
 from retinue.workspaces import attributes
 from retinue.workspaces.base import Base, Checkout, some
+from retinue.workspaces.contents import Contents
 from retinue.workspaces.git import Git, GitFailed, new_repository
 from retinue.workspaces.local import Local
 from retinue.workspaces.remote import Remote
@@ -127,7 +127,8 @@ class _Shipment:
                 f"uncommitted files are left out of {some(nested)}: each is a repository of its own"
             )
         # A copy, since git touches a borrowed object when it finds that it need not write it.
-        await _pack(source.lend(git), commit, "objects/pack/pack")
+        contents = await Contents.of(source.lend(git), commit)
+        await contents.pack("objects/pack/pack")
         return await source.commit_changes(commit, changed, git)
 
     async def _add_submodules(self, submodules: dict[str, str], root: Path, git: Git) -> None:
@@ -144,41 +145,21 @@ class _Shipment:
     async def _add(self, git: Git, commit: str, path: str) -> dict[str, str]:
         """Store one checkout. Returns the commits of its submodules, by path."""
         prefix = b"" if path == "." else os.fsencode(path) + b"/"
-        (pack, index), (submodules, marked) = await _together(
-            self._store(git, commit), _survey(git, commit, prefix)
+        contents = await Contents.of(git, commit)
+        (pack, index), marked = await _together(
+            self._store(contents), attributes.read(contents, prefix)
         )
         self.checkouts.append(Checkout(path=path, commit=commit, pack=pack, index=index))
         self.marked.update(marked)
-        return submodules
+        return contents.submodules(prefix)
 
-    async def _store(self, git: Git, commit: str) -> tuple[BlobRef, BlobRef]:
+    async def _store(self, contents: Contents) -> tuple[BlobRef, BlobRef]:
         # With the index sent along, a sandbox need not unpack and hash every object to make it.
-        name = await _pack(git, commit, "shipped")
+        pack = await contents.pack("shipped")
         return await _together(
-            self.blobs.put(_pieces(git.folder / f"{name}.pack")),
-            self.blobs.put(_pieces(git.folder / f"{name}.idx")),
+            self.blobs.put(_pieces(pack)),
+            self.blobs.put(_pieces(pack.with_suffix(".idx"))),
         )
-
-
-async def _pack(git: Git, commit: str, stem: str) -> str:
-    checksum = await git.run(
-        *("pack-objects", "--quiet", "--revs", "--delta-base-offset"),
-        *("--window=0", "--compression=1", stem),
-        stdin=f"--shallow {commit}\n{commit}\n".encode(),
-    )
-    return f"{stem}-{checksum.decode().strip()}"
-
-
-async def _survey(
-    git: Git, commit: str, prefix: bytes
-) -> tuple[dict[str, str], attributes.Attributes]:
-    listing = b"\0" + await git.run("ls-tree", "-r", "-z", commit)
-    submodules = {
-        (prefix + path).decode(errors="backslashreplace"): id_.decode()
-        for id_, path in re.findall(rb"\x00160000 commit (\w+)\t([^\0]+)", listing)
-    }
-    has_attributes = b".gitattributes\0" in listing
-    return submodules, await attributes.read(git, commit, prefix) if has_attributes else {}
 
 
 async def _explained(error: GitFailed, source: Local, ref: str) -> Exception:

@@ -1,0 +1,45 @@
+"""What one commit holds, apart from its history."""
+
+import asyncio
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from retinue.workspaces.git import Git
+
+_OBJECT = re.compile(rb"\0\d+ (?:blob|tree) (\w+)")
+_SUBMODULE = re.compile(rb"\x00160000 commit (\w+)\t([^\0]+)")
+
+
+@dataclass(frozen=True)
+class Contents:
+    git: Git
+    commit: str
+    listing: bytes  # from ls-tree, with a NUL before and after each entry
+
+    @classmethod
+    async def of(cls, git: Git, commit: str) -> Self:
+        return cls(git, commit, b"\0" + await git.run("ls-tree", "-r", "-t", "-z", commit))
+
+    def submodules(self, prefix: bytes) -> dict[str, str]:
+        """Their commits, by path."""
+        return {
+            (prefix + path).decode(errors="backslashreplace"): commit.decode()
+            for commit, path in _SUBMODULE.findall(self.listing)
+        }
+
+    async def pack(self, stem: str) -> Path:
+        """Write a pack, and its index beside it, in the repository's folder.
+
+        What is packed already is copied as it is. For loose objects, letting git walk the tree or
+        compress them again would each take about as long as all the rest.
+        """
+        top = await self.git.run("rev-parse", self.commit, f"{self.commit}^{{tree}}")
+        below = await asyncio.to_thread(_OBJECT.findall, self.listing)
+        checksum = await self.git.run(
+            *("pack-objects", "--quiet", "--delta-base-offset", "--window=0", "--compression=0"),
+            stem,
+            stdin=b"\n".join([*top.split(), *below, b""]),
+        )
+        return self.git.folder / f"{stem}-{checksum.decode().strip()}.pack"
