@@ -65,6 +65,10 @@ class Failure(Exception):
         return redact(code)[:100] if isinstance(code, str) else None
 
 
+class GivenUp(Failure):
+    """The failure might pass, but no attempt or time is left."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Patience:
     """The retry policy, in seconds."""
@@ -123,7 +127,7 @@ class Retries:
             log.warning("model call failed", reason=str(failure), retry_in=round(pause, 1))
             await asyncio.sleep(pause)
             return
-        raise Failure(f"{failure}; {why}", status=failure.status)
+        raise GivenUp(f"{failure}; {why}")
 
 
 def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:

@@ -41,10 +41,10 @@ class Bill:
     def spend(self) -> Spend:
         """The cost is by the stated price, else as the provider reports, else by listed rates."""
         usage = read_usage(self.api, self.report)
-        estimated = usage is None or self.provisional
+        estimated = usage is None or self.provisional or (usage.output == 0 < self.written)
         if usage is None:
             usage = Usage(estimate_input(self.request), tokens_in(self.written))
-        elif self.provisional:
+        elif estimated:
             output = max(usage.output, tokens_in(self.written))
             usage = Usage(usage.input, output, usage.cache_read, usage.cache_write)
         usd = None if self.model.stated else reported_cost(self.headers, self.report)

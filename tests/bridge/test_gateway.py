@@ -124,7 +124,14 @@ async def test_anthropics_cached_tokens_count_as_input():
 async def test_a_reply_with_no_usage_or_no_end_is_estimated(path, fault):
     response, model, (spend,) = await call(lambda _: Reply("word " * 4000, **fault), path)
     assert (spend.estimated, spend.tokens.output > 1000, len(model.requests)) == (True, True, 1)
-    assert ("error" in json.dumps(events_in(response.text)[-1])) == ("cut" in fault)
+    ends_in_error = "error" in json.dumps(events_in(response.text)[-1])
+    assert ends_in_error == ("cut" in fault and path != MESSAGES)
+
+
+async def test_the_empty_turn_that_a_cli_keeps_for_a_broken_stream_is_dropped():
+    messages = [*BODIES[CHAT]["messages"], {"role": "assistant", "content": ""}]
+    response, _, _ = await call(lambda _: "ok", CHAT, messages=messages)
+    assert response.status_code == 200
 
 
 @pytest.mark.parametrize("path", BODIES)
@@ -223,8 +230,10 @@ async def test_faults_before_the_first_byte_are_retried_under_one_hold(path):
     assert (spend.tokens, spend.estimated) == (model.billed, False)
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(401, 1), (500, 8)])
-async def test_a_final_failure_is_free_holds_no_key_and_is_not_tried_again(status, attempts):
+@pytest.mark.parametrize(("status", "attempts"), [(401, 2), (500, 8)])
+async def test_a_final_failure_is_free_holds_no_key_and_does_not_restart_the_retries(
+    status, attempts
+):
     fault = Reply(f"no good: {KEY}", status=status)
     async with (
         ScriptedModel(lambda _: fault, api_key=KEY) as model,
@@ -233,7 +242,7 @@ async def test_a_final_failure_is_free_holds_no_key_and_is_not_tried_again(statu
         first, again = await way.post(CHAT), await way.post(CHAT)
     assert (first.status_code, first.text) == (400, again.text)
     assert f"{status}: no good: [redacted]" in first.text
-    assert (len(model.requests), way.meter.charges) == (attempts, [Spend()])
+    assert (len(model.requests), set(way.meter.charges)) == (attempts, {Spend()})
 
 
 @pytest.mark.parametrize("size", [1, 3, 11, 1000])

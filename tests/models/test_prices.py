@@ -68,6 +68,7 @@ def test_an_unlisted_models_cost_is_unknown(provider, name):
     [
         {},
         {"prompt_tokens": 0, "completion_tokens": 0, "cost": 0},
+        {"prompt_tokens": 100, "completion_tokens": 0},
         {"prompt_tokens": -5, "completion_tokens": 3},
         {"prompt_tokens": "9", "completion_tokens": "3"},
         {"prompt_tokens": float("inf"), "completion_tokens": True},

@@ -188,7 +188,7 @@ async def test_the_output_limit_cuts_a_reply(path, field, says):
         ("- turns: [{sya: a}]", "[0].turns[0].sya: this key is unknown"),
         ("- turns: [{}]", 'needs "say"'),
         ("- turns: [{say: '{{reslut}}'}]", "{{reslut}} is unknown"),
-        ("- turns:\n  - say: {{result}}", "quotes"),
+        ("- turns:\n  - say: {{result}}", "quote text"),
         ("&a [*a]", "values"),
     ],
 )

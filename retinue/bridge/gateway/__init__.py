@@ -21,7 +21,8 @@ from retinue.models.failures import PATIENCE, Patience
 from retinue.models.usage import estimate_input
 
 COUNT_TOKENS = "/v1/messages/count_tokens"
-REMEMBER_SECONDS = 2  # a call that failed for good is not made again if it is repeated at once
+# CLIs repeat even a 400 a few times, at once. That must not start all our retries afresh.
+GIVEN_UP_SECONDS = 2
 
 log = structlog.get_logger()
 
@@ -60,7 +61,7 @@ class Gateway:
         self._endpoint_for = endpoint_for
         self._patience = patience
         self._traffic: dict[str, _Traffic] = {}
-        self._failed: dict[tuple[str, bytes], tuple[str, str | None]] = {}
+        self._given_up: dict[str, str] = {}  # why, by worker
 
     async def forward(
         self, request: Request, path: str, body: bytes, grant: Grant, meter: Meter
@@ -82,14 +83,16 @@ class Gateway:
                 raise BadInput(f'the provider "{grant.model.provider}" does not serve {path}')
         except BadInput as error:
             return refusal(api or "messages", str(error))
-        if (key := (grant.worker_id, body)) in self._failed:
-            return refusal(api, *self._failed[key])
+        worker_id = grant.worker_id
+        if reason := self._given_up.get(worker_id):
+            return refusal(api, reason)
         relay = Relay(self._http, endpoint, grant, call, Client(api), self._patience)
-        self._start(grant.worker_id, relay, estimate_input(body), meter)
+        self._start(worker_id, relay, estimate_input(body), meter)
         response = await relay.client.response(request.receive)
-        if relay.gave_up:
-            self._failed[key] = relay.gave_up
-            asyncio.get_running_loop().call_later(REMEMBER_SECONDS, self._failed.pop, key, None)
+        if relay.given_up:
+            self._given_up[worker_id] = relay.given_up
+            loop = asyncio.get_running_loop()
+            loop.call_later(GIVEN_UP_SECONDS, self._given_up.pop, worker_id, None)
         return response
 
     async def drained(self, worker_id: str) -> None:

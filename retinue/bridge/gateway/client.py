@@ -51,6 +51,7 @@ class Client:
 
     def refuse(self, message: str, code: str | None = None) -> None:
         if self.started:
+            log.warning("a model's reply broke off", reason=message)
             self.stream(_error_event(self._api, redact(message)))
         else:
             self._whole = refusal(self._api, message, code)
@@ -126,10 +127,11 @@ async def _hang_up(receive: Receive) -> None:
 
 
 def _error_event(api: Api, message: str) -> bytes:
-    """A stream that breaks is worth another call, so this is an error that CLIs do retry."""
+    """A stream that breaks is worth another call, so each API ends it as its CLI will retry."""
     error = error_body(api, 500, message, "server_error")
     if api == "chat":
         return f"data: {json.dumps(error)}\n\n".encode()
     if api == "responses":
-        error = {"type": "response.failed", "response": {"status": "failed", **error}}
-    return f"event: {error['type']}\ndata: {json.dumps(error)}\n\n".encode()
+        failed = {"type": "response.failed", "response": {"status": "failed", **error}}
+        return f"event: response.failed\ndata: {json.dumps(failed)}\n\n".encode()
+    return b""  # Claude Code gives up at an error event, but not at a stream that stops short

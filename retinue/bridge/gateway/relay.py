@@ -12,7 +12,7 @@ from retinue.bridge.gateway.vetting import VettedCall
 from retinue.graph.spend import Spend
 from retinue.models import wire
 from retinue.models.endpoints import Endpoint
-from retinue.models.failures import Failure, Patience, Retries, reported, unfinished
+from retinue.models.failures import Failure, GivenUp, Patience, Retries, reported, unfinished
 from retinue.models.prices import Bill
 
 
@@ -28,7 +28,7 @@ class Relay:
     ) -> None:
         self.client = client
         self.spend = Spend()  # of all attempts, however `run` ends
-        self.gave_up: tuple[str, str | None] | None = None  # the refusal's message and code
+        self.given_up: str | None = None  # why, if the retries ran out
         self._http = http
         self._endpoint = endpoint
         self._model = grant.model
@@ -46,7 +46,7 @@ class Relay:
             await attempts
         except Failure as failure:
             reason = f"{self._model.provider}/{self._model.name}: {failure}"
-            self.gave_up = None if self.client.started else (reason, failure.code)
+            self.given_up = reason if isinstance(failure, GivenUp) else None
             self.client.refuse(reason, failure.code)
         except asyncio.CancelledError:
             if not self.client.gone.done():

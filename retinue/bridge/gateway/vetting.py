@@ -67,11 +67,13 @@ def vet(api: Api, raw: bytes, headers: Mapping[str, str], model: str) -> VettedC
     _keep_own_tools(body)
     _vet_content([body.get("messages"), body.get("input"), body.get("system")])
     passed = {n: v for n in _HEADERS if (v := headers.get(n)) and v.isascii() and v.isprintable()}
-    if api == "chat" and body.get("stream"):
-        body["stream_options"] = {"include_usage": True}
+    if api == "chat":
+        _drop_empty_turns(body)
+        if body.get("stream"):
+            body["stream_options"] = {"include_usage": True}
     elif api == "responses":
         body["store"] = False
-    elif api == "messages":
+    else:
         passed.setdefault("anthropic-version", "2023-06-01")
         _keep_free_edits(body)
     return VettedCall(api, body, passed, _wanted_output(asked))
@@ -82,6 +84,12 @@ def _wanted_output(asked: Json) -> int | None:
     if not all(type(limit) is int and limit > 0 for limit in limits):
         raise BadInput("the output limit must be a whole number of at least 1")
     return min(limits, default=None)
+
+
+def _drop_empty_turns(body: Json) -> None:
+    """OpenCode keeps one for each stream that broke, and strict servers refuse it."""
+    if isinstance(messages := body.get("messages"), list):
+        body["messages"] = [m for m in messages if m != {"role": "assistant", "content": ""}]
 
 
 def _keep_own_tools(holder: Json) -> None:

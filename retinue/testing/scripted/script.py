@@ -116,7 +116,7 @@ class Script:
         except OSError as error:
             raise BadInput(f"cannot read {self._name}: {error.strerror}") from None
         except (YAMLError, ValueError, TypeError, RecursionError) as error:
-            mend = '\nput quotes round text that starts with "{{"' * ("unhashable" in str(error))
+            mend = '\nquote text that starts with "{{"' if "unhashable" in str(error) else ""
             raise BadInput(f"{self._name} is not valid YAML or JSON: {error}{mend}") from None
 
     def _check_size(self, source: object) -> None:
