@@ -48,11 +48,11 @@ async def leave_a_daemon(sandbox):
     return process
 
 
-def processes_naming(text):
+def processes_naming(*texts):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if text in " ".join(process.cmdline()):
+            if all(text in " ".join(process.cmdline()) for text in texts):
                 found.append(process)
     return found
 

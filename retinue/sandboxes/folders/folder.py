@@ -3,6 +3,7 @@
 record   its `SandboxInfo`, written first
 cgroups  the files by which it joins its control groups, written before they are made
 image    the server and its settings
+filter   the system calls that it may not make
 socket   where the server listens; bound by the creator, so requests queue while it starts
 alive    a pipe that the keeper and the server hold open
 group    the server's process group; there once it was started, and empty once it has ended
@@ -92,7 +93,7 @@ class Folder:
 
     def kill(self) -> None:
         """The id is still ours if the pulse beats: the keeper wipes it as the group ends."""
-        with suppress(FileNotFoundError, ValueError, ProcessLookupError):
+        with suppress(FileNotFoundError, ValueError, ProcessLookupError, PermissionError):
             group = int((self.path / "group").read_bytes())
             if self._is_held():
                 os.killpg(group, signal.SIGKILL)

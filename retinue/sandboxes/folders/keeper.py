@@ -36,6 +36,7 @@ exec 4<&0 </dev/null
     [ ! -e "$folder/cgroups" ] || while read -r join; do
         echo 0 > "$join" || exit
     done < "$folder/cgroups"
+    [ ! -e "$folder/filter" ] || exec 5< "$folder/filter"
     exec "$@"
 ) 3< "$folder/image" &
 exec 4<&-
@@ -52,7 +53,10 @@ _DISCARD = 'release && for path; do remove "$path" || exit; done'
 
 
 def start_keeper(folder: Path, argv: Sequence[str], listener: socket.socket) -> None:
-    """Blocks. `argv` must come to lead a process group, whose death is the sandbox's."""
+    """Blocks. `argv` must come to lead a process group, whose death is the sandbox's.
+
+    It gets the folder's `image` on descriptor 3, the listener on 4, and any `filter` on 5.
+    """
     os.mkfifo(folder / "alive", 0o600)
     with open(folder / "alive", "r+b", buffering=0) as alive, open(folder / "log", "ab") as log:
         keeper = subprocess.Popen(

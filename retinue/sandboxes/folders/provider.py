@@ -27,6 +27,7 @@ from retinue.sandboxes.protocol import (
 from retinue.sandboxes.registry import lacking
 
 _KEY = re.compile(r"[a-z0-9-]{1,40}")
+_NAME = re.compile(r"[A-Za-z0-9-]{1,64}")
 _GRACE_SECONDS = 2
 _CLEARING_SECONDS = 120
 
@@ -162,6 +163,8 @@ class FolderProvider(ABC):
         return await asyncio.to_thread(read_records)
 
     async def start(self, key: str, name: str, command: Command) -> None:
+        if not _NAME.fullmatch(name):
+            raise BadInput(f"command name {name!r} must be 1 to 64 letters, digits or -")
         argv = [os.fsencode(word) for word in command.argv]
         if not argv or not argv[0] or any(b"\0" in word for word in argv):
             raise BadInput("a command needs a program, and its words cannot hold a NUL character")

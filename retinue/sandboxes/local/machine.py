@@ -17,6 +17,7 @@ from retinue.sandboxes.folders.brief import SYSTEM_PATH, run_briefly
 from retinue.sandboxes.folders.image import ServerImage, compile_server
 from retinue.sandboxes.local import view
 from retinue.sandboxes.local.cgroups import Hierarchy, find_hierarchy
+from retinue.sandboxes.local.seccomp import call_filter
 
 _OLDEST_BUBBLEWRAP = (0, 8)
 _NOBODY = range(65534, 65535)
@@ -88,8 +89,8 @@ async def _survey(bwrap: str | None) -> Machine:
 
 
 async def _bubblewrap(found: str | None, *, as_root: bool) -> tuple[str, ...]:
-    if found is None or not await asyncio.to_thread(_is_recent, found):
-        found = str(await conda_program("bubblewrap") / "bin" / "bwrap")
+    recent = await asyncio.to_thread(_if_recent, found)
+    bwrap = recent or await conda_program("bubblewrap") / "bin" / "bwrap"
     # Root mounts as root, and so also from under a private home; the server then gives root up.
     user = (
         ("--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID")
@@ -97,13 +98,15 @@ async def _bubblewrap(found: str | None, *, as_root: bool) -> tuple[str, ...]:
         else ("--unshare-user", "--disable-userns", "--uid", str(view.UID), "--gid", str(view.UID))
     )
     command = (
-        os.path.abspath(found),
+        os.path.abspath(bwrap),
         *(f"--unshare-{kind}" for kind in ("ipc", "pid", "net", "uts", "cgroup-try")),
         *("--hostname", "sandbox", "--as-pid-1", "--clearenv", "--cap-drop", "ALL", *user),
+        *("--seccomp", "5"),
         *await asyncio.to_thread(view.system_view),
     )
+    trial = ["/bin/sh", "-c", 'exec timeout 30 "$@" 5<&0', "sh", *command, "/bin/sh", "-c", ":"]
     try:
-        await asyncio.to_thread(run_briefly, ["timeout", "30", *command, "/bin/sh", "-c", ":"])
+        await asyncio.to_thread(run_briefly, trial, call_filter(os.uname().machine))
     except OSError as error:
         raise BadInput(
             f"bubblewrap cannot make a sandbox here: {error}\n{_mend()}, or {_OTHER_BACKEND}"
@@ -111,10 +114,11 @@ async def _bubblewrap(found: str | None, *, as_root: bool) -> tuple[str, ...]:
     return command
 
 
-def _is_recent(bwrap: str) -> bool:
+def _if_recent(bwrap: str | None) -> str | None:
     with suppress(OSError):
-        return _version(run_briefly([bwrap, "--version"]).decode()) >= _OLDEST_BUBBLEWRAP
-    return False
+        if bwrap and _version(run_briefly([bwrap, "--version"]).decode()) >= _OLDEST_BUBBLEWRAP:
+            return bwrap
+    return None
 
 
 def _version(text: str) -> tuple[int, ...]:

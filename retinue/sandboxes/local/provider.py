@@ -14,6 +14,7 @@ from retinue.sandboxes.folders.folder import Folder
 from retinue.sandboxes.folders.provider import FolderProvider, Plan
 from retinue.sandboxes.local import view
 from retinue.sandboxes.local.machine import Machine, this_machine
+from retinue.sandboxes.local.seccomp import call_filter
 from retinue.sandboxes.protocol import Capabilities, SandboxInfo, SandboxSpec
 
 _DEFAULT_PROCESSES = 4096
@@ -44,6 +45,7 @@ class LocalProvider(FolderProvider):
         super().__init__(root)
         self._mounts = [Path(os.path.abspath(Path(mount).expanduser())) for mount in mounts]
         self._path = [os.path.expanduser(folder) for folder in path]
+        self._private = (Path(os.path.expanduser("~")).resolve(), self._root)
         self._machine: Machine | None = None
         self._surveying = asyncio.Lock()
 
@@ -59,12 +61,18 @@ class LocalProvider(FolderProvider):
         if not mount.exists():
             raise BadInput(f"cannot mount {mount} in a sandbox: it does not exist; mend the path")
         real = mount.resolve()
-        for private in (Path(os.path.expanduser("~")).resolve(), self._root):
+        for private in self._private:
             if private.is_relative_to(real):
                 raise BadInput(
                     f"mounting {mount} would show {private} to agents; "
                     "mount only the toolchain's own folder"
                 )
+        covered = (Path(place).is_relative_to(mount) for place in (view.HOME, view.BRIDGE, "/tmp"))
+        if mount.is_relative_to(view.WORKSPACE) or any(covered):
+            raise BadInput(
+                f"cannot mount {mount}: a sandbox has a folder of its own there; "
+                "move it, or mount a link to it"
+            )
         if os.geteuid() == 0 and not real.stat().st_mode & stat.S_IROTH:
             raise BadInput(
                 f"a sandbox runs as an unprivileged user, who cannot read {mount}; "
@@ -88,28 +96,29 @@ class LocalProvider(FolderProvider):
             for writable in folder.files.iterdir():
                 os.chown(writable, uid, uid)
         _make_cgroups(machine, folder, spec.resources)
-        shown = [*self._mounts, *machine.prefixes, *map(_with_libraries, spec.programs)]
-        confinement = [
-            *("timeout", "-s", "KILL", str(spec.lifetime_seconds + _OVERTIME_SECONDS)),
-            *machine.bubblewrap,
-            *view.own_view(folder.path, folder.files, uid or view.UID),
-            *view.read_only(sorted(set(shown))),
-            *(
-                ("--ro-bind", str(spec.bridge_dir.absolute()), view.BRIDGE)
-                if spec.bridge_dir
-                else ()
-            ),
-            *("--remount-ro", "/", "--chdir", "/", "--"),
-        ]
+        (folder.path / "filter").write_bytes(call_filter(os.uname().machine))
         most = spec.resources.max_processes or _DEFAULT_PROCESSES
         return Plan(
             image=machine.image,
             env={"PATH": self._search_path(machine), "USER": "agent", "LOGNAME": "agent"},
             marks=range(1, 1 << 31),
-            confinement=confinement,
+            confinement=self._confinement(machine, folder, spec),
             uid=uid,
             max_processes=most if machine.counts_processes else None,
         )
+
+    def _confinement(self, machine: Machine, folder: Folder, spec: SandboxSpec) -> list[str]:
+        shown = {*self._mounts, *machine.prefixes, *map(_with_libraries, spec.programs)}
+        bridge = spec.bridge_dir
+        return [
+            *("timeout", "-s", "KILL", str(spec.lifetime_seconds + _OVERTIME_SECONDS)),
+            *machine.bubblewrap,
+            *view.hidden(self._private),
+            *view.own_view(folder.path, folder.files, machine.uid_for(folder.path) or view.UID),
+            *view.read_only(sorted(shown)),
+            *(("--ro-bind", os.path.abspath(bridge), view.BRIDGE) if bridge else ()),
+            *("--remount-ro", "/", "--chdir", "/", "--"),
+        ]
 
     def _search_path(self, machine: Machine) -> str:
         shown = (*self._mounts, *machine.prefixes)

@@ -49,12 +49,20 @@ def system_view() -> list[str]:
         if real != path and real.startswith("/usr/"):
             arguments += [*_parents(path), "--symlink", real, path]  # cheaper than a mount
         else:
-            arguments += read_only([path])
+            arguments += [*_parents(path), "--ro-bind-try", path, path]
     return [*arguments, "--proc", "/proc", "--dev", "/dev", "--chmod", "1777", "/dev/shm"]
 
 
 def read_only(paths: Iterable[str | Path]) -> list[str]:
     return [word for path in map(str, paths) for word in (*_parents(path), "--ro-bind", path, path)]
+
+
+def hidden(paths: Iterable[Path]) -> list[str]:
+    """Cover private folders that would be seen because they lie among the system's programs."""
+    # Service accounts have homes such as /usr/sbin, which must stay.
+    shown = [path for path in paths if path.is_relative_to("/usr") and path.is_dir()]
+    private = [path for path in shown if path.name not in ("usr", "bin", "sbin", "lib", "local")]
+    return [word for path in private for word in ("--tmpfs", str(path))]
 
 
 def own_view(folder: Path, files: Path, uid: int) -> list[str]:
@@ -67,12 +75,13 @@ def own_view(folder: Path, files: Path, uid: int) -> list[str]:
     }
     arguments = []
     for name, text in settings.items():
-        (folder / name).write_text(text)
-        (folder / name).chmod(0o644)
-        arguments += ["--ro-bind", str(folder / name), f"/etc/{name}"]
+        file = folder / f"etc-{name}"
+        file.write_text(text)
+        file.chmod(0o644)
+        arguments += ["--ro-bind", str(file), f"/etc/{name}"]
     for name, place in (("workspace", WORKSPACE), ("home", HOME), ("tmp", "/tmp")):
         arguments += [*_parents(place), "--bind", str(files / name), place]
-    return [*arguments, "--dir", "/run", "--dir", "/var", "--symlink", "/tmp", "/var/tmp"]
+    return [*arguments, "--dir", "/run", "--dir", "/var", "--symlink", "../tmp", "/var/tmp"]
 
 
 def _parents(path: str) -> list[str]:

@@ -17,7 +17,7 @@ _LARGEST_PIPE = 1 << 20
 
 
 class Launch:
-    """What a forked child needs to become the command."""
+    """How to make a command's process."""
 
     def __init__(
         self,
@@ -34,7 +34,9 @@ class Launch:
         self.mark = mark
         self.max_processes = max_processes
 
-    def become(self, stdio: "tuple[int, int, int]") -> None:
+    def fork(self, stdio: "tuple[int, int, int]") -> int:
+        if pid := posix.fork():
+            return pid
         status = 126
         try:
             for number, fd in enumerate(stdio):
@@ -82,11 +84,13 @@ class Running:
         self._mark = launch.mark
         self._owns_group = True
         (its_in, feed), (out, its_out), (err, its_err) = posix.pipe(), posix.pipe(), posix.pipe()
-        self.pid = posix.fork()
-        if self.pid == 0:
-            launch.become((its_in, its_out, its_err))
-        for fd in (its_in, its_out, its_err):
-            posix.close(fd)
+        try:
+            self.pid = launch.fork((its_in, its_out, its_err))
+        except OSError:
+            _close(feed, out, err)
+            raise
+        finally:
+            _close(its_in, its_out, its_err)
         for fd in (feed, out, err):
             posix.set_blocking(fd, False)
         self._pipes = {out: self.stdout, err: self.stderr}
@@ -161,6 +165,11 @@ class Running:
             self.kill()
             return True
         return bool(data)
+
+
+def _close(*fds: int) -> None:
+    for fd in fds:
+        posix.close(fd)
 
 
 def _send(pid: int, signal: int) -> bool:

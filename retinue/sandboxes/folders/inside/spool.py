@@ -8,7 +8,7 @@ _BLOCK = 1 << 16
 class Spool:
     def __init__(self, folder: bytes) -> None:
         path = folder + b"/.spool"
-        self.fd = posix.open(path, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, 0o600)
+        self.fd = posix.open(path, posix.O_RDWR | posix.O_CREAT | posix.O_EXCL, 0)
         posix.unlink(path)
         self._end = 0
 
