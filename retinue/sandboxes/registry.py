@@ -71,10 +71,10 @@ async def default_backend(root: Path) -> str:
     try:
         await provider_named("local", root=root).check(SandboxSpec(key="trial"))
     except RetinueError as reason:
-        try:
-            await provider_named("docker", root=root).list({})
-        except (RetinueError, OSError):
-            raise reason from None
+        from retinue.sandboxes.docker.engine import engine_answers
+
+        if not await engine_answers():
+            raise
         log.warning("using the docker backend", because=str(reason))
         return "docker"
     return "local"

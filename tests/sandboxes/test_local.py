@@ -276,7 +276,8 @@ async def test_an_ordinary_user_gets_the_same_sandbox():
         "os.execv(sys.executable, [sys.executable, *sys.argv[1:]])"
     )
     chosen = (
-        "everyday or nothing_private or toolchain or unprivileged or kills_everything or own_process_limit"
+        "everyday or nothing_private or toolchain or unprivileged or kills_everything"
+        " or own_process_limit"
         " or (local and (delete_leaves or that_died or strict_egress or files_keep))"
     )
     files = [f"tests/sandboxes/test_{name}.py" for name in ("local", "folders", "conformance")]

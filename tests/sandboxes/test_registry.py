@@ -4,10 +4,9 @@ from dataclasses import replace
 import pytest
 from structlog.testing import capture_logs
 
-from retinue.errors import BadInput, Unavailable
+from retinue.errors import BadInput
 from retinue.graph.shape import EgressPolicy, Resources
 from retinue.sandboxes.agents import RunsAgents
-from retinue.sandboxes.docker import DockerProvider
 from retinue.sandboxes.process import ProcessProvider
 from retinue.sandboxes.registry import default_backend, lacking, provider_named
 from retinue.sandboxes.wrapper import ProviderWrapper
@@ -46,18 +45,14 @@ async def test_the_default_is_local_where_bubblewrap_runs(tmp_path):
 
 
 async def test_elsewhere_it_is_docker_if_an_engine_answers(tmp_path, monkeypatch):
-    async def answers(self, labels):
-        return []
-
-    async def is_stopped(self, labels):
-        raise Unavailable("no engine")
-
+    (tmp_path / "docker").write_text("#!/bin/sh\nexit 0\n")
+    (tmp_path / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(sys, "platform", "darwin")
-    monkeypatch.setattr(DockerProvider, "list", answers)
     with capture_logs() as logs:
         assert await default_backend(tmp_path) == "docker"
     assert "needs Linux" in logs[0]["because"]
-    monkeypatch.setattr(DockerProvider, "list", is_stopped)
+    (tmp_path / "docker").write_text("#!/bin/sh\nexit 1\n")
     with pytest.raises(BadInput, match="needs Linux"):
         await default_backend(tmp_path)
 

@@ -5,7 +5,7 @@ import posix
 import resource
 import time
 
-from retinue.sandboxes.folders.inside.loop import Loop, Wait
+from retinue.sandboxes.folders.inside.loop import Loop, Wait, send_and_close
 from retinue.sandboxes.folders.inside.marks import kill_marked, mark_self
 from retinue.sandboxes.folders.inside.spool import Spool, Stream
 
@@ -94,7 +94,7 @@ class Running:
         for fd in (feed, out, err):
             posix.set_blocking(fd, False)
         self._pipes = {out: self.stdout, err: self.stderr}
-        for task in (self._feed(feed, stdin), self._pump(out), self._pump(err), self._watch()):
+        for task in (send_and_close(feed, stdin), self._pump(out), self._pump(err), self._watch()):
             loop.run(task)
         if timeout is not None:
             loop.run(self._limit(time.time() + timeout))
@@ -131,17 +131,6 @@ class Running:
         if not self.ended():
             self.timed_out = True
             self.kill()
-
-    def _feed(self, fd: int, data: bytes) -> "Task":
-        left = memoryview(data)
-        while left:
-            try:
-                left = left[posix.write(fd, left) :]
-            except BlockingIOError:
-                yield Wait(fd, write=True)
-            except BrokenPipeError:
-                break
-        posix.close(fd)
 
     def _pump(self, fd: int) -> "Task":
         yield Wait(fd)

@@ -1,5 +1,6 @@
 """An event loop over generators: importing asyncio would take longer than the whole start."""
 
+import posix
 import select
 import time
 
@@ -28,6 +29,18 @@ class Wait:
         self.events = select.POLLOUT if write else select.POLLIN
         self.until = until
         self.done = done
+
+
+def send_and_close(fd: int, data: bytes) -> "Task":
+    left = memoryview(data)
+    while left:
+        try:
+            left = left[posix.write(fd, left) :]
+        except BlockingIOError:
+            yield Wait(fd, write=True)
+        except OSError:  # the reader has gone
+            break
+    posix.close(fd)
 
 
 class Loop:

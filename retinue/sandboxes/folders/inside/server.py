@@ -17,7 +17,7 @@ import time
 
 from retinue.sandboxes.folders.inside.commands import Launch, Running
 from retinue.sandboxes.folders.inside.files import read, write
-from retinue.sandboxes.folders.inside.loop import Loop, Wait
+from retinue.sandboxes.folders.inside.loop import Loop, Wait, send_and_close
 from retinue.sandboxes.folders.inside.marks import kill_marked
 from retinue.sandboxes.folders.inside.spool import Spool
 
@@ -105,10 +105,9 @@ class Server:
                 reply = yield from self._attach(fd, *arguments)
             else:
                 reply = self._act(verb, arguments)
-            yield from _send(fd, reply)
         except ConnectionError:
-            pass  # the host went away; another will ask again
-        posix.close(fd)
+            reply = b""  # the host went away; another will ask again
+        yield from send_and_close(fd, reply)
 
     def _act(self, verb: str, arguments: "list[Any]") -> bytes:
         actions: dict[str, Any] = {
@@ -194,15 +193,6 @@ def _receive(fd: int, length: int) -> "Generator[Wait, None, bytearray]":
             raise ConnectionResetError
         data += part
     return data
-
-
-def _send(fd: int, data: bytes) -> "Task":
-    left = memoryview(data)
-    while left:
-        try:
-            left = left[posix.write(fd, left) :]
-        except BlockingIOError:
-            yield Wait(fd, write=True)
 
 
 def _confine(uid: "int | None") -> None:
