@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from ipaddress import ip_network
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,17 +16,19 @@ NAME_LABEL = "name"  # the SDK's own: it holds the sandbox's name, which is our 
 MARK = {"retinue": "sandbox"}
 
 
+def refuse_unknown(options: Mapping[str, Any], create: Callable[..., Any]) -> None:
+    parameters = inspect.signature(create).parameters.values()
+    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    if unknown := sorted(options.keys() - known):
+        raise BadInput(f"Daytona has no create option {unknown[0]}; use one of {', '.join(known)}")
+
+
 def create_options(spec: SandboxSpec) -> dict[str, Any]:
     """Call it only once the SDK has been imported, which takes a second."""
     from daytona.v2 import DISABLED
     from daytona.v2 import Resources as Shape
-    from daytona.v2.daytona import AsyncDaytona
 
     check_spec(spec, "Daytona")
-    parameters = inspect.signature(AsyncDaytona.create).parameters.values()
-    known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
-    if unknown := sorted(spec.options.keys() - known):
-        raise BadInput(f"Daytona has no create option {unknown[0]}; use one of {', '.join(known)}")
     if taken := sorted(spec.labels.keys() & {NAME_LABEL, *MARK}):
         raise BadInput(f'the label "{taken[0]}" is reserved on Daytona; choose another')
     is_open = spec.egress is not None and spec.egress.mode == "open"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from retinue.errors import BadInput, RetinueError, Unavailable
 from retinue.redaction import redact
-from retinue.sandboxes.daytona.options import MARK, NAME_LABEL, create_options
+from retinue.sandboxes.daytona.options import MARK, NAME_LABEL, create_options, refuse_unknown
 from retinue.sandboxes.daytona.sdk import Connection, connect, endpoint, explained
 from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxInfo, SandboxSpec
 from retinue.sandboxes.remote.loops import PerLoop
@@ -40,9 +40,9 @@ class DaytonaProvider(ShellProvider):
         images=True,
         resources=frozenset({"cpu_cores", "memory_mb", "disk_gb"}),
     )
-    # The one place that every image's user may write to.
-    _home = "/tmp/retinue/home"
-    _workspace = "/tmp/retinue/workspace"
+    # On disk, and writable by any image's user.
+    _home = "/var/tmp/retinue/home"
+    _workspace = "/var/tmp/retinue/workspace"
     _stdin_limit = 4 << 20
 
     def __init__(self, api_key: str | None = None, *, search_lag: float = 10) -> None:
@@ -56,6 +56,7 @@ class DaytonaProvider(ShellProvider):
 
     async def check(self, spec: SandboxSpec) -> None:
         client = (await self._connections.get()).client
+        refuse_unknown(spec.options, client.create)
         create_options(spec)
         with explained("search its sandboxes"):
             await client.search(labels=MARK, limit=1)
@@ -69,6 +70,7 @@ class DaytonaProvider(ShellProvider):
         connection = await self._connections.get()
         from daytona.v2 import ConflictError, SandboxTerminalStateError
 
+        refuse_unknown(spec.options, connection.client.create)
         options = create_options(spec)
         if spec.key not in self._ids:
             with explained(f"create sandbox {spec.key}"):
@@ -155,7 +157,8 @@ class DaytonaProvider(ShellProvider):
             else:
                 sandbox = await connection.client.get(sandbox_id)
             if sandbox.state not in _DELETED:
-                return connection.sandboxes.setdefault(sandbox_id, sandbox)
+                connection.sandboxes.setdefault(sandbox_id, sandbox)
+                return sandbox
         connection.sandboxes.pop(sandbox_id, None)
         return None
 

@@ -27,8 +27,9 @@ _SCRIPT = {"RETINUE_SHELL": Path(__file__).with_name("shell.sh").read_text()}
 _LONGEST_WAIT = 20.0
 _TICK = 0.05  # as in the script
 _READ_BYTES = 768 << 10  # 1 MiB as base64
+_PIECE = _READ_BYTES // 2  # of each of a command's streams
 
-_BASE64 = r"((?:[A-Za-z0-9+/]*+)={0,2})\n"
+_BASE64 = r"<((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)>\n"
 _ATTACHED = re.compile(
     rf"(?:running|(ended|timed-out) (\d{{1,3}}) (\d{{1,18}}) (\d{{1,18}}))\n{_BASE64}{_BASE64}"
 )
@@ -77,20 +78,17 @@ class ShellProvider(ABC):
         self, key: str, name: str, *, stdout_at: int = 0, stderr_at: int = 0, wait: float = 0
     ) -> Output:
         deadline = time.monotonic() + wait
-        piece = _READ_BYTES // 2
+        folder = self._folder(name)
         while True:
             ticks = math.ceil(min(deadline - time.monotonic(), _LONGEST_WAIT) / _TICK)
-            folder = self._folder(name)
-            reply = await self._call(key, "attach", folder, stdout_at, stderr_at, piece, ticks)
+            reply = await self._call(key, "attach", folder, stdout_at, stderr_at, _PIECE, ticks)
             if reply.stdout == "unknown\n":
                 raise LookupError(f"no command named {name} was started in sandbox {key}")
-            try:
-                output = _output(reply.stdout, stdout_at, stderr_at)
-            except ValueError:
-                raise _unexpected(f"reading command {name}", key, reply) from None
-            running = reply.stdout.startswith("running")
-            full = piece in (len(output.stdout), len(output.stderr))
-            if not running or full or time.monotonic() >= deadline:
+            if not (parts := _ATTACHED.fullmatch(reply.stdout)):
+                raise _unexpected(f"reading command {name}", key, reply)
+            output = _output(parts, stdout_at, stderr_at)
+            full = max(len(output.stdout), len(output.stderr)) >= _PIECE
+            if output.exit_code is not None or full or time.monotonic() >= deadline:
                 return output
 
     async def stop(self, key: str, name: str) -> None:
@@ -106,9 +104,9 @@ class ShellProvider(ABC):
             reply = await self._call(key, "get", path, offset + len(data), wanted)
             if reply.stderr:
                 raise _os_error(reply.stderr, path)
-            if not re.fullmatch(_BASE64, reply.stdout):
+            if not (text := re.fullmatch(_BASE64, reply.stdout)):
                 raise _unexpected(f"reading {path}", key, reply)
-            piece = base64.b64decode(reply.stdout)[:wanted]
+            piece = base64.b64decode(text[1])[:wanted]
             data += piece
             if len(piece) < wanted or len(data) == limit:
                 return bytes(data)
@@ -195,10 +193,7 @@ def check_env(env: Mapping[str, str]) -> None:
             )
 
 
-def _output(text: str, stdout_at: int, stderr_at: int) -> Output:
-    parts = _ATTACHED.fullmatch(text)
-    if parts is None:
-        raise ValueError
+def _output(parts: re.Match[str], stdout_at: int, stderr_at: int) -> Output:
     end, status, stdout_size, stderr_size, *streams = parts.groups()
     stdout, stderr = map(base64.b64decode, streams)
     if end is None:
@@ -207,7 +202,7 @@ def _output(text: str, stdout_at: int, stderr_at: int) -> Output:
     stdout_left = max(int(stdout_size) - stdout_at, 0)
     stderr_left = max(int(stderr_size) - stderr_at, 0)
     stdout, stderr = stdout[:stdout_left], stderr[:stderr_left]
-    if 0 < len(stdout) < stdout_left or 0 < len(stderr) < stderr_left:
+    if _PIECE <= len(stdout) < stdout_left or _PIECE <= len(stderr) < stderr_left:
         return Output(stdout=stdout, stderr=stderr)
     return Output(stdout=stdout, stderr=stderr, exit_code=int(status), timed_out=end != "ended")
 

@@ -11,6 +11,7 @@
 again='eval "$RETINUE_SHELL"'
 
 prepare() {
+  missing=
   for tool in base64 dd grep sed setsid stat timeout; do
     "$tool" --version 2>/dev/null | grep -qE 'GNU|coreutils|util-linux' || missing="$missing $tool"
   done
@@ -27,10 +28,12 @@ input() {
   { [ ! -d "$1" ] || { cat "$1"/*; rm -rf "$1"; }; cat; } | base64 -d
 }
 
+# Marked at both ends, so that the host notices if a service cuts long output.
 get() {
+  printf '<'
   LC_ALL=C dd if="$1" iflag=skip_bytes,count_bytes,nonblock skip="$2" count="$3" bs=64K \
     status=none | base64 -w0
-  echo
+  echo '>'
 }
 
 put() {
@@ -58,7 +61,7 @@ supervise() {
   timeout "$3" sh -c "$again" sh run "$2"
   case $? in
     0) exit ;;
-    124) [ -e exit ] || : >timed-out ;;
+    124) status=137; [ -e exit ] || : >timed-out ;;
     *) status=$? ;;
   esac
   [ -e exit ] || exec setsid -f sh -c "$again" sh stop "$2" "$status"
@@ -85,7 +88,7 @@ members() {
 stop() {
   cd "$1" 2>/dev/null || return 0
   # After the end, the session's number may belong to someone else.
-  session=
+  session= failures=0
   [ -e exit ] || read -r session <pid
   while pids=$(members "$1" "$session") && [ -n "$pids" ]; do
     kill -9 $pids 2>/dev/null || [ $((failures += 1)) -lt 50 ] || break # it may be another user's

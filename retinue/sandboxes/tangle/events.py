@@ -48,7 +48,7 @@ class Transcript:
     """Text comes as deltas or as growing parts, and is told once, when something else follows."""
 
     def __init__(self, model: str) -> None:
-        self.over = False  # nothing more will come
+        self.over = False  # nothing more is worth hearing
         self.wrong_model = False
         self._model = model
         self._failure = ""
@@ -118,7 +118,7 @@ class Transcript:
     def _check_model(self, served: Any) -> None:
         if isinstance(served, str) and served and _bare(served) != _bare(self._model):
             self._failure = f"Tangle ran the model {served} in place of {self._model}"
-            self.wrong_model = True
+            self.wrong_model = self.over = True
 
 
 def _bare(model: str) -> str:

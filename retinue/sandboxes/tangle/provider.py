@@ -63,6 +63,8 @@ class TangleProvider(ShellProvider):
                 made = await self._api.call("POST", "/sandboxes", json=body, headers=headers)
                 self._ids[spec.key] = made["id"]
             except Refused as refusal:
+                if refusal.status == 404:  # a template or a snapshot
+                    raise BadInput(str(refusal)) from None
                 # The key may have been used with another body, as when the bridge has moved.
                 if refusal.status != 409 or not await self._find(spec.key):
                     raise

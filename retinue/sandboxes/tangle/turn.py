@@ -2,7 +2,7 @@
 
 import asyncio
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from contextlib import aclosing, suppress
 from typing import Any
 from urllib.parse import quote
@@ -52,24 +52,31 @@ class Turn:
             if session is None and started:
                 break
             started = True
-            # Read before the stream, so that a turn which had ended is now told in full.
-            ended = session is not None and str(session.get("status")) in _ENDED
-            async with aclosing(await self._open(runtime, session)) as response:
-                with suppress(httpx.RequestError):
-                    async with aclosing(self._news(runtime, response)) as news:
-                        async for item in news:
-                            yield item
-                    if ended or self._transcript.over or self._transcript.verdict:
-                        break
+            # Known before the stream opens, so that this stream tells all there is to tell.
+            ended = self._transcript.verdict or str((session or {}).get("status")) in _ENDED
+            response = await self._open(runtime, session)
+            with suppress(httpx.RequestError):
+                async with aclosing(response), aclosing(self._news(response)) as news:
+                    async for item in news:
+                        yield item
+                if ended or self._transcript.over:
+                    break
             await asyncio.sleep(RECONNECT_SECONDS)
+        if self._transcript.wrong_model:
+            await cancel(self._api, runtime)
+        for item in self._ending():
+            yield item
+
+    def _ending(self) -> Iterator[Entry | Spend]:
         for entry in self._transcript.flush():
             self._entries.append(entry)
             yield entry
+        verdict = self._transcript.verdict or _UNKNOWN_END
         if self._spend is None:
             yield self._meter.estimate(self._job, self._entries)
-        elif self._transcript.verdict is None:
+        elif verdict.kind == "error" and not self._meter.is_final:
             yield self._spend.model_copy(update={"estimated": True})
-        yield self._transcript.verdict or _UNKNOWN_END
+        yield verdict
 
     async def _session(self, runtime: str) -> dict[str, Any] | None:
         try:
@@ -88,7 +95,7 @@ class Turn:
         path = f"{runtime}/agents/run/stream"
         return await self._api.send("POST", path, headers=headers, json=self._body, stream=True)
 
-    async def _news(self, runtime: str, response: httpx.Response) -> AsyncGenerator[Entry | Spend]:
+    async def _news(self, response: httpx.Response) -> AsyncGenerator[Entry | Spend]:
         self._transcript = transcript = Transcript(self._job.model)
         self._meter = Meter(self._model)
         told = 0
@@ -103,9 +110,7 @@ class Turn:
             if spend and _is_later(spend, self._spend, final=transcript.verdict is not None):
                 self._spend = spend
                 yield spend
-            if transcript.wrong_model:
-                await cancel(self._api, runtime)
-            if transcript.over or transcript.wrong_model:
+            if transcript.over:
                 return
 
 

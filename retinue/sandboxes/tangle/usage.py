@@ -50,6 +50,11 @@ class Meter:
         elif kind in _OF_ONE_CALL:
             self._tallies[kind] = self._tallies.get(kind, _Usage()) + _usage(data)
 
+    @property
+    def is_final(self) -> bool:
+        """Whether the turn's own total has come. Without it, a last call may be missing."""
+        return any(self._tallies[kind].tokens for kind in self._tallies.keys() & _OF_THE_TURN)
+
     def total(self) -> Spend | None:
         """None until some tokens are reported."""
         tallies = self._tallies.values()
