@@ -191,7 +191,7 @@ class BridgeCall(Exchange):
         self.request.start = [self.method, prefix + self.target, "HTTP/1.1"]
         replaced = (*OUR_OWN, "host", "x-retinue-call", "accept-encoding")
         with closing(link):
-            with suppress(BrokenPipeError):  # a refusal may come before the body has been read
+            with suppress(OSError):  # a refusal may come before the body has been read
                 link.send(self.request.encode(*headers, without=replaced) + self.body)
             while (head := link.head()).start[1].startswith("1"):
                 pass

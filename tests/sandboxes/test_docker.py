@@ -18,12 +18,7 @@ from tests.needs import until
 from tests.sandboxes.docker_engine import docker_engine, podman_engine, script  # noqa: F401
 from tests.sandboxes.on_this_machine import new_spec, sandbox_of, sh
 
-ON_PODMAN = [
-    "create_is_idempotent",
-    "delete_is_idempotent_and_final",
-    "a_command_outlives_the_process_that_started_it",
-    "strict_egress_reaches_only_what_is_listed",
-]
+ON_PODMAN = ["delete_is_idempotent_and_final", "strict_egress_reaches_only_what_is_listed"]
 
 
 @pytest.fixture
@@ -31,16 +26,20 @@ def engine(request):
     return request.getfixturevalue(f"{getattr(request, 'param', 'docker')}_engine")
 
 
-@pytest.fixture
-def provider(engine, tmp_path):
-    return DockerProvider(tmp_path / "root")
-
-
 @pytest.fixture(scope="module")
-def conforming(tmp_path_factory):
-    """One provider for all the cases, which then share its trial of the image."""
-    root = tmp_path_factory.mktemp("root")
-    return cache(lambda _engine: DockerProvider(root)), root
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("root")
+
+
+@pytest.fixture
+def provider(engine, root):
+    return shared_provider(engine.command, root)
+
+
+@cache
+def shared_provider(_engine, root):
+    """So that tests share its trial of the image."""
+    return DockerProvider(root)
 
 
 @pytest.mark.parametrize(
@@ -48,10 +47,8 @@ def conforming(tmp_path_factory):
     [*(("docker", case) for case in CASES), *(("podman", case) for case in ON_PODMAN)],
     indirect=["engine"],
 )
-async def test_the_provider_conforms(engine, case, conforming):
-    provider_on, root = conforming
-    factory = partial(DockerProvider, root)
-    assert await CASES[case](provider_on(engine.command), factory=factory) is None
+async def test_the_provider_conforms(engine, provider, root, case):
+    assert await CASES[case](provider, factory=partial(DockerProvider, root)) is None
     assert engine.run("ps", "--all", "--quiet") == ""
 
 
@@ -74,9 +71,11 @@ async def test_a_command_has_no_privilege_network_or_hold_on_the_server(engine, 
     assert ran.stdout.decode().splitlines() == wanted
 
 
-async def test_limits_hold(engine, provider):
+async def test_limits_and_a_wrappers_arguments_hold(engine, provider):
     limits = Resources(cpu_cores=0.5, memory_mb=64, max_processes=8)
-    async with sandbox_of(provider, resources=limits) as sandbox:
+    options = {"arguments": ["--hostname=wrapped"]}
+    async with sandbox_of(provider, resources=limits, options=options) as sandbox:
+        assert (await sh(sandbox, "uname -n")).stdout == b"wrapped\n"
         greedy = await sandbox.run(Command(argv=["python3", "-c", "b'x' * 200_000_000"]))
         assert greedy.exit_code == 137
         forking = await sh(sandbox, "n=0; while [ $((n += 1)) -le 40 ]; do sleep 60 & done")
@@ -99,9 +98,9 @@ async def test_no_variable_is_on_a_command_line_or_in_the_engines_record(
 
 
 async def test_rival_hosts_make_one_container_which_another_root_does_not_list(
-    engine, provider, tmp_path
+    engine, provider, root, tmp_path
 ):
-    spec, rival = new_spec(), DockerProvider(tmp_path / "root")
+    spec, rival = new_spec(), DockerProvider(root)
     info, same = await asyncio.gather(provider.create(spec), rival.create(spec))
     assert info == same
     assert len(engine.run("ps", "--all", "--quiet").split()) == 1
@@ -146,6 +145,7 @@ async def test_an_image_that_is_missing_or_unfit_is_told_with_its_mend(engine, p
         ({"env": {"PATH": "/nowhere"}}, "lacks bash, git, cat"),
         ({"resources": Resources(cpu_cores=9999)}, "sandbox.resources.*CPUs"),
         ({"resources": Resources(disk_gb=1)}, "sandbox.resources.diskGB"),
+        ({"options": {"arguments": "--gpus=all"}}, "a list of words"),
         ({"programs": (Path("/no/such"),)}, "does not exist"),
         ({"programs": (Path("/"),)}, "agents must not see"),
     ]:

@@ -90,7 +90,10 @@ async def test_a_call_leaves_a_frozen_host_for_the_one_that_replaced_it(provider
             assert (await call).stdout == b"answered\n"
 
 
-async def test_the_forwarder_and_its_volume_end_with_the_lifetime(engine, provider, folder):
+async def test_the_forwarder_and_its_volume_end_with_the_lifetime(
+    engine, provider, folder, monkeypatch
+):
+    monkeypatch.setattr("retinue.sandboxes.docker.provider._FORWARDER_OVERTIME_SECONDS", 1)
     await provider.create(new_spec(bridge_dir=folder, lifetime_seconds=1))
     assert leftovers(engine)
     await until(lambda: not leftovers(engine))

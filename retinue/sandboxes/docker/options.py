@@ -20,6 +20,7 @@ _EVERY_CONTAINER = (
     "--security-opt=no-new-privileges",
     "--security-opt=label=disable",  # SELinux would forbid connecting to the host's sockets
     "--init=false",
+    "--stop-signal=SIGKILL",  # or podman waits ten seconds for process 1 to heed SIGTERM
     "--no-healthcheck",
     "--workdir=/",
     "--entrypoint=python3",
@@ -41,7 +42,19 @@ def sandbox(spec: SandboxSpec, mounts: Sequence[Path]) -> list[str]:
     for folder in (Path(os.path.abspath(each)) for each in spec.programs):
         # The programs in a conda prefix need the libraries beside them.
         shown.add(folder.parent if (folder.parent / "conda-meta").is_dir() else folder)
-    return [*_EVERY_CONTAINER, *chosen, *(read_only(path, path) for path in sorted(shown))]
+    chosen += (read_only(path, path) for path in sorted(shown))
+    return [*_EVERY_CONTAINER, *chosen, *_added(spec)]
+
+
+def _added(spec: SandboxSpec) -> list[str]:
+    """What a wrapper adds. A graph cannot, since these can undo the confinement."""
+    added = spec.options.get("arguments", [])
+    words = isinstance(added, list | tuple) and all(isinstance(word, str) for word in added)
+    if not words or spec.options.keys() - {"arguments"}:
+        raise BadInput(
+            'the docker backend has one option, "arguments": a list of words for `docker create`'
+        )
+    return list(added)
 
 
 def labels(info: SandboxInfo) -> list[str]:
