@@ -13,7 +13,7 @@ Attributes = dict[bytes, dict[bytes, bytes]]  # by path, then by name
 
 
 async def read(contents: Contents, prefix: bytes) -> Attributes:
-    if b".gitattributes\0" not in contents.listing:
+    if not re.search(rb"crlf|ident|encoding|filter", await contents.attribute_files()):
         return {}
     git = contents.git.with_env(GIT_INDEX_FILE=str(contents.git.folder / "attributes.index"))
     await git.run("read-tree", contents.commit)

@@ -9,6 +9,7 @@ from typing import Self
 from retinue.workspaces.git import Git
 
 _OBJECT = re.compile(rb"\0\d+ (?:blob|tree) (\w+)")
+_ATTRIBUTES = re.compile(rb"\0\d+ blob (\w+)\t[^\0]*\.gitattributes(?=\0)")
 _SUBMODULE = re.compile(rb"\x00160000 commit (\w+)\t([^\0]+)")
 
 
@@ -28,6 +29,11 @@ class Contents:
             (prefix + path).decode(errors="backslashreplace"): commit.decode()
             for commit, path in _SUBMODULE.findall(self.listing)
         }
+
+    async def attribute_files(self) -> bytes:
+        """The text of every .gitattributes, run together."""
+        ids = await asyncio.to_thread(_ATTRIBUTES.findall, self.listing)
+        return await self.git.run("cat-file", "--batch", stdin=b"\n".join(ids)) if ids else b""
 
     async def pack(self, stem: str) -> Path:
         """Write a pack, and its index beside it, in the repository's folder.

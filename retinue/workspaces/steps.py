@@ -5,6 +5,7 @@ attempts ask for it. An attempt uploads only to a folder of its own, so one that
 nothing. `collect` changes nothing, and each attempt makes its own patch.
 """
 
+import asyncio
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from importlib.resources import files
@@ -108,8 +109,11 @@ async def _upload(
         await sandbox.provider.attach(sandbox.info.key, unless_started)
     except LookupError:
         for name, ref in refs.items():
-            async for piece in blobs.stream(ref):
-                await sandbox.write(f"{to}/{name}", piece, append=True)
+            pieces = blobs.stream(ref)
+            piece = await anext(pieces, b"")
+            while piece:  # the next piece is fetched while this one is written
+                writing = sandbox.write(f"{to}/{name}", piece, append=True)
+                _, piece = await asyncio.gather(writing, anext(pieces, b""))
 
 
 async def _download(sandbox: Sandbox, path: str, limit: int, what: str) -> AsyncIterator[bytes]:

@@ -58,6 +58,11 @@ lay() {
     export GIT_DEFAULT_HASH="$2"
     shift 2
     git init --quiet --bare --template= "$state/git"
+    if [ "$(git --git-dir="$state/git" rev-parse --show-object-format)" != "$GIT_DEFAULT_HASH" ]
+    then
+        echo "a SHA-256 repository needs git 2.29 or later in the sandbox" >&2
+        exit 1
+    fi
     printf '[core]\n\tlooseCompression = 1\n\tsafecrlf = false\n' >>"$state/git/config"
     mkdir "$state/git/info"
     {
