@@ -71,12 +71,12 @@ class DockerProvider:
         options.check_mounts([*self._mounts, *spec.programs], self._root)
         async with self._preparing.setdefault(spec.image, asyncio.Lock()):
             image = await obtain(spec.image)
-            shown = options.sandbox(spec, self._mounts)
-            if (trial := (image.id, *shown)) not in self._tried:
+            shown, path = options.sandbox(spec, self._mounts), self._env(spec, image)["PATH"]
+            if (trial := (image.id, path, *shown)) not in self._tried:
                 # An engine on another machine lacks this folder, as it would lack the bridge's.
                 (empty := self._root / "docker").mkdir(parents=True, exist_ok=True)
                 shown.append(read_only(empty, layout.BRIDGE))
-                path, limited = self._env(spec, image)["PATH"], spec.resources != Resources()
+                limited = spec.resources != Resources()
                 self._tried[trial] = await try_out(image, shown, path, limited=limited)
             return image, self._tried[trial]
 
@@ -168,6 +168,8 @@ class DockerProvider:
         return [info for _, info in sorted(found.items()) if labels.items() <= info.labels.items()]
 
     async def start(self, key: str, name: str, command: Command) -> None:
+        if not re.fullmatch("[A-Za-z0-9-]{1,64}", name):
+            raise BadInput(f"command name {name!r} must be 1 to 64 letters, digits or -")
         argv = [os.fsencode(word) for word in command.argv]
         if not argv or not argv[0] or b"\0" in b"".join(argv):
             raise BadInput("a command needs a program, and its words cannot hold a NUL character")
