@@ -2,8 +2,12 @@
 
 from typing import Any, Protocol
 
+from retinue.graph.budget import Allowance as Allowance
+from retinue.graph.budget import Charge as Charge
+from retinue.graph.budget import Hold as Hold
 from retinue.graph.record import BlobRef, Record
-from retinue.graph.spend import PricedModel, Spend
+from retinue.graph.spend import PricedModel
+from retinue.graph.text import Text
 
 
 class ToolSchema(Record):
@@ -25,28 +29,6 @@ class Grant(Record):
     deadline: float | None  # seconds since the epoch
 
 
-class Hold(Record):
-    """A model call that is about to be forwarded."""
-
-    id: str
-    input_tokens: int
-
-
-class Allowance(Record):
-    """The answer to a hold: a refusal, or how much output the budget has room for."""
-
-    refusal: str | None = None
-    crowded: bool = False  # refused only for other open holds, so it may pass once they close
-    max_output: int | None = None  # None: the budget sets no limit
-
-
-class Charge(Record):
-    """What a held call really spent. It closes the hold."""
-
-    id: str
-    spend: Spend
-
-
 class Meter(Protocol):
     async def hold(self, hold: Hold) -> Allowance:
         """Record the hold durably. A hold that is never charged counts as spent."""
@@ -60,9 +42,18 @@ class ToolCall(Record):
     arguments: str | BlobRef  # JSON text
 
 
-class ToolResult(Record):
-    """`text` is cut in the middle if it is long, and `whole` then holds all of it."""
-
-    text: str
-    whole: BlobRef | None = None
+class ToolResult(Text):
     is_error: bool = False
+
+
+class DeskClosed(Exception):
+    """The agent has settled, so its token opens nothing any more."""
+
+
+class Desk(Meter, Protocol):
+    """The workflow behind one token. Its methods raise `DeskClosed` once the agent has settled."""
+
+    async def grant(self) -> Grant: ...
+
+    async def call(self, call_id: str, name: str, arguments: str) -> ToolResult:
+        """Run a host tool at most once for this id, and give its whole result."""

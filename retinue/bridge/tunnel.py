@@ -1,0 +1,38 @@
+"""A public address for the bridge, for a laptop whose sandboxes are in a cloud."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any
+
+from retinue.errors import BadInput, Unavailable
+from retinue.redaction import protect, redact
+
+# Given a loopback port, forwards a public URL to it for as long as it is open.
+Tunnel = Callable[[int], AbstractAsyncContextManager[str]]
+
+
+def ngrok_tunnel(authtoken: str, domain: str | None) -> Tunnel:
+    protect(authtoken)
+
+    @asynccontextmanager
+    async def forward(port: int) -> AsyncIterator[str]:
+        try:
+            import ngrok
+        except ImportError:
+            raise BadInput(
+                "NGROK_AUTHTOKEN is set, but the ngrok extra is not installed. "
+                "Install Retinue with [ngrok], or set RETINUE_BRIDGE_URL"
+            ) from None
+        options: dict[str, Any] = {"authtoken": authtoken} | ({"domain": domain} if domain else {})
+        try:
+            # Inside an event loop this gives an awaitable, whatever its type stub says.
+            opening: Any = ngrok.forward(f"127.0.0.1:{port}", **options)
+            listener = await opening
+        except Exception as error:
+            raise Unavailable(f"ngrok opened no tunnel: {redact(str(error))}") from None
+        try:
+            yield listener.url()
+        finally:
+            await listener.close()
+
+    return forward

@@ -1,0 +1,32 @@
+"""The names of runs and workers."""
+
+import re
+
+from retinue.errors import BadInput
+
+_WORKER = re.compile(r"(.+):(s\d+|lead)", re.DOTALL)
+
+
+def worker_id(run_id: str, number: int) -> str:
+    return f"{run_id}:s{number}"
+
+
+def lead_id(run_id: str) -> str:
+    return f"{run_id}:lead"
+
+
+def run_of(workflow_id: str) -> str:
+    worker = _WORKER.fullmatch(workflow_id)
+    return worker[1] if worker else workflow_id
+
+
+def check_run_id(run_id: str) -> None:
+    if not 0 < len(run_id) <= 200 or not run_id.isprintable() or run_id != run_id.strip():
+        raise BadInput(
+            f"{run_id[:80]!r} cannot be a run id: use 1 to 200 printable characters, "
+            "with no space at either end"
+        )
+    if _WORKER.fullmatch(run_id):
+        raise BadInput(
+            f'"{run_id}" has the form of a worker id; choose another ending for the run id'
+        )
