@@ -1,0 +1,124 @@
+"""The bridge's line to a workflow: each hold, charge and tool call is recorded in its history."""
+
+import asyncio
+import uuid
+import weakref
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from temporalio.client import (
+    Client,
+    RPCTimeoutOrCancelledError,
+    WorkflowQueryRejectedError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import QueryRejectCondition
+from temporalio.service import RPCError, RPCStatusCode
+
+from retinue.blobs.store import BlobStore
+from retinue.bridge.calls import DeskClosed, Grant, ToolCall, ToolResult
+from retinue.bridge.tokens import Bearer
+from retinue.graph.budget import Allowance, Charge, Hold
+from retinue.graph.spend import Spend
+from retinue.graph.text import SHOWN, json_size
+from retinue.redaction import redact
+
+T = TypeVar("T")
+
+# Temporal allows a workflow ten updates in flight. This leaves room for a person's.
+_UPDATES = 8
+_turns: weakref.WeakValueDictionary[str, asyncio.Semaphore] = weakref.WeakValueDictionary()
+
+
+class WorkflowDesk:
+    def __init__(self, client: Client, blobs: BlobStore, bearer: Bearer) -> None:
+        self._workflow = client.get_workflow_handle(
+            bearer.workflow_id, run_id=bearer.workflow_run_id
+        )
+        self._blobs = blobs
+        self._turn = _turns.setdefault(bearer.workflow_run_id, asyncio.Semaphore(_UPDATES))
+
+    async def grant(self) -> Grant:
+        grant: Grant | None = await self._query("grant", (), Grant | None)
+        if grant is None:
+            raise DeskClosed
+        return grant
+
+    async def hold(self, hold: Hold) -> Allowance:
+        allowance: Allowance = await self._update("hold", hold, uuid.uuid4().hex, Allowance)
+        return allowance
+
+    async def charge(self, charge: Charge) -> None:
+        await self._signal("charge", charge)
+
+    async def report(self, total: Spend) -> None:
+        """The spend so far of an agent whose calls do not pass through the gateway."""
+        await self._signal("report", total)
+
+    async def quiet_since(self) -> float | None:
+        """When the agent last used the bridge, on any host; None while it waits for a tool."""
+        since: float | None = await self._query("quiet_since", (), float | None)
+        return since
+
+    async def call(self, call_id: str, name: str, arguments: str) -> ToolResult:
+        text = redact(arguments)
+        kept = text if json_size(text) <= SHOWN else await self._blobs.put(text.encode())
+        call = ToolCall(id=call_id, name=name, arguments=kept)
+        result: ToolResult | None = await self._update(
+            "call_tool", call, f"call-{call_id}", ToolResult | None
+        )
+        pause = 0.02
+        while result is None:
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.5, 2)
+            result = await self._query("tool_result", (call_id,), ToolResult | None)
+        if result.whole is None:
+            return result
+        whole = await self._blobs.get(result.whole)
+        return ToolResult(text=whole.decode(), is_error=result.is_error)
+
+    async def _update(self, name: str, argument: object, update_id: str, kind: Any) -> Any:
+        async with self._turn:
+            return await _delivered(
+                lambda: self._workflow.execute_update(
+                    name, argument, id=update_id, result_type=kind
+                )
+            )
+
+    async def _query(self, name: str, arguments: tuple[object, ...], kind: Any) -> Any:
+        return await _delivered(
+            lambda: self._workflow.query(
+                name,
+                args=arguments,
+                result_type=kind,
+                reject_condition=QueryRejectCondition.NOT_OPEN,
+                rpc_timeout=timedelta(seconds=10),
+            )
+        )
+
+    async def _signal(self, name: str, argument: object) -> None:
+        with suppress(DeskClosed):  # it closed with the hold counted as spent
+            await _delivered(lambda: self._workflow.signal(name, argument))
+
+
+async def _delivered(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a request for as long as Temporal is away. Each is safe to deliver twice."""
+    task = asyncio.current_task()
+    cancels = task.cancelling() if task else 0
+    while True:
+        try:
+            return await request()
+        except (WorkflowUpdateFailedError, WorkflowQueryRejectedError):
+            raise DeskClosed from None
+        except RPCTimeoutOrCancelledError:
+            # The SDK turns the cancellation of a task that waits for an update into this error.
+            if task and task.cancelling() > cancels:
+                raise asyncio.CancelledError from None
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise DeskClosed from None
+            if error.status in (RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.PERMISSION_DENIED):
+                raise
+        await asyncio.sleep(0.2)

@@ -1,0 +1,40 @@
+"""A folder for each sandbox on this machine: it counts against the limit and holds its sockets."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+
+class Seats:
+    def __init__(self, folder: Path, limit: int) -> None:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._folder, self._limit = folder, limit
+
+    def take(self, key: str, labels: Mapping[str, str], *, always: bool = False) -> bool:
+        """Whether `key` has a seat. Counting after taking keeps two processes under the limit."""
+        seat = self._folder / key
+        had_one = seat.exists()
+        self.bridge_dir(key).mkdir(parents=True, exist_ok=True)
+        self.bridge_dir(key).chmod(0o755)
+        (seat / "labels.json").write_text(json.dumps(dict(labels)))
+        if had_one or always or len(os.listdir(self._folder)) <= self._limit:
+            return True
+        self.release(key)
+        return False
+
+    def bridge_dir(self, key: str) -> Path:
+        return self._folder / key / "bridge"
+
+    def release(self, key: str) -> None:
+        shutil.rmtree(self._folder / key, ignore_errors=True)
+
+    def taken(self) -> dict[str, dict[str, str]]:
+        """Labels by key."""
+        seats = {}
+        for key in os.listdir(self._folder):
+            with suppress(OSError, ValueError):  # it is being taken or released just now
+                seats[key] = json.loads((self._folder / key / "labels.json").read_text())
+        return seats

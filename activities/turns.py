@@ -1,0 +1,88 @@
+"""One turn of a model, for the lead or a `cli-base` worker."""
+
+import json
+
+import structlog
+from temporalio import activity
+
+from retinue.activities import services
+from retinue.activities.messages import AskedCall, TakeTurn, Turn
+from retinue.activities.services import WrongHost
+from retinue.errors import BadInput
+from retinue.graph.spend import Spend, tokens_in
+from retinue.graph.text import REASON, cut, json_size, one_line
+from retinue.models.chat import Completion, ModelError, complete
+
+_MESSAGE = 8_000  # bytes of a model's message above which history holds a reference to it
+_ARGUMENTS = 128_000  # the same for one call's arguments
+_ALL_ARGUMENTS = 800_000
+
+log = structlog.get_logger()
+
+
+@activity.defn
+async def model_turn(step: TakeTurn) -> Turn:
+    host, info = services.current(), activity.info()
+    workflow_id, run_id = info.workflow_id or "", info.workflow_run_id or ""
+    try:
+        endpoint = host.equipment.endpoint(step.model.provider)
+    except BadInput as error:
+        raise WrongHost(str(error)) from None
+    transcript = await host.transcripts.through(step, host.client, host.blobs, workflow_id, run_id)
+    tools = [t.model_dump(include={"name", "description", "parameters"}) for t in transcript.tools]
+    # An attempt that died with its host may have been billed, and nobody can say for how much.
+    lost = (
+        step.model.estimate(step.input_tokens * (info.attempt - 1), 0)
+        if info.attempt > 1
+        else Spend()
+    )
+    try:
+        completion = await complete(
+            host.http,
+            endpoint,
+            step.model,
+            transcript.messages,
+            tools,
+            max_output=step.max_output,
+            deadline=step.deadline,
+        )
+    except ModelError as error:
+        host.transcripts.forget(run_id)
+        return Turn(error=cut(str(error), REASON), spend=lost + error.spend)
+    if not completion.calls:
+        host.transcripts.forget(run_id)
+    log.info(
+        "model turn",
+        turn=step.turn + 1,
+        calls=one_line(" ".join(call.name for call in completion.calls)),
+        tokens=completion.spend.tokens.total,
+    )
+    return await _recorded(completion, step, lost)
+
+
+async def _recorded(completion: Completion, step: TakeTurn, lost: Spend) -> Turn:
+    """The completion with whatever is too large for history moved to the blob store."""
+    host, message, spend = services.current(), completion.message, completion.spend
+    size = json_size(message)
+    room = min(_ARGUMENTS, _ALL_ARGUMENTS // max(len(completion.calls), 1))
+    calls = [
+        AskedCall(
+            id=call.id,
+            name=call.name,
+            fault=call.fault and cut(call.fault, 500),
+            arguments=call.arguments
+            if json_size(call.arguments) <= room
+            else await host.blobs.put(call.arguments.encode()),
+        )
+        for call in completion.calls
+    ]
+    return Turn(
+        message=message if size <= _MESSAGE else await host.blobs.put(json.dumps(message).encode()),
+        reply=None if calls else await host.stash(completion.text),
+        calls=tuple(calls),
+        dropped=completion.dropped,
+        cut_off=completion.cut_off,
+        context_tokens=(step.input_tokens if spend.estimated else spend.tokens.input)
+        + tokens_in(size),
+        spend=lost + spend,
+    )

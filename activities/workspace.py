@@ -1,0 +1,31 @@
+"""The repository's way into a sandbox, and the patch's way out."""
+
+from temporalio import activity
+
+from retinue import workspaces
+from retinue.activities import services
+from retinue.activities.messages import Collect, Furnish
+from retinue.activities.sandboxes import egress_for
+from retinue.graph.record import BlobRef
+
+
+@activity.defn
+async def furnish_workspace(step: Furnish) -> tuple[str, ...]:
+    """Lay the base, run the setup and apply any earlier worker's patch. Gives warnings."""
+    host = services.current()
+    sandbox = host.sandbox(step.box)
+    await workspaces.lay(sandbox, step.base, host.blobs)
+    async with egress_for(step.box) as egress:
+        try:
+            await workspaces.set_up(sandbox, step.setup, env=egress.env, timeout=step.box.lifetime)
+        except workspaces.WorkspaceError as error:
+            raise workspaces.WorkspaceError("\n".join((*egress.warnings, str(error)))) from None
+    if step.patch:
+        await workspaces.apply(sandbox, step.patch, host.blobs)
+    return egress.warnings
+
+
+@activity.defn
+async def collect_patch(step: Collect) -> BlobRef | None:
+    host = services.current()
+    return await workspaces.collect(host.sandbox(step.box), step.base, host.blobs)

@@ -1,0 +1,179 @@
+"""What a run and a delegation share: each answers for one agent's spend and host tool calls."""
+
+import asyncio
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, FailureError
+
+from retinue.activities.host_tools import host_tool
+from retinue.activities.messages import UseHostTool
+from retinue.bridge.calls import Grant, ToolCall, ToolResult, ToolSchema
+from retinue.bridge.tools import DEFAULT_TIMEOUT, failed
+from retinue.graph.budget import Account, Allowance, Charge, Hold
+from retinue.graph.spend import Spend
+from retinue.graph.status import Approval, Ruling
+from retinue.workflows.details import literal
+from retinue.workflows.steps import Steps, Stopped, reason_of
+
+# An update that waits for its tool's result saves the bridge from polling for it, but only ten
+# may be in flight. Beyond this many, an update returns at once.
+_WAITING_UPDATES = 4
+
+
+class AgentWorkflow:
+    def __init__(self) -> None:
+        self.steps = Steps()
+        self.account = Account({}, "budget")
+        self.calls_left: int | None = None  # model calls through the gateway, where they are capped
+        self._grant: Grant | None = None  # set while an agent's token is good
+        self._calls: dict[str, asyncio.Task[ToolResult]] = {}
+        self._rulings: dict[str, Ruling] = {}
+        self._updates = self._waiting = 0
+        self._last_use = 0.0
+
+    def changed(self) -> None:
+        """Something that the Temporal UI shows has changed."""
+        raise NotImplementedError
+
+    async def ask(self, approval: Approval) -> None:
+        """Put a call before a person. The answer comes through `ruled`."""
+        raise NotImplementedError
+
+    @contextmanager
+    def granting(self, grant: Grant) -> Iterator[None]:
+        self._grant = grant
+        try:
+            yield
+        finally:
+            self._grant = None
+
+    async def use_tool(self, call: ToolCall, grant: Grant) -> ToolResult:
+        """Run one of the agent's tools, whether its loop or its CLI asks. Never raises."""
+        tool = next((tool for tool in grant.tools if tool.name == call.name), None)
+        if tool is None:
+            names = ", ".join(tool.name for tool in grant.tools)
+            return failed(f'There is no tool called "{call.name}". Your tools are: {names}.')
+        call_id = hashlib.sha256(f"{workflow.info().run_id}/{call.id}".encode()).hexdigest()[:16]
+        try:
+            return await self.run_tool(tool, call.model_copy(update={"id": call_id}), grant)
+        except Stopped:
+            return failed("The call was cancelled.")
+
+    async def run_tool(self, tool: ToolSchema, call: ToolCall, grant: Grant) -> ToolResult:
+        if tool.approval and not (ruling := await self._ruling_on(call, grant)).approved:
+            return failed(f"The call was denied, and did not run. {ruling.reason}".strip())
+        step = UseHostTool(
+            run_id=grant.run_id, worker_id=grant.worker_id, call=call, idempotent=tool.idempotent
+        )
+        timeout = (tool.timeout or DEFAULT_TIMEOUT) + 60
+        try:
+            return await self.steps.run(
+                host_tool, step, f"tool {literal(tool.name)}", timeout=timeout
+            )
+        except FailureError as error:
+            return failed(f"The outcome of this call is unknown: {reason_of(error)}")
+
+    async def drain(self) -> None:
+        """Let the calls that are running finish, and their answers go out."""
+        await workflow.wait_condition(lambda: not self._busy() and workflow.all_handlers_finished())
+
+    def ruled(self, ruling: Ruling) -> None:
+        self._rulings.setdefault(ruling.call_id, ruling)
+
+    async def _ruling_on(self, call: ToolCall, grant: Grant) -> Ruling:
+        await self.ask(
+            Approval(
+                call_id=call.id, worker_id=grant.worker_id, tool=call.name, arguments=call.arguments
+            )
+        )
+        await workflow.wait_condition(
+            lambda: call.id in self._rulings or bool(self.steps.stops) or self._grant is None
+        )
+        if call.id not in self._rulings:
+            raise Stopped
+        return self._rulings[call.id]
+
+    def _busy(self) -> bool:
+        return not all(call.done() for call in self._calls.values())
+
+    def _require_agent(self) -> None:
+        if self._grant is None or self.steps.stops:
+            raise ApplicationError("no agent is at work here", type="Closed")
+
+    def _count_update(self) -> Grant:
+        """The grant, unless the agent has settled or this update is one too many."""
+        self._updates += 1
+        self._last_use = workflow.time()
+        if self.steps.terms and self._updates > (most := self.steps.terms.history.updates):
+            detail = f"the agent made {most:,} model and tool calls, all that one history can hold"
+            self.steps.stop("history-limit", detail)
+        self.steps.watch_history()
+        self._require_agent()
+        assert self._grant is not None
+        return self._grant
+
+    @workflow.query
+    def grant(self) -> Grant | None:
+        return None if self.steps.stops else self._grant
+
+    @workflow.update
+    def hold(self, hold: Hold) -> Allowance:
+        grant = self._count_update()
+        if self.calls_left == 0:
+            allowance = Allowance(refusal="the budget is spent (budget.maxTurns): no turn is left")
+        else:
+            allowance = self.account.hold(hold, grant.model)
+        if self.calls_left and not allowance.refusal:
+            self.calls_left -= 1
+        if allowance.refusal and not allowance.crowded:
+            self.steps.stop("budget-exhausted", allowance.refusal)
+        return allowance
+
+    @hold.validator
+    def _may_hold(self, hold: Hold) -> None:
+        self._require_agent()
+
+    @workflow.signal
+    def charge(self, charge: Charge) -> None:
+        self._last_use = workflow.time()
+        self.account.charge(charge)
+        self.changed()
+
+    @workflow.signal
+    def report(self, total: Spend) -> None:
+        """An agent that its provider runs is heard of only after it has spent."""
+        self.account.report(total)
+        if overdrawn := self.account.overdrawn():
+            self.steps.stop("budget-exhausted", overdrawn)
+        self.changed()
+
+    @workflow.update
+    async def call_tool(self, call: ToolCall) -> ToolResult | None:
+        """None means that the call goes on, and `tool_result` will have its result."""
+        grant = self._count_update()
+        if call.id not in self._calls:
+            self._calls[call.id] = asyncio.create_task(self.use_tool(call, grant))
+        if self._waiting >= _WAITING_UPDATES:
+            return None
+        self._waiting += 1
+        try:
+            return await self._calls[call.id]
+        finally:
+            self._waiting -= 1
+            self._last_use = workflow.time()
+
+    @call_tool.validator
+    def _may_call(self, call: ToolCall) -> None:
+        self._require_agent()
+
+    @workflow.query
+    def tool_result(self, call_id: str) -> ToolResult | None:
+        call = self._calls[call_id]
+        return call.result() if call.done() else None
+
+    @workflow.query
+    def quiet_since(self) -> float | None:
+        return None if self._busy() else self._last_use

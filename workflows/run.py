@@ -1,0 +1,238 @@
+"""A whole run: the lead, the pool that it spends from, and the outcome."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, FailureError
+
+from retinue.activities.messages import INVALID_GRAPH, SPAWN_TOOL, Facts, Pin
+from retinue.activities.preflight import pin_workspace, prepare_run
+from retinue.bridge.calls import Grant, ToolCall, ToolResult, ToolSchema
+from retinue.errors import BadInput
+from retinue.graph import ids
+from retinue.graph.budget import Pool
+from retinue.graph.outcome import Outcome, decide
+from retinue.graph.prompts import system_prompt
+from retinue.graph.rules import parse_graph
+from retinue.graph.shape import LOOP_HARNESS, CommandCheck, Graph
+from retinue.graph.status import Approval, Decision, Ruling, Status
+from retinue.workflows import details, spawn_tool, visibility
+from retinue.workflows.agent import AgentWorkflow
+from retinue.workflows.children import Children
+from retinue.workflows.loop import AgentFailed, Loop
+from retinue.workflows.steps import Stopped, kind_of, reason_of
+from retinue.workflows.team import Team
+
+_NO_TASK = "Get the job done through your workers."
+_STEERING = 8_000  # characters of one message
+_UNREAD = 20
+
+
+@workflow.defn(sandboxed=False)
+class GraphRun(AgentWorkflow):
+    @workflow.init
+    def __init__(self, *inputs: Any) -> None:
+        super().__init__()
+        self._id = workflow.info().workflow_id
+        self._graph = _graph_from(inputs, self._id)
+        self.account = self._pool = Pool(self._graph.budget, self._graph.per_worker)
+        began, limit = (
+            workflow.info().workflow_start_time.timestamp(),
+            self._graph.budget.deadline_ms,
+        )
+        self._deadline = began + limit / 1000 if limit else None
+        self._facts: Facts | None = None
+        self._team: Team | None = None
+        self._warnings: tuple[str, ...] = ()
+        self._approvals: dict[str, Approval] = {}
+        self._unread: list[str] = []
+
+    @workflow.run
+    async def run(self, *inputs: Any) -> Outcome:
+        await self.steps.shield(self._lead_to_the_end())
+        outcome = self._outcome()
+        cancelled = "cancelled" in self.steps.stops
+        visibility.ended(self._graph, self._facts, outcome, cancelled=cancelled)
+        workflow.set_current_details(details.of_run(self._graph, self.status(), outcome))
+        if cancelled:
+            raise asyncio.CancelledError
+        return outcome
+
+    async def _lead_to_the_end(self) -> None:
+        with suppress(Stopped):
+            children = await self._prepare()
+            self._team = Team(children, self._pool, self.changed)
+            self.changed()
+            limit = (self._graph.budget.deadline_ms or 0) / 1000
+            call_off = self.steps.stop_at(self._deadline, f"the deadline of {limit:g} s passed")
+            try:
+                await self._lead(children)
+            except (AgentFailed, FailureError) as error:
+                reason = reason_of(error) if isinstance(error, FailureError) else str(error)
+                self.steps.stop("driver-failed", f"the lead failed: {reason}")
+            except Stopped:
+                pass
+            await self.drain()  # a lead on a harness may leave while its workers run
+            call_off()
+
+    async def _prepare(self) -> Children:
+        graph, steps, base = self._graph, self.steps, None
+        try:
+            self._facts = await steps.run(
+                prepare_run, graph, "check the graph", timeout=3600, quick=True
+            )
+            steps.terms = self._facts.terms
+            visibility.began(graph, self._facts)
+            if graph.workspace or isinstance(graph.deliverable.check, CommandCheck):
+                pin = Pin(workspace=graph.workspace)
+                base = await steps.run(pin_workspace, pin, "pin the base commit", timeout=3600)
+                self._warnings = base.warnings
+        except FailureError as error:
+            ours = kind_of(error) in (INVALID_GRAPH, "BadInput", "WorkspaceError")
+            kind = INVALID_GRAPH if ours else "Unavailable"
+            raise ApplicationError(reason_of(error), type=kind, non_retryable=True) from None
+        return Children(self._id, graph, self._facts, base, self._deadline, steps)
+
+    async def _lead(self, children: Children) -> None:
+        graph, lead, facts = self._graph, self._graph.lead, children.facts
+        grant = Grant(
+            run_id=self._id,
+            worker_id=ids.lead_id(self._id),
+            model=facts.models[lead.id],
+            tools=(
+                spawn_tool.schema(graph, with_patches=children.base is not None),
+                *(facts.tools[name] for name in lead.profile.host_tools),
+            ),
+            deadline=self._deadline,
+        )
+        task = graph.deliverable.describe or _NO_TASK
+        with self.granting(grant):
+            if lead.profile.harness == LOOP_HARNESS:
+                loop = Loop(self, lead.id, grant, graph.budget.max_turns, self._take_unread)
+                await loop.run(system_prompt(graph, lead), task)
+                return
+            self.calls_left = graph.budget.max_turns
+            self.steps.go_on()
+            settlement = await children.lead(grant, task)
+        self._warnings += settlement.warnings
+        if settlement.status != "done" and not self.steps.stops:
+            raise AgentFailed(settlement.reason)
+
+    async def run_tool(self, tool: ToolSchema, call: ToolCall, grant: Grant) -> ToolResult:
+        if tool.name != SPAWN_TOOL:
+            return await super().run_tool(tool, call, grant)
+        assert self._team is not None
+        result = await self._team.spawn(call)
+        if self._graph.lead.profile.harness != LOOP_HARNESS and self._unread:
+            # An agent CLI can be told nothing but the result of a call.
+            said = "".join(f"\n\nThe user says: {text}" for text in self._take_unread())
+            return result.model_copy(update={"text": result.text + said})
+        return result
+
+    def _take_unread(self) -> list[str]:
+        unread, self._unread = self._unread, []
+        return unread
+
+    def _outcome(self) -> Outcome:
+        team = self._team
+        ledger = team.ledger if team else ()
+        troubles = (team.troubles if team else {}) | self.steps.stops
+        return Outcome(
+            run_id=self._id,
+            result=decide(team.first_valid if team else None, troubles, ledger, self._pool.spent),
+            ledger=ledger,
+            exhausted_edges=tuple(team.exhausted_edges if team else ()),
+            warnings=self._warnings,
+        )
+
+    def changed(self) -> None:
+        workflow.set_current_details(details.of_run(self._graph, self.status()))
+
+    async def ask(self, approval: Approval) -> None:
+        self.approval_wanted(approval)
+
+    @workflow.signal
+    def approval_wanted(self, approval: Approval) -> None:
+        self._approvals[approval.call_id] = approval
+        self.changed()
+
+    @workflow.query
+    def status(self) -> Status:
+        shares = self._pool.reserved.values()
+        return Status(
+            run_id=self._id,
+            graph=visibility.name_of(self._graph),
+            budget=self._graph.budget,
+            deadline=self._deadline,
+            spent=self._pool.spent,
+            reserved_tokens=sum(share.get("tokens", 0) for share in shares),
+            reserved_usd=sum(share.get("nanodollars", 0) for share in shares) / 1e9,
+            running=tuple(self._team.running.values()) if self._team else (),
+            ledger=self._team.ledger if self._team else (),
+            approvals=self.approvals(),
+        )
+
+    @workflow.query
+    def approvals(self) -> tuple[Approval, ...]:
+        """The calls that wait for a person, and whose agent still waits for them."""
+        if self.steps.stops or not (self._team and self._approvals):
+            return ()
+        at_work = {*self._team.running, *([self._grant.worker_id] if self._grant else [])}
+        return tuple(a for a in self._approvals.values() if a.worker_id in at_work)
+
+    @workflow.update
+    async def approve(self, decision: Decision) -> None:
+        await self._rule(Ruling(approved=True, **dict(decision)))
+
+    @workflow.update
+    async def deny(self, decision: Decision) -> None:
+        await self._rule(Ruling(approved=False, **dict(decision)))
+
+    @approve.validator
+    def _may_approve(self, decision: Decision) -> None:
+        self._require_pending(decision)
+
+    @deny.validator
+    def _may_deny(self, decision: Decision) -> None:
+        self._require_pending(decision)
+
+    def _require_pending(self, decision: Decision) -> None:
+        if decision.call_id not in (pending := [a.call_id for a in self.approvals()]):
+            waiting = ", ".join(pending) or "none"
+            message = f'no call "{decision.call_id[:80]}" waits for approval; waiting: {waiting}'
+            raise ApplicationError(message, type="BadInput")
+
+    async def _rule(self, ruling: Ruling) -> None:
+        approval = self._approvals.pop(ruling.call_id, None)
+        if approval is None:
+            raise ApplicationError("someone else has just decided this call", type="BadInput")
+        self.changed()
+        if approval.worker_id == ids.lead_id(self._id):
+            self.ruled(ruling)
+        else:
+            await workflow.get_external_workflow_handle(approval.worker_id).signal("ruling", ruling)
+
+    @workflow.update
+    def steer(self, text: str) -> None:
+        """Say something to the lead, which hears it at its next turn."""
+        self._unread.append(text)
+
+    @steer.validator
+    def _may_steer(self, text: str) -> None:
+        if not text.strip() or len(text) > _STEERING:
+            raise ApplicationError(f"a message is 1 to {_STEERING} characters", type="BadInput")
+        if self.steps.stops or len(self._unread) >= _UNREAD:
+            why = "the run is ending" if self.steps.stops else f"{_UNREAD} messages are unread"
+            raise ApplicationError(f"the lead would not hear it: {why}", type="BadInput")
+
+
+def _graph_from(inputs: tuple[Any, ...], run_id: str) -> Graph:
+    try:
+        if len(inputs) != 1:
+            raise BadInput(f"GraphRun takes one argument, the graph as JSON, but got {len(inputs)}")
+        ids.check_run_id(run_id)
+        return parse_graph(inputs[0])
+    except BadInput as error:
+        raise ApplicationError(str(error), type=INVALID_GRAPH, non_retryable=True) from None

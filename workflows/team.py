@@ -1,0 +1,147 @@
+"""The lead's workers: admitting them within the graph and the budget, and keeping the ledger."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+
+from temporalio import workflow
+
+from retinue.activities.messages import Settlement
+from retinue.bridge.calls import ToolCall, ToolResult
+from retinue.bridge.tools import failed
+from retinue.graph import ids
+from retinue.graph.budget import Pool, Shortfall
+from retinue.graph.outcome import LedgerRow, Output, Reason
+from retinue.graph.record import BlobRef
+from retinue.graph.shape import Edge
+from retinue.graph.status import RunningWorker
+from retinue.graph.text import REASON, cut, one_line
+from retinue.workflows import spawn_tool
+from retinue.workflows.children import Children
+from retinue.workflows.spawn_tool import BadSpawn, Spawn
+
+_LEDGER_BYTES = 1_000_000  # the outcome must fit in one payload
+
+
+class Team:
+    def __init__(self, children: Children, pool: Pool, changed: Callable[[], None]) -> None:
+        self._children, self._pool, self._changed = children, pool, changed
+        self._graph, self._steps = children.graph, children.steps
+        self.running: dict[str, RunningWorker] = {}
+        self.first_valid: tuple[str, Output] | None = None
+        self.troubles: dict[Reason, str] = {}  # these name the ending, but do not bring it about
+        self.exhausted_edges: dict[str, None] = {}
+        self._rows: list[LedgerRow | None] = []  # in the order asked for; None until settled
+        self._patches: dict[str, BlobRef | None] = {}
+        self._asked: Counter[str] = Counter()
+        self._started: Counter[str] = Counter()
+        self._ledger_bytes = 0
+        self._first_come = asyncio.Lock()
+
+    @property
+    def ledger(self) -> tuple[LedgerRow, ...]:
+        return tuple(row for row in self._rows if row)
+
+    async def spawn(self, call: ToolCall) -> ToolResult:
+        try:
+            spawn, edge = spawn_tool.read(call, self._graph)
+            start_from = self._patch_of(spawn.start_from)
+        except BadSpawn as mistake:
+            return failed(str(mistake))
+        self._asked[edge.id] += 1
+        place, row = len(self._rows), _unpropagated(edge, self._asked[edge.id])
+        self._rows.append(None)
+        async with self._first_come:
+            if refusal := await self._admit(edge):
+                self._record(place, row.model_copy(update={"reason": refusal}))
+                return failed(f"The worker was not started: {refusal}.")
+            # No await between admission and reservation, so the share cannot be given twice.
+            worker_id = ids.worker_id(self._children.run_id, self._started.total())
+            self._started[edge.id] += 1
+            self._pool.reserve(worker_id)
+        settlement = await self._run(worker_id, spawn, start_from)
+        self._record(place, _delivered(row, worker_id, settlement))
+        return spawn_tool.answer(worker_id, settlement)
+
+    async def _admit(self, edge: Edge) -> str | None:
+        """Wait until the worker can start, or give the reason why it cannot."""
+        if self._started[edge.id] >= edge.max_traversals:
+            refusal = f"traversal-cap-exhausted (max {edge.max_traversals})"
+            self.exhausted_edges[edge.id] = None
+            self.troubles["edge-cap"] = (
+                f"{edge.id} was used up (maxTraversals {edge.max_traversals})"
+            )
+            return refusal
+        if _must_wait(self._pool.shortfall()):
+            await workflow.wait_condition(
+                lambda: bool(self._steps.stops) or not _must_wait(self._pool.shortfall())
+            )
+        self._steps.watch_history()
+        if self._steps.stops:
+            return self._why_stopped()
+        if shortfall := self._pool.shortfall():
+            self.troubles["budget-exhausted"] = shortfall.reason
+            return shortfall.reason
+        return None
+
+    async def _run(self, worker_id: str, spawn: Spawn, start_from: BlobRef | None) -> Settlement:
+        self.running[worker_id] = RunningWorker(
+            worker_id=worker_id, node=spawn.worker, task=one_line(spawn.task, 200)
+        )
+        self._changed()
+        node, share = self._graph.node(spawn.worker), self._pool.reserved[worker_id]
+        settlement = await self._children.worker(worker_id, node, spawn.task, share, start_from)
+        if settlement.status == "cancelled":
+            reason = self._why_stopped() if self._steps.stops else "the worker was cancelled"
+            settlement = settlement.model_copy(update={"reason": reason})
+        del self.running[worker_id]
+        self._pool.settle(worker_id, settlement.spent)
+        self._patches[worker_id] = settlement.patch
+        if settlement.valid and settlement.output and not self.first_valid:
+            self.first_valid = (worker_id, settlement.output)
+            if self._graph.deliverable.stop_on_pass:
+                # With a winner in hand, any reason but a cancel leaves the result as it is.
+                self._steps.stop("no-result-selected", f"{worker_id} passed the check first")
+        return settlement
+
+    def _patch_of(self, worker_id: str | None) -> BlobRef | None:
+        if worker_id and self._children.base is None:
+            raise BadSpawn("This graph has no workspace, so there is nothing to start from.")
+        if worker_id and worker_id not in self._patches:
+            known = ", ".join(list(self._patches)[-20:]) or "none yet"
+            raise BadSpawn(f"startFrom must be the workerId of a worker that has settled: {known}.")
+        return self._patches[worker_id] if worker_id else None
+
+    def _why_stopped(self) -> str:
+        return next(iter(self._steps.stops.values()))
+
+    def _record(self, place: int, row: LedgerRow) -> None:
+        self._rows[place] = row
+        self._ledger_bytes += len(row.model_dump_json())
+        if self._ledger_bytes > _LEDGER_BYTES:
+            self._steps.stop("history-limit", "the ledger reached its limit of 1 MB")
+        self._changed()
+
+
+def _must_wait(shortfall: Shortfall | None) -> bool:
+    return shortfall is not None and shortfall.passing
+
+
+def _unpropagated(edge: Edge, traversal: int) -> LedgerRow:
+    row = {"edge": edge.id, "from": edge.from_, "to": edge.to, "traversal": traversal}
+    return LedgerRow.model_validate(row | {"outcome": "unpropagated"})
+
+
+def _delivered(row: LedgerRow, worker_id: str, settlement: Settlement) -> LedgerRow:
+    return row.model_copy(
+        update={
+            "outcome": "delivered",
+            "worker_id": worker_id,
+            "status": settlement.status,
+            "valid": settlement.valid,
+            "reason": settlement.reason and cut(settlement.reason, REASON),
+            "spent": settlement.spent,
+            "patch": settlement.patch,
+            "warnings": settlement.warnings,
+        }
+    )

@@ -1,0 +1,40 @@
+"""What a run leaves where lists and searches find it without reading its history."""
+
+from temporalio import workflow
+from temporalio.common import SearchAttributeKey
+
+from retinue.activities.messages import Facts
+from retinue.graph.outcome import Outcome, Winner
+from retinue.graph.shape import Graph
+from retinue.graph.status import Summary
+from retinue.graph.text import one_line
+
+GRAPH = SearchAttributeKey.for_keyword("RetinueGraph")
+RESULT = SearchAttributeKey.for_keyword("RetinueResult")
+TOKENS = SearchAttributeKey.for_int("RetinueTokens")
+USD = SearchAttributeKey.for_float("RetinueUsd")
+ATTRIBUTES = (GRAPH, RESULT, TOKENS, USD)
+
+
+def name_of(graph: Graph) -> str:
+    return one_line(graph.name or "+".join(node.id for node in graph.nodes), 60)
+
+
+def began(graph: Graph, facts: Facts) -> None:
+    workflow.upsert_memo({"summary": Summary(graph=name_of(graph), backend=facts.backend.name)})
+    if facts.searchable:
+        workflow.upsert_search_attributes([GRAPH.value_set(name_of(graph))])
+
+
+def ended(graph: Graph, facts: Facts | None, outcome: Outcome, *, cancelled: bool) -> None:
+    result, spent = outcome.result, outcome.result.spent_total
+    word = "winner" if isinstance(result, Winner) else result.reason
+    backend = facts.backend.name if facts else None
+    summary = Summary(graph=name_of(graph), backend=backend, result=word, spent=spent)
+    # A workflow that ends as Canceled has no result, so the memo carries its outcome.
+    workflow.upsert_memo({"summary": summary, **({"outcome": outcome} if cancelled else {})})
+    if facts and facts.searchable:
+        usd = USD.value_unset() if spent.usd is None else USD.value_set(float(spent.usd))
+        workflow.upsert_search_attributes(
+            [RESULT.value_set(word), TOKENS.value_set(spent.tokens.total), usd]
+        )
