@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
+from retinue.graph.shape import LOOP_HARNESS
 from retinue.harnesses import claude_code, codex, opencode
 from retinue.harnesses.package import RIPGREP, Package, install_script
 from retinue.harnesses.protocol import Harness
@@ -19,6 +20,7 @@ _PACKAGES = {harness.name: package for harness, package in _KNOWN}
 _INSTALL_SECONDS = 900
 
 HARNESSES: Mapping[str, Harness] = {harness.name: harness for harness, _ in _KNOWN}
+HARNESS_NAMES = (LOOP_HARNESS, *HARNESSES)
 
 
 async def programs_for(harness: Harness, platform: Literal["native", "linux"]) -> tuple[Path, ...]:

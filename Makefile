@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint bench chaos
+
+demo: $(READY)  ## Run the example graph with a scripted model
+	$(BIN)/retinue run examples/answer.yaml --script examples/answer.script.yaml
+
+test: $(READY)  ## Run the tests
+	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+
+lint: $(READY)  ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+bench: $(READY)  ## Measure Retinue beside its peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(READY)  ## Run graphs while killing things at random
+	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	PYTHON=$(PYTHON) sh scripts/make-venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@

@@ -1,0 +1,195 @@
+"""Seeing a run through from the command line: hosting it, heeding signals and reporting."""
+
+import asyncio
+import shlex
+import signal
+from collections.abc import Awaitable
+from contextlib import suppress
+
+import structlog
+from temporalio.exceptions import WorkflowAlreadyStartedError
+
+from retinue.cli import report
+from retinue.cli.launches import Launch, Launches
+from retinue.errors import BadInput, Unavailable
+from retinue.graph.ids import check_run_id
+from retinue.graph.outcome import Outcome, Winner
+from retinue.graph.shape import CommandCheck, Graph
+from retinue.runtime import fleet, runs
+from retinue.runtime.home import Home
+from retinue.runtime.hosting import Hosting
+from retinue.runtime.polling import is_attended
+from retinue.runtime.runs import Run
+from retinue.runtime.settings import Settings
+from retinue.runtime.temporal import Temporal, connect
+
+LEFT_RUNNING = 143
+
+log = structlog.get_logger()
+
+
+class Signals:
+    """Ctrl-C cancels the runs. SIGTERM, a hang-up or a second Ctrl-C leaves them to be resumed."""
+
+    def __init__(self) -> None:
+        self.cancel, self.leave = asyncio.Event(), asyncio.Event()
+
+    def listen(self) -> None:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGINT, self._interrupted)
+        loop.add_signal_handler(signal.SIGTERM, self.leave.set)
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+            loop.add_signal_handler(signal.SIGHUP, self.leave.set)
+
+    def _interrupted(self) -> None:
+        (self.leave if self.cancel.is_set() else self.cancel).set()
+
+    async def until_told_to_leave(self, run: Run, ending: Awaitable[Outcome]) -> Outcome | None:
+        outcome = asyncio.ensure_future(ending)
+        leaving = asyncio.ensure_future(self.leave.wait())
+        cancelling = asyncio.create_task(self._cancel_when_told(run))
+        try:
+            await asyncio.wait([outcome, leaving], return_when=asyncio.FIRST_COMPLETED)
+            return outcome.result() if outcome.done() else None
+        finally:
+            for task in (outcome, leaving, cancelling):
+                task.cancel()
+
+    async def _cancel_when_told(self, run: Run) -> None:
+        await self.cancel.wait()
+        log.warning("cancelling; Ctrl-C again leaves without waiting for that", run=run.id)
+        while True:
+            with suppress(Unavailable):
+                return await run.cancel()
+            await asyncio.sleep(0.5)
+
+
+def model_of(option: str | None) -> tuple[str, str] | None:
+    if option is None:
+        return None
+    provider, _, name = option.partition("/")
+    if not provider or not name:
+        raise BadInput(
+            f'--model is "{option}", but must be PROVIDER/NAME, such as openai/gpt-5-mini'
+        )
+    return provider, name
+
+
+async def run_here(
+    settings: Settings, graph: Graph, run_id: str | None, launch: Launch, as_json: bool
+) -> int:
+    _check_patch(graph, launch)
+    return await _host(settings, graph, run_id, launch, as_json, Signals())
+
+
+async def run_remotely(
+    settings: Settings, graph: Graph, run_id: str | None, launch: Launch, as_json: bool
+) -> int:
+    if launch.app or launch.backend or launch.script:
+        raise BadInput(
+            "with --remote, give --app, --backend and --script to `retinue worker` instead"
+        )
+    _check_patch(graph, launch)
+    run_id = runs.new_run_id() if run_id is None else run_id
+    check_run_id(run_id)
+    home, signals = Home(settings), Signals()
+    temporal = await connect(home)
+    signals.listen()
+    try:
+        await runs.start_run(run_id, graph, settings.task_queue, temporal)
+    except WorkflowAlreadyStartedError:
+        await runs.describe_run(run_id, temporal)
+        await runs.require_same_graph(run_id, graph, temporal)
+    if not await fleet.pollers_of(temporal.client, settings.task_queue):
+        log.warning("no host polls the queue; start `retinue worker`", queue=settings.task_queue)
+    run = Run(run_id, temporal, home.blobs())
+    outcome = await _follow(run, run.outcome(), temporal, settings, signals)
+    return await _conclude(run, outcome, launch, as_json)
+
+
+async def resume(settings: Settings, run_id: str | None, given: Launch, as_json: bool) -> int:
+    home, signals = Home(settings), Signals()
+    temporal, launches = await connect(home), Launches(home)
+    if run_id is None:
+        run_ids = [
+            each.run_id for each in launches.all() if await _lost_its_host(each, home, temporal)
+        ]
+    else:
+        run_ids = [(await runs.find_run(run_id, temporal, home.blobs())).id]
+    if not run_ids:
+        log.info("no run that `retinue run` began on this machine is waiting for a host")
+    graphs = [await runs.graph_of(each, temporal) for each in run_ids]
+    statuses = await asyncio.gather(
+        *(
+            _host(settings, graph, each, given.over(launches.of(each)), as_json, signals)
+            for each, graph in zip(run_ids, graphs, strict=True)
+        )
+    )
+    return max(statuses, default=0)
+
+
+async def _lost_its_host(launch: Launch, home: Home, temporal: Temporal) -> bool:
+    """Also true of a run that ended while nobody was there to report it."""
+    found = await runs.describe_run(launch.run_id, temporal)
+    return found is not None and not is_attended(home.folder("leases") / found.task_queue)
+
+
+async def _host(
+    settings: Settings,
+    graph: Graph,
+    run_id: str | None,
+    launch: Launch,
+    as_json: bool,
+    signals: Signals,
+) -> int:
+    async with launch.options(settings) as options:
+        hosting = Hosting(options)
+        launches = Launches(hosting.home)
+        if run_id is None:
+            await hosting.vet(graph)
+        async with hosting:
+            run_id = runs.new_run_id() if run_id is None else run_id
+            record = launch.model_copy(update={"run_id": run_id})
+
+            def before_start() -> None:
+                launches.keep(record)
+                signals.listen()
+
+            run = await hosting.start(graph, run_id, vetted=before_start)
+            outcome = await _follow(run, hosting.see_out(run), hosting.temporal, settings, signals)
+    status = await _conclude(run, outcome, launch, as_json)
+    if outcome:
+        launches.drop(run.id)
+    return status
+
+
+async def _follow(
+    run: Run, ending: Awaitable[Outcome], temporal: Temporal, settings: Settings, signals: Signals
+) -> Outcome | None:
+    log.info("following the run", run=run.id, ui=run.link)
+    return await signals.until_told_to_leave(run, ending)
+
+
+async def _conclude(run: Run, outcome: Outcome | None, launch: Launch, as_json: bool) -> int:
+    if outcome is None:
+        log.warning(
+            f"left the run as it is; go on with: retinue resume {shlex.quote(run.id)}", run=run.id
+        )
+        return LEFT_RUNNING
+    won = outcome.result if isinstance(outcome.result, Winner) else None
+    if as_json:
+        report.print_json(outcome)
+    else:
+        report.print_outcome(outcome, run.link, scripted=launch.script is not None)
+    if won and launch.patch:
+        launch.patch.write_bytes(await run.blob(won.out.patch) if won.out.patch else b"")
+        said = (
+            "wrote the patch" if won.out.patch else "the winner changed nothing; the patch is empty"
+        )
+        log.info(said, file=str(launch.patch))
+    return 0 if won else 1
+
+
+def _check_patch(graph: Graph, launch: Launch) -> None:
+    if launch.patch and not (graph.workspace or isinstance(graph.deliverable.check, CommandCheck)):
+        raise BadInput("--patch needs a repository: give --repo, or a workspace in the graph")

@@ -1,0 +1,89 @@
+"""The three ways to host runs from Python: `run_graph` for one, `Host` for many, and `serve`."""
+
+import asyncio
+import signal
+from typing import Self, Unpack
+
+import structlog
+
+from retinue.exits import exit_statuses
+from retinue.graph.outcome import Outcome
+from retinue.runtime.equipping import HostArguments, HostOptions
+from retinue.runtime.hosting import GraphLike, Hosting, PerWorker
+from retinue.runtime.logs import configure_logs
+from retinue.runtime.runs import Run
+from retinue.runtime.settings import load_settings, warn_of_unknown_variables
+
+log = structlog.get_logger()
+
+
+class Host:
+    """Hosts runs for as long as it is open: `async with Host(tools=[...]) as host`.
+
+    By default it serves only the runs that it starts or resumes, on a task queue of its own. With
+    a `task_queue` it joins the hosts that serve that queue for any Temporal client. Leaving it
+    cancels nothing: open runs keep their sandboxes, and wait for the next host.
+    """
+
+    def __init__(self, **arguments: Unpack[HostArguments]) -> None:
+        self._hosting = Hosting(HostOptions(**arguments))
+
+    async def __aenter__(self) -> Self:
+        await self._hosting.__aenter__()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._hosting.__aexit__()
+
+    async def run(
+        self, graph: GraphLike, *, run_id: str | None = None, per_worker: PerWorker = None
+    ) -> Outcome:
+        """Start or resume a run, and wait for its outcome. Cancelling the wait cancels the run."""
+        return await self._hosting.run(graph, run_id, per_worker)
+
+    async def start(
+        self, graph: GraphLike, *, run_id: str | None = None, per_worker: PerWorker = None
+    ) -> Run:
+        """Start a run, or take up the one that has this id. An id never starts a second run."""
+        return await self._hosting.start(graph, run_id, per_worker)
+
+
+async def run_graph(
+    graph: GraphLike,
+    *,
+    run_id: str | None = None,
+    per_worker: PerWorker = None,
+    **arguments: Unpack[HostArguments],
+) -> Outcome:
+    """Host one run in this process, and give its outcome. It takes the arguments of `Host`.
+
+    With the `run_id` of an earlier call it resumes that run, or gives the outcome that it had.
+    """
+    hosting = Hosting(HostOptions(**arguments))
+    if run_id is None:
+        await hosting.vet(graph, per_worker)
+    async with hosting:
+        return await hosting.run(graph, run_id, per_worker)
+
+
+def serve(**arguments: Unpack[HostArguments]) -> None:
+    """Be a program's whole work: serve a task queue, by default `retinue`, until SIGTERM or Ctrl-C.
+
+    It takes the arguments of `Host`.
+    """
+    with exit_statuses():
+        settings = load_settings()
+        configure_logs(settings, own_process=True)
+        warn_of_unknown_variables()
+        arguments["task_queue"] = arguments.get("task_queue") or settings.task_queue
+        asyncio.run(serve_until_signal(HostOptions(**arguments)))
+
+
+async def serve_until_signal(options: HostOptions) -> None:
+    stop = asyncio.Event()
+    async with Hosting(options) as hosting:
+        for ending in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(ending, stop.set)
+        log.info("host is ready", queue=hosting.queue, ui=hosting.temporal.ui_url)
+        await hosting.while_polling(stop.wait())
+        log.info("draining; sandboxes keep running for the next host")

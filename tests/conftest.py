@@ -1,0 +1,82 @@
+"""Every test gets a clean environment, and those that ask get a real Temporal server."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.runs import Cli, leftovers
+
+_FOREIGN = ("RETINUE_", "TEMPORAL_", "OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_", "NGROK_")
+_CLOUDS = ("TANGLE_", "DAYTONA_")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(request, monkeypatch, tmp_path_factory):
+    """No test sees the keys, the settings or the home of whoever runs it."""
+    foreign = _FOREIGN if request.node.get_closest_marker("live") else _FOREIGN + _CLOUDS
+    for name in list(os.environ):
+        if name.startswith(foreign) and name != "RETINUE_CACHE":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("RETINUE_HOME", str(tmp_path_factory.getbasetemp() / "unused-home"))
+    monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+
+
+@pytest.fixture(scope="session")
+async def shared_server(tmp_path_factory):
+    """The embedded server, started once for each test process."""
+    from retinue.runtime.home import Home
+    from retinue.runtime.server import EmbeddedServer
+    from retinue.runtime.settings import Settings
+
+    settings = Settings.model_construct(home=tmp_path_factory.mktemp("server"))
+    server = EmbeddedServer(Home(settings))
+    yield await server.start()
+    await server.stop()
+
+
+@pytest.fixture
+async def own_home(tmp_path_factory, monkeypatch):
+    """A new RETINUE_HOME with no Temporal configured, so that Retinue starts a server in it.
+
+    A test that leaves a sandbox behind fails.
+    """
+    from retinue.runtime.equipping import provider_of
+    from retinue.runtime.home import Home
+    from retinue.runtime.server import EmbeddedServer
+    from retinue.runtime.settings import Settings
+
+    path = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("RETINUE_HOME", str(path))
+    yield path
+    home, left = Home(Settings.model_construct(home=path)), leftovers(path)
+    await EmbeddedServer(home).stop()
+    for backend in ("local", "process"):
+        provider = provider_of(backend, home)
+        for info in await provider.list({}):
+            await provider.delete(info.key)
+    assert not left
+
+
+@pytest.fixture
+def home(own_home, shared_server, monkeypatch) -> Path:
+    """A new RETINUE_HOME on the shared server. Run ids and task queues must be unique there."""
+    monkeypatch.setenv("TEMPORAL_ADDRESS", shared_server.address)
+    monkeypatch.setenv("RETINUE_UI_URL", shared_server.ui_url)
+    return own_home
+
+
+@pytest.fixture
+async def client(shared_server):
+    """A Temporal client that knows nothing of Retinue."""
+    from temporalio.client import Client
+
+    return await Client.connect(shared_server.address)
+
+
+@pytest.fixture
+async def cli(own_home, tmp_path):
+    """Runs `retinue` as a user would, in `tmp_path`. Ask for `home` too, for the shared server."""
+    runner = Cli(tmp_path)
+    yield runner
+    await runner.aclose()

@@ -1,0 +1,166 @@
+"""Graphs, scripts and processes for tests of whole runs."""
+
+import asyncio
+import json
+import os
+import sys
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from retinue.testing import Call, Reply
+
+ROOT = Path(__file__).parent.parent
+SPAWN = "agent_runtime_coordination_spawn_worker"
+
+
+def unique(stem="run"):
+    return f"{stem}-{uuid.uuid4().hex[:8]}"
+
+
+def node(name, harness="cli-base", tools=(), **profile):
+    model = {"provider": "openai", "default": "scripted"}
+    granted = dict.fromkeys(tools, True)
+    profile = {"name": name, "harness": harness, "model": model, "tools": granted} | profile
+    return {"id": name, "profile": profile}
+
+
+def graph(harness="cli-base", *, check=None, tools=(), lead_tools=(), edge=None, **keys):
+    """A lead and a `coder`, who wins by saying ANSWER=42. `keys` replace top-level keys."""
+    delegates = {"kind": "delegates", "from": "lead", "to": "coder"}
+    return {
+        "nodes": [node("lead", tools=(SPAWN, *lead_tools)), node("coder", harness, tools)],
+        "edges": [delegates | {"directive": "delegates/worker-brief/v1"} | (edge or {})],
+        "deliverable": {
+            "describe": "Find the answer.",
+            "check": check or {"contains": "ANSWER=42"},
+        },
+        "budget": {"maxIterations": 10, "maxTokens": 2_000_000, "deadlineMs": 150_000},
+    } | keys
+
+
+def spawn(task, **more):
+    return Call("spawn_worker", {"worker": "coder", "task": task, **more})
+
+
+def is_lead(request):
+    return any(name.endswith("spawn_worker") for name in request.tools)
+
+
+def shell_worker(request):
+    """Runs the text between its task's backticks, and replies with what that printed."""
+    if request.turn == 0:
+        return Reply(calls=[Call("bash", {"command": request.task.split("`")[-2]})])
+    return request.results[0]
+
+
+def team(*turns, worker=shell_worker):
+    """A script whose lead spawns, in each turn, one coder for each of that turn's commands."""
+
+    def script(request):
+        if not is_lead(request):
+            return worker(request)
+        if request.turn >= len(turns):
+            return "Finished."
+        commands = turns[request.turn]
+        commands = [commands] if isinstance(commands, str) else commands
+        return Reply(calls=[spawn(f"Run `{command}`") for command in commands])
+
+    return script
+
+
+def processes_with(text):
+    """The processes of this machine whose command line holds `text`."""
+    found = []
+    for process in psutil.process_iter(["cmdline", "status"]):
+        if process.info["status"] != "zombie" and text in " ".join(process.info["cmdline"] or ()):
+            found.append(process)
+    return found
+
+
+def leftovers(home):
+    """What the operating system still has of a home's sandboxes: folders and processes."""
+    folders = [*home.glob("sandboxes/*/rt-*"), *home.glob("seats/*")]
+    return folders + processes_with(f"{home}/sandboxes/")
+
+
+async def history_of(client, workflow_id):
+    return list((await client.get_workflow_handle(workflow_id).fetch_history()).events)
+
+
+def scheduled(events, activity):
+    kinds = (event.activity_task_scheduled_event_attributes.activity_type.name for event in events)
+    return [event for event, kind in zip(events, kinds, strict=True) if kind == activity]
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.out, self.err
+        return json.loads(self.out)
+
+
+class Running:
+    def __init__(self, process, out, err):
+        self.process, self._out, self._err = process, out, err
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def err(self):
+        return self._err.read_text()
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    async def done(self):
+        return Done(await self.process.wait(), self.out, self.err)
+
+
+class Cli:
+    def __init__(self, folder):
+        self.folder = folder
+        self._started = []
+
+    def write(self, name, data):
+        file = self.folder / name
+        file.write_text(data if isinstance(data, str) else json.dumps(data))
+        return file
+
+    async def start(self, *arguments, env=None, program=("-m", "retinue")):
+        out, err = (self.folder / f"{stream}-{len(self._started)}" for stream in ("out", "err"))
+        with out.open("w") as stdout, err.open("w") as stderr:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, *program, *map(str, arguments)),
+                cwd=self.folder,
+                env=os.environ | (env or {}),
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        self._started.append(process)
+        return Running(process, out, err)
+
+    async def __call__(self, *arguments, **options):
+        return await (await self.start(*arguments, **options)).done()
+
+    async def aclose(self):
+        for process in self._started:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
+
+def reaching(model):
+    """The variables that point a `retinue` process at a scripted model."""
+    return {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-dummy-key-for-tests"}
