@@ -11,9 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from retinue.testing import Call, Reply
+from retinue import run_graph
+from retinue.testing import Call, Reply, ScriptedModel
 
 ROOT = Path(__file__).parent.parent
+ANSWER = "echo ANSWER=$((6*7))"
 SPAWN = "agent_runtime_coordination_spawn_worker"
 
 
@@ -70,6 +72,16 @@ def team(*turns, worker=shell_worker):
         return Reply(calls=[spawn(f"Run `{command}`") for command in commands])
 
     return script
+
+
+async def run_scripted(script, data, **options):
+    """The outcome of a run in this process, and the model that served it."""
+    async with ScriptedModel(script) as model:
+        return await run_graph(data, providers={"openai": model.endpoint}, **options), model
+
+
+def told_to_lead(model):
+    return [result for request in model.requests if is_lead(request) for result in request.results]
 
 
 def processes_with(text):

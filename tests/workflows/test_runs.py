@@ -4,29 +4,18 @@ import json
 
 import pytest
 
-from retinue import Verdict, run_graph
+from retinue import Verdict
 from retinue.serving import listen
-from retinue.testing import Call, Reply, ScriptedModel
+from retinue.testing import Call, Reply
 from tests.needs import until
-from tests.runs import graph, is_lead, shell_worker, spawn, team
+from tests.runs import ANSWER, graph, is_lead, run_scripted, shell_worker, spawn, team, told_to_lead
 
 pytestmark = pytest.mark.usefixtures("home")
-
-ANSWER = "echo ANSWER=$((6*7))"
-
-
-async def run(script, data, **options):
-    async with ScriptedModel(script) as model:
-        return await run_graph(data, providers={"openai": model.endpoint}, **options), model
-
-
-def told_to_lead(model):
-    return [result for request in model.requests if is_lead(request) for result in request.results]
 
 
 @pytest.mark.parametrize("harness", ["cli-base", "opencode"])
 async def test_a_failed_check_is_mended_by_a_second_attempt_and_totals_match_the_bill(harness):
-    outcome, model = await run(team("echo ANSWER=41", ANSWER), graph(harness))
+    outcome, model = await run_scripted(team("echo ANSWER=41", ANSWER), graph(harness))
 
     assert outcome.result.kind == "winner"
     assert outcome.result.worker_id == f"{outcome.run_id}:s1"
@@ -44,7 +33,7 @@ async def test_a_failed_check_is_mended_by_a_second_attempt_and_totals_match_the
 
 
 async def test_a_lead_that_only_claims_the_answer_does_not_win():
-    outcome, _ = await run(lambda request: "ANSWER=42", graph())
+    outcome, _ = await run_scripted(lambda request: "ANSWER=42", graph())
 
     assert (outcome.result.kind, outcome.result.reason) == ("no-winner", "no-children-spawned")
     assert outcome.ledger == ()
@@ -68,7 +57,7 @@ async def test_parallel_workers_cannot_see_each_others_files():
             return Reply(calls=[Call("bash", {"command": search})])
         return request.results[0]
 
-    outcome, model = await run(team(["a", "b", "c"], worker=worker), graph("opencode"))
+    outcome, model = await run_scripted(team(["a", "b", "c"], worker=worker), graph("opencode"))
 
     replies = [json.loads(result)["reply"].split() for result in told_to_lead(model)]
     assert replies == [["mark-a"], ["mark-b"], ["mark-c"]]
@@ -79,7 +68,7 @@ async def test_a_sandbox_cannot_reach_a_listener_on_the_host():
     with listen() as listener:
         listener.setblocking(False)
         dial = f"(echo hi > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}) 2>&1; echo status=$?"
-        _, model = await run(team(dial), graph("opencode"))
+        _, model = await run_scripted(team(dial), graph("opencode"))
 
         assert "status=1" in told_to_lead(model)[0]
         with pytest.raises(BlockingIOError):
@@ -100,7 +89,7 @@ async def test_the_lead_supplies_only_a_task_and_can_mend_a_bad_call():
             "Finished.",
         ][request.turn]
 
-    outcome, model = await run(script, graph())
+    outcome, model = await run_scripted(script, graph())
 
     unknown, incomplete, no_tool, _ = told_to_lead(model)
     assert 'Did you mean "coder"?' in unknown
@@ -113,7 +102,9 @@ async def test_the_lead_supplies_only_a_task_and_can_mend_a_bad_call():
 
 
 async def test_a_spawn_beyond_the_traversal_cap_is_refused_and_recorded():
-    outcome, model = await run(team(["echo 1", "echo 2", ANSWER]), graph(edge={"maxTraversals": 2}))
+    outcome, model = await run_scripted(
+        team(["echo 1", "echo 2", ANSWER]), graph(edge={"maxTraversals": 2})
+    )
 
     assert outcome.result.reason == "edge-cap"
     assert outcome.exhausted_edges == ("delegates:lead->coder",)
@@ -131,7 +122,7 @@ async def test_a_worker_that_fails_is_a_row_with_its_reason_and_the_lead_is_told
     def worker(request):
         return Reply("Top up your account", status=402)
 
-    outcome, model = await run(team(ANSWER, worker=worker), graph())
+    outcome, model = await run_scripted(team(ANSWER, worker=worker), graph())
 
     assert outcome.result.reason == "all-children-down"
     assert (outcome.ledger[0].status, outcome.ledger[0].valid) == ("down", False)
@@ -165,7 +156,7 @@ SCHEMA = {"jsonSchema": {"type": "object", "properties": {"n": {"const": 42}}, "
     ],
 )
 async def test_each_kind_of_check_decides(check, reply, reason):
-    outcome, _ = await run(team("x", worker=lambda request: reply), graph(check=check))
+    outcome, _ = await run_scripted(team("x", worker=lambda request: reply), graph(check=check))
 
     (row,) = outcome.ledger
     assert row.valid == (outcome.result.kind == "winner") == (reason is None)
@@ -186,7 +177,7 @@ async def test_a_cli_base_worker_has_file_tools_that_run_in_the_order_asked():
     def worker(request):
         return json.dumps(request.results) if request.turn else Reply(calls=calls)
 
-    outcome, _ = await run(team("x", worker=worker), graph())
+    outcome, _ = await run_scripted(team("x", worker=worker), graph())
 
     *_, again, absent, failed, slow, content = json.loads(outcome.result.out.content)
     assert "stands 0 times" in again
