@@ -116,6 +116,7 @@ class Claim(Step):
     key: str
     backend: str
     owners: dict[str, str]
+    tools: tuple[str, ...] = ()  # the host tools that the machine must have
 
 
 class Create(Step):

@@ -8,6 +8,7 @@ import pytest
 from tests.runs import Cli, leftovers
 
 _FOREIGN = ("RETINUE_", "TEMPORAL_", "OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_", "NGROK_")
+_FOREIGN += ("OTEL_",)
 _CLOUDS = ("TANGLE_", "DAYTONA_")
 
 
