@@ -1,12 +1,14 @@
 """What a run leaves where lists and searches find it without reading its history."""
 
+from typing import Literal
+
 from temporalio import workflow
 from temporalio.common import SearchAttributeKey
 
 from retinue.activities.messages import Facts
-from retinue.graph.outcome import Outcome, Winner
+from retinue.graph.outcome import LedgerRow, Outcome, Winner
 from retinue.graph.shape import Graph
-from retinue.graph.status import Summary
+from retinue.graph.status import Approval, Summary
 from retinue.graph.text import one_line
 
 GRAPH = SearchAttributeKey.for_keyword("RetinueGraph")
@@ -38,3 +40,9 @@ def ended(graph: Graph, facts: Facts | None, outcome: Outcome, *, cancelled: boo
         workflow.upsert_search_attributes(
             [RESULT.value_set(word), TOKENS.value_set(spent.tokens.total), usd]
         )
+
+
+def note(kind: Literal["approval", "refusal"], fact: Approval | LedgerRow) -> None:
+    """Put in history, for the journal, what no activity, child or signal would leave there."""
+    workflow.upsert_memo({kind: fact})
+    workflow.upsert_memo({kind: None})
