@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import json
 import os
-import re
 import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -17,11 +16,9 @@ from retinue.sandboxes.docker.engine import EngineError, engine, in_virtual_mach
 from retinue.sandboxes.docker.images import Image, obtain, try_out
 from retinue.sandboxes.docker.sessions import Sessions
 from retinue.sandboxes.folders.brief import SYSTEM_PATH
-from retinue.sandboxes.folders.provider import _encode_env
-from retinue.sandboxes.folders.requests import PART, Refused
+from retinue.sandboxes.folders.served import ServedProvider, checked_key, encode_env
 from retinue.sandboxes.protocol import (
     Capabilities,
-    Command,
     Output,
     SandboxGone,
     SandboxInfo,
@@ -33,7 +30,7 @@ _DELETE_SECONDS = 120
 _FORWARDER_OVERTIME_SECONDS = 5  # it starts first, and must end last
 
 
-class DockerProvider:
+class DockerProvider(ServedProvider):
     """Containers with no network, no root and no capabilities.
 
     Providers with the same `root` see the same sandboxes. `mounts` are shown read-only at their own
@@ -67,7 +64,7 @@ class DockerProvider:
         """The image, and its /etc/passwd."""
         if faults := lacking(self, spec):
             raise BadInput("\n".join(faults))
-        _encode_env(spec.env)
+        encode_env(spec.env)
         options.check_mounts([*self._mounts, *spec.programs], self._root)
         async with self._preparing.setdefault(spec.image, asyncio.Lock()):
             image = await obtain(spec.image)
@@ -131,7 +128,7 @@ class DockerProvider:
         settings = {
             "workspace": info.workspace.encode(),
             "home": info.home.encode(),
-            "env": _encode_env(self._env(spec, image)),
+            "env": encode_env(self._env(spec, image)),
             "lifetime_seconds": spec.lifetime_seconds,
             "marks": (1, 1 << 31),
             "confined": True,
@@ -167,48 +164,9 @@ class DockerProvider:
         found = {info.key: info for _, info in await _inspect(await _labelled(self._owner))}
         return [info for _, info in sorted(found.items()) if labels.items() <= info.labels.items()]
 
-    async def start(self, key: str, name: str, command: Command) -> None:
-        if not re.fullmatch("[A-Za-z0-9-]{1,64}", name):
-            raise BadInput(f"command name {name!r} must be 1 to 64 letters, digits or -")
-        argv = [os.fsencode(word) for word in command.argv]
-        if not argv or not argv[0] or b"\0" in b"".join(argv):
-            raise BadInput("a command needs a program, and its words cannot hold a NUL character")
-        env = _encode_env(command.env)
-        await self._ask(key, "start", name, argv, env, command.stdin, command.timeout, about=name)
-
-    async def attach(
-        self, key: str, name: str, *, stdout_at: int = 0, stderr_at: int = 0, wait: float = 0
-    ) -> Output:
-        if stdout_at < 0 or stderr_at < 0:
-            raise BadInput("an offset into a command's output cannot be negative")
-        try:
-            return await self._ask(key, "attach", name, stdout_at, stderr_at, wait, wait=wait)
-        except ProcessLookupError:
-            raise LookupError(f"sandbox {key} has no command named {name}") from None
-
-    async def stop(self, key: str, name: str) -> None:
-        await self._ask(key, "stop", name, about=name)
-
-    async def read(self, key: str, path: str, *, offset: int = 0, limit: int) -> bytes:
-        parts = []
-        for at in range(0, max(limit, 1), PART):
-            size = max(0, min(PART, limit - at))
-            output = await self._ask(key, "read", os.fsencode(path), offset + at, size, about=path)
-            parts.append(output.stdout[:size])
-            if len(output.stdout) < size:
-                break
-        return b"".join(parts)
-
-    async def write(self, key: str, path: str, data: bytes, *, append: bool = False) -> None:
-        for at in range(0, len(data) or 1, PART):
-            part = data[at : at + PART]
-            await self._ask(key, "write", os.fsencode(path), part, append or at > 0, about=path)
-
-    async def _ask(self, key: str, *request: object, about: str = "", wait: float = 0) -> Output:
+    async def _ask(self, key: str, *request: object, wait: float = 0) -> Output:
         try:
             return await self._sessions.ask(_container(key), request, wait)
-        except Refused as refusal:
-            raise refusal.about(about) from None
         except (OSError, ValueError) as error:
             for _ in range(10):  # the engine learns of a container's end a little after we do
                 found = await _look_up(_container(key))
@@ -221,9 +179,7 @@ class DockerProvider:
 
 
 def _container(key: str) -> str:
-    if not re.fullmatch("[a-z0-9-]{1,40}", key):
-        raise BadInput(f"sandbox key {key!r} must be 1 to 40 lowercase letters, digits or -")
-    return f"retinue-{key}"
+    return f"retinue-{checked_key(key)}"
 
 
 def _gone(key: str) -> SandboxGone:

@@ -11,7 +11,7 @@ from typing import Any
 from retinue.sandboxes.docker.engine import program
 from retinue.sandboxes.docker.layout import SERVER, SESSION_UID, python_arguments
 from retinue.sandboxes.folders.image import MARSHAL_VERSION
-from retinue.sandboxes.folders.requests import PATIENCE_SECONDS, Refused, _read_reply
+from retinue.sandboxes.folders.requests import PATIENCE_SECONDS, Refused, read_reply
 from retinue.sandboxes.protocol import Output
 
 _MOST_IDLE = 2  # for each container; a session is a process there, and one here
@@ -39,7 +39,7 @@ class _Session:
         body = marshal.dumps(request, MARSHAL_VERSION)
         loop = asyncio.get_running_loop()
         await loop.sock_sendall(self.connection, len(body).to_bytes(8, "big") + body)
-        return await _read_reply(self.connection)
+        return await read_reply(self.connection)
 
 
 class Sessions:

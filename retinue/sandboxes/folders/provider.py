@@ -2,10 +2,9 @@
 
 import asyncio
 import os
-import re
 import socket
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +14,10 @@ from retinue.errors import BadInput, Unavailable
 from retinue.sandboxes.folders import keeper
 from retinue.sandboxes.folders.folder import Folder
 from retinue.sandboxes.folders.image import ServerImage
-from retinue.sandboxes.folders.requests import PART, Refused, ask
+from retinue.sandboxes.folders.requests import Refused, ask
+from retinue.sandboxes.folders.served import KEY, ServedProvider, checked_key, encode_env
 from retinue.sandboxes.protocol import (
     Capabilities,
-    Command,
     Output,
     SandboxGone,
     SandboxInfo,
@@ -26,8 +25,6 @@ from retinue.sandboxes.protocol import (
 )
 from retinue.sandboxes.registry import lacking
 
-_KEY = re.compile(r"[a-z0-9-]{1,40}")
-_NAME = re.compile(r"[A-Za-z0-9-]{1,64}")
 _GRACE_SECONDS = 2
 _CLEARING_SECONDS = 120
 
@@ -44,7 +41,7 @@ class Plan:
     max_processes: int | None = None
 
 
-class FolderProvider(ABC):
+class FolderProvider(ServedProvider):
     name: str
     capabilities: Capabilities
 
@@ -65,7 +62,7 @@ class FolderProvider(ABC):
     async def check(self, spec: SandboxSpec) -> None:
         if faults := lacking(self, spec):
             raise BadInput("\n".join(faults))
-        _encode_env(spec.env)
+        encode_env(spec.env)
         for folder in spec.programs:
             if ":" in str(folder):
                 raise BadInput(f'{folder} cannot be on PATH, because it holds ":"; rename it')
@@ -121,7 +118,7 @@ class FolderProvider(ABC):
         settings = {
             "workspace": os.fsencode(info.workspace),
             "home": os.fsencode(info.home),
-            "env": _encode_env(env),
+            "env": encode_env(env),
             "ends_at": time.time() + spec.lifetime_seconds,
             "marks": plan.marks and (plan.marks.start, plan.marks.stop),
             "confined": bool(plan.confinement),
@@ -156,67 +153,14 @@ class FolderProvider(ABC):
     async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
         def read_records() -> Sequence[SandboxInfo]:
             paths = sorted(path for path in self._root.glob(f"{self.name}.*") if path.is_dir())
-            keys = filter(_KEY.fullmatch, (path.name.partition(".")[2] for path in paths))
+            keys = filter(KEY.fullmatch, (path.name.partition(".")[2] for path in paths))
             records = (self._folder(key).record() for key in keys)
             return [info for info in records if labels.items() <= info.labels.items()]
 
         return await asyncio.to_thread(read_records)
 
-    async def start(self, key: str, name: str, command: Command) -> None:
-        if not _NAME.fullmatch(name):
-            raise BadInput(f"command name {name!r} must be 1 to 64 letters, digits or -")
-        argv = [os.fsencode(word) for word in command.argv]
-        if not argv or not argv[0] or any(b"\0" in word for word in argv):
-            raise BadInput("a command needs a program, and its words cannot hold a NUL character")
-        request = (name, argv, _encode_env(command.env), command.stdin, command.timeout)
-        await self._ask_about(name, key, "start", *request)
-
-    async def attach(
-        self, key: str, name: str, *, stdout_at: int = 0, stderr_at: int = 0, wait: float = 0
-    ) -> Output:
-        if min(stdout_at, stderr_at) < 0:
-            raise BadInput("an offset into a command's output cannot be negative")
-        request = ("attach", name, stdout_at, stderr_at, wait)
-        try:
-            return await ask(self._folder(key), *request, wait=wait)
-        except Refused:
-            raise LookupError(f"sandbox {key} has no command named {name}") from None
-
-    async def stop(self, key: str, name: str) -> None:
-        await self._ask_about(name, key, "stop", name)
-
-    async def read(self, key: str, path: str, *, offset: int = 0, limit: int) -> bytes:
-        data = bytearray()
-        while True:
-            wanted = max(0, min(PART, limit - len(data)))
-            request = ("read", os.fsencode(path), offset + len(data), wanted)
-            part = (await self._ask_about(path, key, *request)).stdout[:wanted]
-            data += part
-            if len(part) < wanted or len(data) >= limit:
-                return bytes(data)
-
-    async def write(self, key: str, path: str, data: bytes, *, append: bool = False) -> None:
-        for at in range(0, len(data) or 1, PART):
-            request = ("write", os.fsencode(path), data[at : at + PART], append or at > 0)
-            await self._ask_about(path, key, *request)
-
-    async def _ask_about(self, subject: str, key: str, *request: object) -> Output:
-        try:
-            return await ask(self._folder(key), *request)
-        except Refused as refusal:
-            raise refusal.about(subject) from None
+    async def _ask(self, key: str, *request: object, wait: float = 0) -> Output:
+        return await ask(self._folder(key), *request, wait=wait)
 
     def _folder(self, key: str) -> Folder:
-        if not _KEY.fullmatch(key):
-            raise BadInput(f"sandbox key {key!r} must be 1 to 40 lowercase letters, digits or -")
-        return Folder(key, self._root / f"{self.name}.{key}")
-
-
-def _encode_env(env: Mapping[str, str]) -> dict[bytes, bytes]:
-    for name, value in env.items():
-        if not name or "=" in name or "\0" in name + value:
-            raise BadInput(
-                f'environment variable {name!r} needs a name without "=", '
-                "and no NUL character in its name or value"
-            )
-    return {os.fsencode(name): os.fsencode(value) for name, value in env.items()}
+        return Folder(key, self._root / f"{self.name}.{checked_key(key)}")

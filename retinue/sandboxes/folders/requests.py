@@ -35,7 +35,7 @@ async def ask(folder: Folder, *request: Any, wait: float = 0) -> Output:
                 await _connect(connection, folder)
                 loop = asyncio.get_running_loop()
                 await loop.sock_sendall(connection, len(body).to_bytes(8, "big") + body)
-                return await _read_reply(connection)
+                return await read_reply(connection)
     except (FileNotFoundError, ConnectionError):
         raise folder.gone() from None
     except TimeoutError:
@@ -53,7 +53,7 @@ async def _connect(connection: socket.socket, folder: Folder) -> None:
             await asyncio.sleep(0.05)
 
 
-async def _read_reply(connection: socket.socket) -> Output:
+async def read_reply(connection: socket.socket) -> Output:
     data = bytearray()
 
     async def receive() -> None:
