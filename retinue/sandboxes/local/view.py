@@ -67,8 +67,9 @@ def hidden(paths: Iterable[Path]) -> list[str]:
 
 def own_view(folder: Path, files: Path, uid: int) -> list[str]:
     """Blocks. The sandbox's writable folders, and settings that name only its own user."""
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"  # Codex uses the login shell
     settings = {
-        "passwd": f"agent:x:{uid}:{uid}:agent:{HOME}:/bin/sh\n"
+        "passwd": f"agent:x:{uid}:{uid}:agent:{HOME}:{shell}\n"
         "nobody:x:65534:65534::/:/bin/false\nroot:x:0:0::/:/bin/false\n",
         "group": f"agent:x:{uid}:\nnogroup:x:65534:\nroot:x:0:\n",
         "hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
