@@ -1,0 +1,83 @@
+"""What a run makes of a model server that misbehaves. The client's own tests have every form."""
+
+import pytest
+
+from retinue.testing import Reply
+from tests.runs import ANSWER, graph, is_lead, run_scripted, spawn, team, told_to_lead
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+@pytest.mark.parametrize("harness", ["cli-base", "opencode"])
+async def test_a_run_rides_out_rate_limits_errors_resets_and_cut_streams(harness):
+    faults = {
+        True: [Reply("slow down", status=429, headers={"Retry-After": "0"}), Reply(reset=True)],
+        False: [Reply("oops", status=503), Reply("half of this is lost", cut=True)],
+    }
+
+    def script(request):
+        mine = faults[is_lead(request)]
+        return mine.pop(0) if mine else team(ANSWER)(request)
+
+    outcome, _ = await run_scripted(script, graph(harness))
+
+    assert outcome.result.out.content.strip() == "ANSWER=42"
+    assert faults == {True: [], False: []}
+    assert outcome.ledger[0].spent.estimated
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (Reply("later", status=429, headers={"Retry-After": "3600"}), "deadline"),
+        (Reply("That key was revoked", status=401), "That key was revoked"),
+        (Reply("No such model", status=404), "No such model"),
+        (Reply("This model's maximum context length is 8192 tokens", status=400), "context"),
+        (Reply("The answer is", cut_off=True), "cut off by its length limit"),
+    ],
+)
+async def test_a_lead_that_cannot_go_on_fails_at_once_and_says_why(reply, said):
+    outcome, model = await run_scripted(lambda request: reply, graph())
+
+    assert outcome.result.reason == "driver-failed"
+    assert said in outcome.result.detail
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        (Reply("That key was revoked", status=401), "That key was revoked"),
+        (Reply("This model's maximum context length is 8192 tokens", status=400), "context"),
+        (Reply("ANSWER=42, I", cut_off=True), "length limit"),
+    ],
+)
+async def test_an_agent_cli_that_cannot_go_on_settles_down_and_says_why(reply, said):
+    outcome, _ = await run_scripted(team("x", worker=lambda request: reply), graph("opencode"))
+
+    assert outcome.ledger[0].status == "down"
+    assert said in outcome.ledger[0].reason
+
+
+async def test_malformed_calls_are_tool_errors_in_a_transcript_that_a_strict_server_accepts():
+    def raw(arguments, name="spawn_worker", **more):
+        return {"type": "function", "function": {"name": name, "arguments": arguments}, **more}
+
+    malformed = [
+        raw('{"worker": "coder", "task": "unfinis', id="same"),
+        raw("[1, 2]", id="same"),
+        raw('{"worker": 7, "task": null}'),
+        raw("{}", name="no such tool!", id=""),
+        raw('{"worker": "coder", "task": "\\ud83d \\u0000"}', id="odd"),
+    ]
+
+    def script(request):
+        if not is_lead(request):
+            return "ANSWER=42" if request.task == "again" else "no"
+        return [Reply(raw_calls=malformed), Reply(calls=[spawn("again")]), ""][request.turn]
+
+    outcome, model = await run_scripted(script, graph())
+
+    assert outcome.result.kind == "winner"
+    assert len(told_to_lead(model)) == len(malformed) + 1
+    assert all("workerId" not in told for told in told_to_lead(model)[:4])
