@@ -58,6 +58,7 @@ class Bash(SandboxTool):
         if dropped := size - len(head) - len(tail):
             head += f"\n[... {dropped} bytes cut ...]\n".encode()
         text = (head + tail).decode(errors="replace")
+        egress.read(text)
         if size > _FLOOD:
             text += "\n[killed after 256 MiB of output]"
         elif part.timed_out:

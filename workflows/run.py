@@ -151,6 +151,7 @@ class GraphRun(AgentWorkflow):
         workflow.set_current_details(details.of_run(self._graph, self.status()))
 
     async def ask(self, approval: Approval) -> None:
+        visibility.note("approval", approval)
         self.approval_wanted(approval)
 
     @workflow.signal
