@@ -13,6 +13,7 @@ from temporalio.client import (
     RPCTimeoutOrCancelledError,
     WorkflowQueryRejectedError,
     WorkflowUpdateFailedError,
+    WorkflowUpdateStage,
 )
 from temporalio.common import QueryRejectCondition
 from temporalio.service import RPCError, RPCStatusCode
@@ -27,8 +28,9 @@ from retinue.redaction import redact
 
 T = TypeVar("T")
 
-# Temporal allows a workflow ten updates in flight. This leaves room for a person's.
-_UPDATES = 8
+# Temporal allows a workflow ten updates in flight. Four may be waiting for their tools, and this
+# many for acceptance, which leaves room for a person's.
+_UPDATES = 5
 _turns: weakref.WeakValueDictionary[str, asyncio.Semaphore] = weakref.WeakValueDictionary()
 
 
@@ -80,12 +82,18 @@ class WorkflowDesk:
         return ToolResult(text=whole.decode(), is_error=result.is_error)
 
     async def _update(self, name: str, argument: object, update_id: str, kind: Any) -> Any:
-        async with self._turn:
-            return await _delivered(
-                lambda: self._workflow.execute_update(
-                    name, argument, id=update_id, result_type=kind
+        async def update() -> Any:
+            async with self._turn:
+                accepted = await self._workflow.start_update(
+                    name,
+                    argument,
+                    id=update_id,
+                    result_type=kind,
+                    wait_for_stage=WorkflowUpdateStage.ACCEPTED,
                 )
-            )
+            return await accepted.result()
+
+        return await _delivered(update)
 
     async def _query(self, name: str, arguments: tuple[object, ...], kind: Any) -> Any:
         return await _delivered(

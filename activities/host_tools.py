@@ -1,4 +1,12 @@
-"""One call of a host tool."""
+"""One call of a host tool.
+
+A second attempt must assume that the first one ran the tool. So the blob store's troubles are
+ridden out here, and never end an attempt.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import structlog
 from temporalio import activity
@@ -7,6 +15,12 @@ from retinue.activities import services
 from retinue.activities.messages import UseHostTool
 from retinue.bridge.calls import ToolResult
 from retinue.bridge.tools import ToolContext, failed
+from retinue.errors import RetinueError, Unavailable
+from retinue.graph.text import Text, cut
+
+T = TypeVar("T")
+
+_PAUSES = (0.1, 0.5, 1, 2, 4, 8)
 
 log = structlog.get_logger()
 
@@ -21,8 +35,26 @@ async def host_tool(step: UseHostTool) -> ToolResult:
             "and it was not run again. Find out whether it took effect before you repeat it."
         )
     tool = host.equipment.tool(call.name)
+    try:
+        arguments = await _patiently(lambda: host.recall(call.arguments))
+    except RetinueError as error:
+        log.warning("a call's arguments cannot be read", tool=call.name, why=str(error))
+        return failed(f"{call.name} did not run: the host could not read its arguments.")
     context = ToolContext(run_id=step.run_id, worker_id=step.worker_id, call_id=call.id)
-    result = await tool.invoke(await host.recall(call.arguments), context)
+    result = await tool.invoke(arguments, context)
     log.info("host tool called", tool=call.name, call=call.id, failed=result.is_error)
-    shown = await host.stash(result.text)
+    try:
+        shown = await _patiently(lambda: host.stash(result.text))
+    except RetinueError as error:
+        log.warning("only a part of a result is kept", tool=call.name, why=str(error))
+        shown = Text(text=cut(result.text))
     return ToolResult(text=shown.text, whole=shown.whole, is_error=result.is_error)
+
+
+async def _patiently(use_store: Callable[[], Awaitable[T]]) -> T:
+    for pause in _PAUSES:
+        try:
+            return await use_store()
+        except Unavailable:
+            await asyncio.sleep(pause)
+    return await use_store()

@@ -11,7 +11,7 @@ from temporalio.exceptions import ApplicationError, FailureError
 from retinue.activities.host_tools import host_tool
 from retinue.activities.messages import UseHostTool
 from retinue.bridge.calls import Grant, ToolCall, ToolResult, ToolSchema
-from retinue.bridge.tools import DEFAULT_TIMEOUT, failed
+from retinue.bridge.tools import DEFAULT_TIMEOUT, failed, no_such_tool
 from retinue.graph.budget import Account, Allowance, Charge, Hold
 from retinue.graph.spend import Spend
 from retinue.graph.status import Approval, Ruling
@@ -52,10 +52,8 @@ class AgentWorkflow:
 
     async def use_tool(self, call: ToolCall, grant: Grant) -> ToolResult:
         """Run one of the agent's tools, whether its loop or its CLI asks. Never raises."""
-        tool = next((tool for tool in grant.tools if tool.name == call.name), None)
-        if tool is None:
-            names = ", ".join(tool.name for tool in grant.tools)
-            return failed(f'There is no tool called "{call.name}". Your tools are: {names}.')
+        if (tool := grant.tool(call.name)) is None:
+            return no_such_tool(call.name, grant)
         call_id = hashlib.sha256(f"{workflow.info().run_id}/{call.id}".encode()).hexdigest()[:16]
         try:
             return await self.run_tool(tool, call.model_copy(update={"id": call_id}), grant)

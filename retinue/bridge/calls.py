@@ -28,6 +28,9 @@ class Grant(Record):
     tools: tuple[ToolSchema, ...]
     deadline: float | None  # seconds since the epoch
 
+    def tool(self, name: str) -> ToolSchema | None:
+        return next((tool for tool in self.tools if tool.name == name), None)
+
 
 class Meter(Protocol):
     async def hold(self, hold: Hold) -> Allowance:

@@ -3,8 +3,9 @@
 import asyncio
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import structlog
 from starlette.requests import ClientDisconnect, Request
@@ -13,8 +14,11 @@ from starlette.types import Message, Receive, Scope, Send
 
 from retinue.bridge import tokens
 from retinue.bridge.calls import Desk, DeskClosed, Grant
+from retinue.bridge.functions import describe_error
 from retinue.bridge.gateway import Gateway
 from retinue.bridge.tokens import Bearer
+
+T = TypeVar("T")
 
 BODY_LIMIT = 32 << 20
 _MCP = "retinue.bridge.mcp"
@@ -34,6 +38,10 @@ class Refusal(Exception):
 def _unauthorized() -> Refusal:
     message = "The token is missing, wrong, expired or another delegation's."
     return Refusal(401, message, www_authenticate="Bearer", connection="close")
+
+
+def _try_again(message: str) -> Refusal:
+    return Refusal(503, message, x_retinue_retry="1", connection="close")
 
 
 class Door:
@@ -88,18 +96,22 @@ class Door:
             await refusal.response(scope, receive, marked)
         except DeskClosed:
             await _unauthorized().response(scope, receive, marked)
-        except ClientDisconnect:
-            log.debug("a sandbox hung up in mid-request")
+        except (ClientDisconnect, asyncio.CancelledError):  # uvicorn would log either as a crash
+            log.debug("a connection closed in mid-request")
 
     async def _route(self, only: Bearer | None, request: Request, send: Send) -> None:
-        slug, _, path = request.scope["path"].lstrip("/").partition("/")
         bearer = tokens.verify(self._secret, _token_of(request))
-        if bearer is None or bearer.slug != slug or only not in (None, bearer):
+        if bearer is None or only not in (None, bearer):
+            raise _unauthorized()
+        # What comes before the slug is the path of RETINUE_BRIDGE_URL, if no proxy took it off.
+        _, own, path = request.scope["path"].partition(f"/{bearer.slug}/")
+        if not own:
             raise _unauthorized()
         if self._closing:
-            raise Refusal(503, "This host is stopping.", x_retinue_retry="1", connection="close")
+            raise _try_again("This host is stopping.")
         desk = self._desk_of(bearer)
-        grant = next((g for b, g in self._attended if b == bearer), None) or await desk.grant()
+        attended = next((g for b, g in self._attended if b == bearer), None)
+        grant = attended or await _repeatable(desk.grant())
         with structlog.contextvars.bound_contextvars(run=grant.run_id, worker=grant.worker_id):
             if path == "mcp":
                 await self._tools(request, send, desk, grant)
@@ -109,13 +121,11 @@ class Door:
                 raise Refusal(404, "The bridge serves only /mcp and /model.")
 
     async def _tools(self, request: Request, send: Send, desk: Desk, grant: Grant) -> None:
-        unread = [{"type": "http.request", "body": await _body_of(request)}]
-
-        async def receive() -> Message:
-            return unread.pop() if unread else await request.receive()
-
+        body = await _body_of(request)
         await self.load_mcp()
-        await sys.modules[_MCP].answer(request.scope, receive, send, desk, grant, BODY_LIMIT)
+        answering = sys.modules[_MCP].answer(request.scope, body, desk, grant)
+        response = await _while_connected(request, _repeatable(answering))
+        await response(request.scope, request.receive, send)
 
     async def _model(
         self, request: Request, path: str, send: Send, desk: Desk, grant: Grant
@@ -129,6 +139,30 @@ class Door:
             await response(request.scope, request.receive, send)
         finally:
             self._model_calls.discard(task)
+
+
+async def _repeatable(work: Awaitable[T]) -> T:
+    """Trouble on the host says nothing of a call, which may have run. So the relay asks again."""
+    try:
+        return await work
+    except DeskClosed:
+        raise
+    except Exception as error:
+        log.warning("the bridge cannot answer for now", why=describe_error(error))
+        raise _try_again("The host cannot answer for now; its log says why.") from None
+
+
+async def _while_connected(request: Request, work: Awaitable[T]) -> T:
+    """A call outlives its request, but the waits of all the relay's repeats must not pile up."""
+    working, hung_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        hung_up.cancel()
 
 
 def _token_of(request: Request) -> str:

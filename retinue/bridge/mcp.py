@@ -1,5 +1,6 @@
 """Host tools over MCP: stateless streamable HTTP, so that any host can answer any request."""
 
+import asyncio
 import json
 import re
 import uuid
@@ -9,18 +10,19 @@ import mcp_types as types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from starlette.datastructures import Headers
+from starlette.responses import Response
+from starlette.types import Message, Scope
 
-from retinue.bridge.calls import Desk, DeskClosed, Grant
-from retinue.bridge.tools import failed
+from retinue.bridge.calls import Desk, Grant
+from retinue.bridge.tools import no_such_tool
 
 _CALL_ID = re.compile(rb"[A-Za-z0-9_-]{8,64}")
 
 
-async def answer(
-    scope: Scope, receive: Receive, send: Send, desk: Desk, grant: Grant, limit: int
-) -> None:
-    """Answer one MCP request with the granted tools, and no others."""
+async def answer(scope: Scope, body: bytes, desk: Desk, grant: Grant) -> Response:
+    """Answer one MCP request with the granted tools, and no others. Raises what `desk` raises."""
+    troubles: list[Exception] = []
 
     async def list_tools(
         context: ServerRequestContext[Any], params: object
@@ -35,23 +37,35 @@ async def answer(
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        arguments = json.dumps(params.arguments or {}, ensure_ascii=False)
-        try:
-            if params.name in (t.name for t in grant.tools):
+        result = no_such_tool(params.name, grant)
+        if grant.tool(params.name):
+            arguments = json.dumps(params.arguments or {}, ensure_ascii=False)
+            try:
                 result = await desk.call(_call_id(scope), params.name, arguments)
-            else:
-                result = failed(f"There is no tool called {json.dumps(params.name[:100])}.")
-        except DeskClosed:
-            result = failed("This delegation has ended.")
+            except Exception as error:
+                troubles.append(error)  # the SDK would tell the agent that the call had failed
         content = types.TextContent(type="text", text=result.text)
         return types.CallToolResult(content=[content], is_error=result.is_error)
 
     server: Server[Any] = Server("retinue", on_list_tools=list_tools, on_call_tool=call_tool)
+    response = await _response_of(server, scope, body)
+    if troubles:
+        raise troubles[0]
+    return response
+
+
+async def _response_of(server: Server[Any], scope: Scope, body: bytes) -> Response:
+    unread: asyncio.Queue[Message] = asyncio.Queue()
+    unread.put_nowait({"type": "http.request", "body": body})
+    sent: asyncio.Queue[Message] = asyncio.Queue()
     sessions = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, max_request_body_size=limit
+        server, json_response=True, stateless=True, max_request_body_size=len(body) + 1
     )
     async with sessions.run():
-        await sessions.handle_request(scope, receive, send)
+        await sessions.handle_request(scope, unread.get, sent.put)
+    start, *parts = (sent.get_nowait() for _ in range(sent.qsize()))
+    content = b"".join(part.get("body", b"") for part in parts)
+    return Response(content, start["status"], Headers(raw=start["headers"]))
 
 
 def _call_id(scope: Scope) -> str:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import inspect
 import re
-import typing
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 import pydantic
 import pydantic_core
 import structlog
 
-from retinue.bridge.calls import ToolResult, ToolSchema
+from retinue.bridge.calls import Grant, ToolResult, ToolSchema
 from retinue.bridge.functions import call_function, describe_error
+from retinue.bridge.parameters import Parameters, docstring_of, layers_of, local_scope
+from retinue.bridge.parameters import ToolContext as ToolContext
 from retinue.errors import BadInput
+from retinue.graph.text import one_line
 from retinue.redaction import redact
 
 P = ParamSpec("P")
@@ -27,15 +27,6 @@ DEFAULT_TIMEOUT = 600.0
 _RESERVED = ("bash", "read_file", "write_file", "edit_file", "spawn_worker")
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True, kw_only=True)
-class ToolContext:
-    """Give a tool a parameter of this type to learn who calls it. The agent does not see it."""
-
-    run_id: str
-    worker_id: str
-    call_id: str  # the same when a call is retried, and different for every other call
 
 
 class Tool(Generic[P, R]):
@@ -48,45 +39,47 @@ class Tool(Generic[P, R]):
         idempotent: bool,
         approval: bool,
         timeout: float,
+        scope: Mapping[str, Any],
     ) -> None:
-        self.function = function
-        self.name = name or getattr(function, "__name__", "")
-        self.idempotent, self.approval, self.timeout = idempotent, approval, timeout
+        layers = list(layers_of(function))
+        self.function, self._scope = function, scope
+        self.name = name or next(filter(None, map(_name_of, layers)), "")
+        self.idempotent, self.timeout = idempotent, timeout
+        # A partial or a decorator around a tool must not be a way past its approval.
+        self.approval: bool = approval or any(isinstance(t, Tool) and t.approval for t in layers)
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,48}", self.name) or self.name in _RESERVED:
             raise BadInput(
                 f'a tool cannot be called "{self.name}": a name is 1 to 48 letters, digits, "_" or '
                 f'"-", and none of {", ".join(_RESERVED)}. Give one with tool(..., name="...")'
             )
-        if not 0 < timeout < 1e8:
+        if not (isinstance(timeout, int | float) and 0 < timeout < 1e8):
             raise BadInput(
                 f'the timeout of tool "{self.name}" must be a positive number of seconds'
             )
         functools.update_wrapper(self, function, updated=())
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
-        """As a method, it binds to its instance like a plain function."""
-        if instance is None:
+        """In a class, it binds as its function would."""
+        if not hasattr(self.function, "__get__"):
             return self
         bound = self.function.__get__(instance, owner)
-        return Tool(bound, self.name, self.idempotent, self.approval, self.timeout)
+        return Tool(bound, self.name, self.idempotent, self.approval, self.timeout, self._scope)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tool) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @functools.cached_property
     def schema(self) -> ToolSchema:
-        try:
-            parameters = self._arguments.model_json_schema()
-        except (pydantic.PydanticUserError, NameError) as error:
-            raise BadInput(
-                f'the parameters of tool "{self.name}" cannot be described as JSON: '
-                f"{str(error).splitlines()[0]}"
-            ) from None
-        parameters.pop("title", None)
         return ToolSchema(
             name=self.name,
-            description=inspect.getdoc(self.function) or self.name,
-            parameters=parameters,
+            description=docstring_of(self.function) or self.name,
+            parameters=self._parameters.schema,
             idempotent=self.idempotent,
             approval=self.approval,
             timeout=self.timeout,
@@ -97,12 +90,11 @@ class Tool(Generic[P, R]):
         limit = asyncio.timeout(self.timeout)
         try:
             try:
-                call = self._bind(arguments, context)
+                call = self._parameters.bind(arguments, context)
             except pydantic.ValidationError as error:
-                return failed(f"Bad arguments for {self.name}: {argument_faults(error)}")
+                return failed(redact(f"Bad arguments for {self.name}: {argument_faults(error)}"))
             async with limit:
                 value = await call_function(self.function, *call.args, **call.kwargs)
-            return ToolResult(text=redact(value if isinstance(value, str) else _as_json(value)))
         except Exception as error:
             if limit.expired():
                 return failed(
@@ -111,34 +103,19 @@ class Tool(Generic[P, R]):
                 )
             log.warning("host tool raised", tool=self.name, exc_info=error)
             return failed(f"{self.name} failed: {describe_error(error)}")
+        try:
+            return ToolResult(text=redact(value if isinstance(value, str) else _as_json(value)))
+        except Exception as error:
+            return failed(f"{self.name} ran, but its result is not JSON: {describe_error(error)}")
 
-    def _bind(self, arguments: str, context: ToolContext) -> inspect.BoundArguments:
-        given = self._arguments.model_validate_json(arguments)
-        call = self._signature.bind_partial()
-        for index, name in enumerate(self._signature.parameters):
-            call.arguments[name] = getattr(given, f"p{index}", context)
-        return call
-
-    @functools.cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function, eval_str=True)
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.function, self.name, self.idempotent, self.approval, self.timeout
 
     @functools.cached_property
-    def _arguments(self) -> type[pydantic.BaseModel]:
-        # Fields go by position, since a parameter may be called `json`, `schema` or `_hidden`.
-        fields: dict[str, Any] = {}
-        for index, (name, parameter) in enumerate(self._signature.parameters.items()):
-            kind = parameter.annotation
-            if kind is parameter.empty or parameter.kind.name.startswith("VAR_"):
-                raise BadInput(
-                    f'parameter "{name}" of tool "{self.name}" must be a plain one with a type '
-                    "annotation, from which its schema is made"
-                )
-            if ToolContext not in (kind, *typing.get_args(kind)):
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"p{index}"] = (Annotated[kind, pydantic.Field(alias=name)], default)
-        config = pydantic.ConfigDict(extra="forbid")
-        return pydantic.create_model(self.name, __config__=config, **fields)
+    def _parameters(self) -> Parameters:
+        # Not at once: a method is not yet bound, and a type may be defined further down.
+        return Parameters(self.function, self.name, self._scope)
 
 
 @overload
@@ -175,7 +152,12 @@ def tool(
     """
 
     def make(function: Callable[P, R]) -> Tool[P, R]:
-        return Tool(function, name, idempotent, approval, timeout)
+        if not (callable(function) or isinstance(function, classmethod)):
+            raise BadInput(
+                f"a tool is made of a function, and not of {function!r:.60}; "
+                'to name one, write @tool(name="...")'
+            )
+        return Tool(function, name, idempotent, approval, timeout, local_scope(function))
 
     return make if function is None else make(function)
 
@@ -184,9 +166,18 @@ def failed(text: str) -> ToolResult:
     return ToolResult(text=text, is_error=True)
 
 
+def no_such_tool(name: str, grant: Grant) -> ToolResult:
+    names = ", ".join(each.name for each in grant.tools) or "none"
+    return failed(f'There is no tool called "{one_line(name, 100)}". Your tools are: {names}.')
+
+
 def argument_faults(error: pydantic.ValidationError) -> str:
     faults = error.errors(include_url=False, include_input=False)[:10]
     return "; ".join(f"{'.'.join(map(str, f['loc'])) or 'arguments'}: {f['msg']}" for f in faults)
+
+
+def _name_of(function: object) -> str:
+    return function.name if isinstance(function, Tool) else getattr(function, "__name__", "")
 
 
 def _as_json(value: object) -> str:
@@ -197,4 +188,4 @@ def _plain(value: object) -> object:
     """Row types of database drivers have keys without being dicts."""
     if callable(keys := getattr(value, "keys", None)):
         return {key: value[key] for key in keys()}  # type: ignore[index]
-    raise TypeError(f"it ran, but its result holds a {type(value).__name__}, which is not JSON")
+    raise TypeError(f"it holds a {type(value).__name__}")
