@@ -16,6 +16,7 @@ from retinue.activities.messages import WRONG_HOST, Step
 from retinue.activities.once import Once
 from retinue.activities.pulse import Pulse
 from retinue.activities.services import Services, WrongHost
+from retinue.activities.sweep import sweep_host
 from retinue.bridge.functions import describe_error
 from retinue.errors import RetinueError, Unavailable
 from retinue.graph.ids import run_of
@@ -26,6 +27,9 @@ from retinue.redaction import redact
 _PRECIOUS = {"model_turn", "host_tool", "check_output"}
 # These wait on a sandbox, so the next host can take them up at once.
 _ATTACHING = {"run_agent", "sandbox_tool", "furnish_workspace", "check_command", "await_seat"}
+# These leave something behind, even if they come too late to be recorded.
+_MAKING = {"take_seat", "await_seat", "create_sandbox"}
+_LATELY = 30
 # A crash is retried without end. An error is given up on at this attempt.
 _ATTEMPTS = 6
 _DELETE_ATTEMPTS = 10
@@ -37,7 +41,7 @@ class HostInterceptor(Interceptor):
     def __init__(self, equipped: Services) -> None:
         self.services = equipped
         self.pulse = Pulse(equipped.client)
-        self.once = Once()
+        self.once = Once(self.pulse)
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Inbound(next, self)
@@ -75,9 +79,20 @@ class _Inbound(ActivityInboundInterceptor):
             )
         if name in _PRECIOUS:
             return await self._host.once.run(lambda: self.next.execute_activity(input))
-        if name in _ATTACHING:
-            return await _until_shutdown(self.next.execute_activity(input))
-        return await self.next.execute_activity(input)
+        await self._refuse_if_moved()
+        try:
+            work = self.next.execute_activity(input)
+            return await (_until_shutdown(work) if name in _ATTACHING else work)
+        finally:
+            if name in _MAKING and self._host.pulse.held_up_since(time.time() - _LATELY):
+                await sweep_host(self._host.services)  # its worker may have ended meanwhile
+
+    async def _refuse_if_moved(self) -> None:
+        """A host that wakes finds tasks that it was sent while frozen, and others have done."""
+        info, pulse = activity.info(), self._host.pulse
+        in_doubt = not info.is_local and pulse.held_up_since(info.started_time.timestamp())
+        if in_doubt and not await pulse.confirms(info.task_token):
+            raise ApplicationError("the host was held up for too long", type="HostHeldUp")
 
 
 async def _until_shutdown(work: Awaitable[Any]) -> Any:

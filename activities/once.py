@@ -1,45 +1,69 @@
 """Work that costs money or has effects is not repeated by a host that has already begun it.
 
 When the server restarts, or this host was frozen, Temporal times an attempt out and sends another.
-That attempt joins the work of the first, or takes its result.
+If that comes here, it joins the work of the first, or takes its result. If it goes to another host,
+the work here must not take one more step.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import time
+import types
+from collections.abc import Awaitable, Callable, Generator
+from functools import partial
 from typing import Any
 
 from temporalio import activity
 
+from retinue.activities.pulse import Pulse
+
 _KEPT = 512  # finished results
 _ORPHANED = 15  # seconds that work goes on with no attempt waiting for it
 
+_Key = tuple[str | None, str]
 
-@dataclass
+
 class _Work:
-    task: asyncio.Future[Any]
-    waiting: int = 0
+    def __init__(self, start: Callable[[], Awaitable[Any]], pulse: Pulse) -> None:
+        self.attempts: list[bytes] = []  # the task tokens of those that wait for it
+        self._pulse = pulse
+        self._confirmed = activity.info().started_time.timestamp()
+        self.task = asyncio.create_task(self._do(start))
 
     def end_if_orphaned(self) -> None:
-        if not self.waiting:
+        if not self.attempts:
             self.task.cancel()
+
+    async def _do(self, start: Callable[[], Awaitable[Any]]) -> Any:
+        await self._while_in_doubt()
+        return await _gated(start(), self._while_in_doubt)
+
+    async def _while_in_doubt(self) -> None:
+        while self._pulse.held_up_since(self._confirmed):
+            asked = time.time()
+            if any([await self._pulse.confirms(token) for token in self.attempts[:]]):
+                self._confirmed = asked
+            else:
+                await asyncio.sleep(0.2)
 
 
 class Once:
-    def __init__(self) -> None:
-        self._running: dict[tuple[str | None, str], _Work] = {}
-        self._results: dict[tuple[str | None, str], Any] = {}
+    def __init__(self, pulse: Pulse) -> None:
+        self._pulse = pulse
+        self._running: dict[_Key, _Work] = {}
+        self._results: dict[_Key, Any] = {}
 
     async def run(self, start: Callable[[], Awaitable[Any]]) -> Any:
         info = activity.info()
         key = (info.workflow_run_id, info.activity_id)
         if key in self._results:
             return self._results[key]
+        if info.is_local:  # only what is safe to repeat runs so, and it has no attempt to confirm
+            return await start()
         if key not in self._running:
-            self._running[key] = _Work(asyncio.ensure_future(start()))
+            self._running[key] = _Work(start, self._pulse)
             self._running[key].task.add_done_callback(lambda _: self._finished(key))
         work = self._running[key]
-        work.waiting += 1
+        work.attempts.append(info.task_token)
         try:
             return await asyncio.shield(work.task)
         except asyncio.CancelledError:
@@ -50,15 +74,33 @@ class Once:
                 asyncio.get_running_loop().call_later(_ORPHANED, work.end_if_orphaned)
             raise
         finally:
-            work.waiting -= 1
+            work.attempts.remove(info.task_token)
 
     def close(self) -> None:
         for work in self._running.values():
             work.task.cancel()
 
-    def _finished(self, key: tuple[str | None, str]) -> None:
+    def _finished(self, key: _Key) -> None:
         task = self._running.pop(key).task
         if not task.cancelled() and not task.exception():
             self._results[key] = task.result()
             if len(self._results) > _KEPT:
                 del self._results[next(iter(self._results))]
+
+
+@types.coroutine
+def _gated(work: Awaitable[Any], gate: Callable[[], Awaitable[None]]) -> Generator[Any, None, Any]:
+    """Await `work`, and `gate` after each of its waits: a freeze can fall in any of them."""
+    steps = work.__await__()
+    resume: Callable[[], Any] = steps.__next__
+    while True:
+        try:
+            awaited = resume()
+        except StopIteration as end:
+            return end.value
+        try:
+            yield awaited
+            yield from gate().__await__()
+            resume = steps.__next__
+        except BaseException as error:
+            resume = partial(steps.throw, error)

@@ -1,7 +1,8 @@
 """Heartbeats for every running activity, which go on even while the event loop is held up.
 
 Temporal takes a host that is silent for three seconds for dead, and gives its work to another. A
-host that is only busy must not lose a paid call that way.
+host that is only busy must not lose a paid call that way. One that was frozen must not go on with
+work that has moved.
 """
 
 import asyncio
@@ -9,14 +10,17 @@ import contextvars
 import threading
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 
 from temporalio import activity
-from temporalio.client import Client
+from temporalio.client import AsyncActivityCancelledError, Client
+from temporalio.service import RPCError
 
 _INTERVAL = 0.8
 _STALLED = 1.2
+_PATIENCE = timedelta(seconds=2)
 _WEDGED = 300  # after this long the host is as good as dead, and its work should move
 
 
@@ -39,6 +43,21 @@ class Pulse:
         self._client = client
         self._beats: dict[bytes, _Beat] = {}
         self._last = time.monotonic()
+        self._woke = 0.0
+
+    def held_up_since(self, moment: float) -> bool:
+        """Whether this host was frozen or busy after a time, in seconds since the epoch."""
+        return self._woke > moment or time.monotonic() - self._last > _STALLED
+
+    async def confirms(self, token: bytes) -> bool:
+        """Send a heartbeat and hear the answer: whether the attempt is still this host's."""
+        if beat := self._beats.get(token):
+            attempt = self._client.get_async_activity_handle(task_token=token)
+            with suppress(RPCError):
+                with suppress(AsyncActivityCancelledError):  # the SDK's own heartbeat acts on it
+                    await attempt.heartbeat(*beat.details, rpc_timeout=_PATIENCE)
+                return True
+        return False
 
     @contextmanager
     def beating(self) -> Iterator[None]:
@@ -54,7 +73,7 @@ class Pulse:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        done = threading.Event()
+        done, self._last = threading.Event(), time.monotonic()
         beating = asyncio.create_task(self._beat_from_loop())
         threading.Thread(
             target=self._watch, args=(done,), name="retinue-pulse", daemon=True
@@ -67,6 +86,8 @@ class Pulse:
 
     async def _beat_from_loop(self) -> None:
         while True:
+            if time.monotonic() - self._last > _STALLED:
+                self._woke = time.time()
             self._last = time.monotonic()
             for beat in self._beats.values():
                 beat.context.run(activity.heartbeat, *beat.details)
@@ -78,9 +99,4 @@ class Pulse:
                 asyncio.run(self._beat_directly())
 
     async def _beat_directly(self) -> None:
-        # Failures are left to the SDK's own heartbeats, which learn the same when the loop is back.
-        calls = [
-            self._client.get_async_activity_handle(task_token=token).heartbeat(*beat.details)
-            for token, beat in self._beats.copy().items()
-        ]
-        await asyncio.gather(*calls, return_exceptions=True)
+        await asyncio.gather(*map(self.confirms, list(self._beats)), return_exceptions=True)

@@ -24,7 +24,12 @@ log = structlog.get_logger()
 
 
 async def sweep(
-    client: Client, providers: Iterable[SandboxProvider], seats: Seats, own: Mapping[str, str]
+    client: Client,
+    providers: Iterable[SandboxProvider],
+    seats: Seats,
+    own: Mapping[str, str],
+    *,
+    dry_run: bool = False,
 ) -> list[str]:
     """Delete this deployment's sandboxes whose run or worker is confirmed closed; give their keys.
 
@@ -44,14 +49,20 @@ async def sweep(
             log.warning("cannot list sandboxes", backend=provider.name, why=describe_error(error))
         for key, labels in found.items():
             try:
-                if await _orphaned(client, labels):
+                if not await _orphaned(client, labels):
+                    continue
+                if not dry_run:
                     await provider.delete(key)
                     seats.release(key)
-                    removed.append(key)
                     log.info("sandbox swept", sandbox=key, worker=labels.get(Labels.WORKER))
+                removed.append(key)
             except Exception as error:
                 log.warning("cannot sweep a sandbox", sandbox=key, why=describe_error(error))
     return removed
+
+
+async def sweep_host(host: services.Services) -> None:
+    await sweep(host.client, list(host.equipment.providers.values()), host.seats, host.labels)
 
 
 async def _orphaned(client: Client, labels: Mapping[str, str]) -> bool:
@@ -74,7 +85,7 @@ async def _orphaned(client: Client, labels: Mapping[str, str]) -> bool:
 async def salvage(step: Salvage) -> Spend | None:
     """Clear up after a `Delegation` that was terminated, and find out what it had spent."""
     host = services.current()
-    await sweep(host.client, host.equipment.providers.values(), host.seats, host.labels)
+    await sweep_host(host)
     delegation = host.client.get_workflow_handle(step.workflow_id, run_id=step.workflow_run_id)
     with suppress(RPCError, WorkflowQueryFailedError):
         spent: Spend = await delegation.query("spent", result_type=Spend, rpc_timeout=_TIMEOUT * 4)

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -33,7 +33,7 @@ class Pollers:
         self._leases: dict[str, asyncio.Task[None]] = {}
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
-    def poll(self, queue: str, *, workflows: bool = True) -> None:
+    def poll(self, queue: str, *, workflows: bool = True, shared: bool = False) -> None:
         worker = Worker(
             self._client,
             task_queue=queue,
@@ -42,6 +42,8 @@ class Pollers:
             interceptors=self._interceptors,
             identity=self._identity,
             build_id="retinue",  # else the SDK hashes every module that is loaded
+            # An eager activity goes to the host that has its workflow, even one that declined it.
+            disable_eager_activity_execution=shared,
             # Activities mostly wait. What bounds the load is the limit on sandboxes.
             max_concurrent_activities=5_000,
             max_concurrent_local_activities=500,
@@ -69,21 +71,23 @@ class Pollers:
             log.warning("stopping without having heard from Temporal")
 
     async def _hold(self, lease: Path) -> None:
-        with ExitStack() as stack:
+        lock = try_lock(lease)
+        if lock is None:
+            log.info("another process hosts this run; following it")
+        while lock is None and not _stale(lease):
+            await asyncio.sleep(0.1)
             lock = try_lock(lease)
-            if lock is None:
-                log.info("another process hosts this run; following it")
-            while lock is None and not _stale(lease):
-                await asyncio.sleep(0.1)
-                lock = try_lock(lease)
-            if lock:
-                stack.enter_context(lock)
-                stack.callback(lease.unlink, missing_ok=True)
+        try:
             self.poll(lease.name)
             while True:
                 with suppress(FileNotFoundError):
                     os.utime(lease)
                 await asyncio.sleep(0.5)
+                lock = lock or try_lock(lease)  # a frozen owner keeps it until it ends
+        finally:
+            if lock:
+                lease.unlink(missing_ok=True)
+                lock.close()
 
     def _note_failure(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self.failure.done():

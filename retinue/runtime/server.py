@@ -37,6 +37,10 @@ _TUNING = (
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="10ms"',  # else no timer under 1 s
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+    # Hang up on a frozen host before its work is handed out again. Else each of its open polls
+    # would swallow a task, and cost that task's timeout.
+    '--dynamic-config-value=frontend.keepAliveTime="1s"',
+    '--dynamic-config-value=frontend.keepAliveTimeout="1500ms"',
 )
 
 log = structlog.get_logger()

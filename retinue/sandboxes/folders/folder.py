@@ -65,8 +65,12 @@ class Folder:
         except (FileNotFoundError, ValueError):  # half made or half removed
             return SandboxInfo(key=self.key, labels={}, workspace="", home="")
 
+    def has_keeper(self) -> bool:
+        """Whether it is, or once was, fully made."""
+        return (self.path / "group").exists()
+
     def was_started(self) -> bool:
-        return (self.path / "group").exists() or self._is_held()
+        return self.has_keeper() or self._is_held()
 
     def is_running(self) -> bool:
         with socket.socket(socket.AF_UNIX) as probe, suppress(FileNotFoundError, ConnectionError):

@@ -71,6 +71,8 @@ class FolderProvider(ServedProvider):
         # Claimed before the first wait, so that a delete called after this cannot overtake it.
         folder = self._folder(spec.key)
         self._claim(folder)
+        if folder.has_keeper() and folder.is_running():
+            return folder.record()  # its maker may be frozen, with the lock in hand
         async with folder.locked() as lock:
             if folder.was_started():
                 if not folder.is_running():
@@ -133,6 +135,8 @@ class FolderProvider(ServedProvider):
 
     async def delete(self, key: str) -> None:
         folder = self._folder(key)
+        if folder.has_keeper():
+            await self._end(folder)  # it clears itself away, and needs no lock that could be stuck
         with suppress(SandboxGone):
             async with folder.locked():
                 await self._end(folder)
