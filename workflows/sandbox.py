@@ -88,9 +88,11 @@ class OwnedSandbox:
     async def _create(self) -> Box:
         brief, info, working = self._brief, workflow.info(), self._purpose == "work"
         assert info.parent is not None
+        tools = tuple(tool.name for tool in brief.tools) if working else ()
         claim = Claim(
             key=self._key,
             backend=brief.backend.name,
+            tools=tools,
             owners={
                 Labels.BACKEND: brief.backend.name,
                 Labels.RUN: brief.run_id,
@@ -109,7 +111,7 @@ class OwnedSandbox:
             lifetime=self._lifetime(),
             harness=brief.harness if working else "",
             model_provider=brief.model.provider,
-            tools=tuple(tool.name for tool in brief.tools) if working else (),
+            tools=tools,
         )
         label = "create the sandbox" if working else "create a fresh sandbox for the check"
         return await self.run(

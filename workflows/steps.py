@@ -116,7 +116,7 @@ class Steps:
         """
         if isinstance(step, Step) and self.terms:
             step = step.model_copy(update={"deployment": self.terms.deployment})
-        pause = 0.2
+        declined = 0
         while True:
             if on_stop != "finish":
                 self.go_on()
@@ -133,8 +133,11 @@ class Steps:
             except ApplicationError as error:  # a local activity's failure comes unwrapped
                 if self.stops or error.type != WRONG_HOST:
                     raise
+            quick = False  # a local activity would come back to the host that declined it
+            declined += 1
+            # Another host may take it at once. If none does, ask ever more rarely.
+            pause = min(0.05 * 1.5 ** min(max(declined - 10, 0), 20), 30)
             await workflow.wait([self._stopped], timeout=pause)
-            pause = min(pause * 1.5, 30)
 
     def _local(
         self, activity: Callable[[In], Awaitable[Out]], step: In, label: str, timeout: float

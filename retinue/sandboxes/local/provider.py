@@ -86,6 +86,7 @@ class LocalProvider(FolderProvider):
             workspace=view.WORKSPACE,
             home=view.HOME,
             bridge_dir=view.BRIDGE if spec.bridge_dir else None,
+            egress=spec.egress,
         )
 
     def _plan(self, folder: Folder, spec: SandboxSpec) -> Plan:
