@@ -54,6 +54,7 @@ class Watch:
         self._doing = "starting"
         self._heard = time.time()
         self._last_word: Entry | None = None
+        self._last_word_at = 0.0
 
     def note(self, entry: Entry) -> None:
         tool = entry.tool and one_line(redact(entry.tool))
@@ -61,7 +62,7 @@ class Watch:
         self._log.add(entry)
         self._heard = time.time()
         if entry.kind in ("end", "error"):
-            self._last_word = entry
+            self._last_word, self._last_word_at = entry, self._heard
         elif entry.kind in ("say", "call"):
             self._doing = one_line(f"{tool}: {entry.text[:400]}" if tool else entry.text)
             if self.finished:
@@ -75,7 +76,7 @@ class Watch:
     def is_over(self) -> bool:
         """Whether a CLI that has not exited should be ended: it failed, or finished a while ago."""
         if self.finished:
-            return time.time() - self._heard > _LINGER
+            return time.time() - self._last_word_at > _LINGER
         return self._last_word is not None
 
     async def publish(self) -> None:
