@@ -1,0 +1,110 @@
+"""The command: `python -m benchmarks.chaos`. It exits with 1 if any promise was broken."""
+
+import argparse
+import asyncio
+import json
+import math
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import structlog
+
+from benchmarks.chaos.judge import Tally, judge
+from benchmarks.chaos.lane import open_lane
+from benchmarks.chaos.model import Cast
+from benchmarks.chaos.plan import PROCESS_FAULTS, RUN_FAULTS, Round, rounds
+from benchmarks.chaos.play import Play
+from retinue.harnesses.registry import HARNESSES, programs_for
+from retinue.testing import ScriptedModel
+
+
+def main() -> int:
+    options, began = _options(), time.monotonic()
+    structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
+    plan = rounds(options.seed, options.runs, options.opencode, shared_only=options.no_shield)
+    plan = [each for each in plan if not options.round or each.number in options.round]
+    folder = Path(tempfile.mkdtemp(prefix="retinue-chaos-")).resolve()
+    tally = asyncio.run(_play_all(plan, folder, options.parallel, shield=not options.no_shield))
+    figures = _figures(tally) | {"seed": options.seed, "seconds": round(time.monotonic() - began)}
+    print(json.dumps(figures, indent=2))
+    if any(tally.failures.values()) or options.keep:
+        print(f"The logs and histories are in {folder}", file=sys.stderr)
+    else:
+        shutil.rmtree(folder)
+    return int(any(tally.failures.values()))
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.chaos", description=__doc__)
+    add = parser.add_argument
+    add("--runs", type=_positive, default=50)
+    add("--seed", type=int, default=1)
+    add("--parallel", type=_positive, default=3, help="rounds at once, each with its own server")
+    add("--opencode", type=float, default=0.04, metavar="SHARE", help="of runs, from 0 to 1")
+    add("--round", type=int, action="append", metavar="N", help="play only this round of the plan")
+    add("--no-shield", action="store_true", help="remove the cancel shield, to see leaks found")
+    add("--keep", action="store_true", help="keep the logs even if nothing went wrong")
+    return parser.parse_args()
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number of at least 1")
+    return int(text)
+
+
+async def _play_all(plan: list[Round], folder: Path, lanes: int, *, shield: bool) -> Tally:
+    tally, cast, waiting = Tally(), Cast(), iter(plan)
+    if any(run.harness == "opencode" for each in plan for run in each.runs):
+        await programs_for(HARNESSES["opencode"], "native")
+
+    async def in_lane(number: int, url: str, waiting: Iterator[Round]) -> None:
+        async with open_lane(folder / f"lane-{number}", url) as lane:
+            for each in waiting:
+                play, began = Play(each, lane, shield=shield), time.monotonic()
+                cast.update({actor.plan.id: actor for actor in play.actors})
+                ended = await play.play()
+                await lane.server.start()
+                await judge(play, ended, tally)
+                await lane.clear()
+                print(
+                    f"round {each.number} ({each.hosted}, {each.fault}) in lane {number} took "
+                    f"{time.monotonic() - began:.0f} s; {tally.runs['all']} runs, "
+                    f"{sum(map(len, tally.failures.values()))} failures",
+                    file=sys.stderr,
+                )
+
+    async with ScriptedModel(cast, keep_requests=False) as model, asyncio.TaskGroup() as group:
+        for number in range(min(lanes, len(plan))):
+            group.create_task(in_lane(number, model.url, waiting))
+    return tally
+
+
+def _figures(tally: Tally) -> dict[str, Any]:
+    every = [seconds for each in tally.recoveries.values() for seconds in each]
+    return {
+        "runs": dict(tally.runs),
+        "runs struck": {fault: tally.landed[fault] for fault in (*PROCESS_FAULTS, *RUN_FAULTS)},
+        "failures": {kind: len(found) for kind, found in tally.failures.items()},
+        "unrecorded turns asked again": tally.asked_again,
+        "recovery seconds": {
+            fault: _spread(each)
+            for fault, each in {"all": every, **tally.recoveries}.items()
+            if each
+        },
+        "details": [f"{kind}: {each}" for kind, found in tally.failures.items() for each in found],
+    }
+
+
+def _spread(values: list[float]) -> str:
+    p50, p99 = (sorted(values)[math.ceil(len(values) * part) - 1] for part in (0.5, 0.99))
+    return f"p50 {p50:.1f}, p99 {p99:.1f}, of {len(values)}"
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,122 @@
+"""One `RETINUE_HOME` with its own server, where rounds are played one after another."""
+
+import asyncio
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import Client
+
+from retinue.runtime.equipping import provider_of, seats_of
+from retinue.runtime.home import Home
+from retinue.runtime.sdk import sdk_runtime
+from retinue.runtime.server import EmbeddedServer
+from retinue.runtime.settings import Settings
+
+_ROOT = Path(__file__).parents[2]
+
+
+@dataclass
+class Process:
+    handle: asyncio.subprocess.Process
+    out: Path
+    err: Path
+
+    def signal(self, number: int) -> None:
+        with suppress(ProcessLookupError):
+            self.handle.send_signal(number)
+
+    def logged(self, event: str) -> list[dict[str, Any]]:
+        lines = self.err.read_text(errors="replace").split("\n")[:-1]
+        return [json.loads(line) for line in lines if f'"event": "{event}"' in line]
+
+
+@dataclass
+class Lane:
+    folder: Path
+    home: Home
+    server: EmbeddedServer
+    client: Client
+    model_url: str
+    processes: list[Process] = field(default_factory=list)
+
+    @property
+    def repo(self) -> Path:
+        return self.folder / "repo"
+
+    async def start(self, name: str, queue: str, *arguments: str) -> Process:
+        stem = self.folder / f"{name}-{len(self.processes)}"
+        out, err = stem.with_suffix(".out"), stem.with_suffix(".log")
+        kept = ("PATH", "HOME", "TMPDIR", "XDG_CACHE_HOME", "RETINUE_CACHE")
+        env = {name: os.environ[name] for name in kept if name in os.environ} | {
+            "RETINUE_HOME": str(self.home.path),
+            "RETINUE_BACKEND": "local",
+            "RETINUE_TASK_QUEUE": queue,
+            "RETINUE_ALLOWED_REPOS": str(self.repo),
+            "RETINUE_LOG_FORMAT": "json",
+            "RETINUE_SWEEP_SECONDS": "3600",
+            "TEMPORAL_CONFIG_FILE": os.devnull,
+            "OPENAI_BASE_URL": self.model_url,
+            "OPENAI_API_KEY": "sk-dummy-key-for-chaos",
+        }
+        with out.open("w") as stdout, err.open("w") as stderr:
+            handle = await asyncio.create_subprocess_exec(
+                *(sys.executable, *arguments),
+                cwd=_ROOT,
+                env=env,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        self.processes.append(Process(handle, out, err))
+        return self.processes[-1]
+
+    def logged(self, event: str) -> list[dict[str, Any]]:
+        return [line for process in self.processes for line in process.logged(event)]
+
+    def kill_server(self) -> None:
+        if state := self.server.running():
+            os.kill(state.pid, signal.SIGKILL)
+
+    async def clear(self) -> None:
+        """End the round's processes, and remove what it leaked so that it is counted once."""
+        for process in self.processes:
+            process.signal(signal.SIGKILL)
+            await process.handle.wait()
+        self.processes.clear()
+        provider = provider_of("local", self.home)
+        for info in await provider.list({}):
+            await provider.delete(info.key)
+        for key in (seats := seats_of(self.home)).taken():
+            seats.release(key)
+
+
+@asynccontextmanager
+async def open_lane(folder: Path, model_url: str) -> AsyncIterator[Lane]:
+    home = Home(Settings.model_construct(home=folder / "home"))
+    server = EmbeddedServer(home)
+    try:
+        client = await Client.connect((await server.start()).address, runtime=sdk_runtime())
+        lane = Lane(folder, home, server, client, model_url)
+        _make_repository(lane.repo)
+        try:
+            yield lane
+        finally:
+            await lane.clear()
+    finally:
+        await server.stop()
+
+
+def _make_repository(path: Path) -> None:
+    path.mkdir()
+    (path / "README").write_text("A repository for a setup to fail in.\n")
+    who = ("-c", "user.name=Chaos", "-c", "user.email=chaos@example.org")
+    for words in (("init", "-q"), ("add", "."), (*who, "commit", "-qm", "Begin")):
+        subprocess.run(["git", *words], cwd=path, env={"PATH": os.environ["PATH"]}, check=True)

@@ -1,0 +1,70 @@
+"""The scripted model's side of one run. It is also the witness of what was asked, and when."""
+
+import asyncio
+import json
+import random
+import re
+import time
+from dataclasses import dataclass
+
+from benchmarks.chaos.plan import Moment, RunPlan
+from retinue.testing import Call, Reply, Request
+
+# Each task carries the run's id and a name for the agent that is given it.
+TAG = re.compile(r"<(chaos-[\w-]+) ([\w.]+)>")
+_TRIES = 3
+
+
+@dataclass(frozen=True)
+class Asked:
+    agent: str
+    turn: int
+    time: float
+
+
+class Actor:
+    def __init__(self, plan: RunPlan) -> None:
+        self.plan = plan
+        self.asked: list[Asked] = []
+        self.launched_twice: set[str] = set()
+        # While a fault is still to strike, a last reply waits, so that the run is there for it.
+        self.lead_may_end, self.workers_may_end = asyncio.Event(), asyncio.Event()
+        self._heard = asyncio.Condition()
+
+    async def reach(self, moment: Moment) -> None:
+        async with self._heard:
+            await self._heard.wait_for(lambda: len(self.asked) > moment.request)
+        await asyncio.sleep(moment.delay)
+
+    async def answer(self, agent: str, request: Request) -> Reply | str:
+        self.asked.append(Asked(agent, request.turn, time.time()))
+        async with self._heard:
+            self._heard.notify_all()
+        chance = random.Random(f"{self.plan.id} {agent} {request.turn}")
+        await asyncio.sleep(chance.uniform(0, 0.25))
+        if agent == "lead":
+            return await self._lead(request)
+        if request.turn == 0:
+            seconds = 600 if self.plan.fault == "deadline" else round(chance.uniform(0.05, 0.5), 2)
+            work = f"echo >> launches; sleep {seconds}; echo ANSWER=42 launches=$(wc -l < launches)"
+            return Reply(calls=[Call("bash", {"command": work})])
+        if re.search(r"launches=(?!1\b)", request.results[0]):
+            self.launched_twice.add(agent)
+        await self.workers_may_end.wait()
+        return request.results[0]
+
+    async def _lead(self, request: Request) -> Reply | str:
+        won = any(r.startswith("{") and json.loads(r).get("valid") for r in request.results)
+        if won or request.turn == _TRIES:
+            await self.lead_may_end.wait()
+            return "Finished."
+        tasks = (f"<{self.plan.id} {request.turn}.{each}>" for each in range(self.plan.workers))
+        return Reply(calls=[Call("spawn_worker", {"worker": "coder", "task": t}) for t in tasks])
+
+
+class Cast(dict[str, Actor]):
+    """The script of all runs: actors by run id."""
+
+    async def __call__(self, request: Request) -> Reply | str:
+        run_id, agent = TAG.findall(request.task)[-1]
+        return await self[run_id].answer(agent, request)
