@@ -1,0 +1,1 @@
+"""Retinue measured beside its peers. docs/benchmarks.md has the method."""

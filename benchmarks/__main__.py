@@ -1,0 +1,71 @@
+"""Measure Retinue beside its peers. A missed target is a result; a run that fails is an error."""
+
+import argparse
+import asyncio
+import json
+import sys
+import time
+from collections.abc import Sequence
+
+import structlog
+
+from benchmarks import estimate, report
+from benchmarks.figure import Figure
+from benchmarks.jobs import gateway, long, opencode, parts, short, wide
+from benchmarks.stage import set_stage
+from retinue.errors import RetinueError
+
+JOBS = {
+    job.__name__.replace("_", "-"): job
+    for job in (
+        *(short.short, short.crowd, long.long, long.long_peers),
+        *(wide.wide, wide.load, wide.soak, opencode.opencode, gateway.gateway),
+        *(parts.workspace,),
+    )
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="jobs:\n" + "\n".join(f"  {name:12}{job.__doc__}" for name, job in JOBS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="by default, all of them")
+    parser.add_argument("--quick", action="store_true", help="small sizes: only a rough guide")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    arguments = parser.parse_args()
+    for name in set(arguments.jobs) - JOBS.keys():
+        parser.error(f'there is no job "{name}"; choose from {", ".join(JOBS)}')
+    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    about = report.circumstances() | {"Command": " ".join([parser.prog, *sys.argv[1:]])}
+    results, failures = asyncio.run(_measure(arguments.jobs or list(JOBS), arguments.quick))
+    if results.keys() >= estimate.NEEDS:
+        results[f"estimate for {estimate.RUNS:,} runs"] = estimate.estimate(results)
+    about |= failures
+    if arguments.json:
+        print(json.dumps(report.as_json(about, results), indent=2))
+    else:
+        print(report.as_markdown(about, results))
+    return 1 if failures else 0
+
+
+async def _measure(
+    names: Sequence[str], quick: bool
+) -> tuple[dict[str, list[Figure]], dict[str, str]]:
+    """Each job has a new server, so that none pays for what another left in the database."""
+    results, failures = {}, {}
+    for name in names:
+        began = time.monotonic()
+        try:
+            async with set_stage(quick=quick) as stage:
+                results[name] = await JOBS[name](stage)
+        except (RetinueError, TimeoutError) as error:
+            failures[f"FAILED {name}"] = str(error) or "it took too long"
+        print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
+    return results, failures
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,75 @@
+"""The stage's side of a child process."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from benchmarks.orders import Json
+from retinue.errors import Unavailable
+
+ROOT = Path(__file__).parent.parent
+# No child sees a key, a proxy or a setting of whoever runs the benchmark.
+_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_CACHE_HOME", "RETINUE_CACHE")
+
+
+@dataclass
+class Child:
+    name: str
+    process: asyncio.subprocess.Process
+    log: Path
+
+    @property
+    def usage(self) -> psutil.Process:
+        return psutil.Process(self.process.pid)
+
+    async def ask(self, **order: object) -> Json:
+        assert self.process.stdin
+        self.process.stdin.write(json.dumps(order).encode() + b"\n")
+        return await self.hear()
+
+    async def hear(self) -> Json:
+        assert self.process.stdout
+        if line := await self.process.stdout.readline():
+            return dict(json.loads(line))
+        raise Unavailable(f"{self.name} ended: {self.log.read_text()[-2000:]}")
+
+    def memory(self) -> tuple[int, int]:
+        """Bytes of its own, and of its sandboxes. Those share pages, so each counts its share."""
+        inside = 0
+        for descendant in self.usage.children(recursive=True):
+            with suppress(psutil.Error):
+                inside += descendant.memory_full_info().pss
+        return self.usage.memory_info().rss, inside
+
+
+@asynccontextmanager
+async def started(
+    name: str, argv: Sequence[str | Path], env: Mapping[str, str], log: Path
+) -> AsyncIterator[Child]:
+    inherited = {each: os.environ[each] for each in _INHERITED if each in os.environ}
+    with log.open("ab") as errors:
+        process = await asyncio.create_subprocess_exec(
+            *argv,
+            cwd=ROOT,
+            env=inherited | dict(env),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=errors,
+            limit=16 << 20,
+        )
+    try:
+        yield Child(name, process, log)
+    finally:
+        assert process.stdin
+        process.stdin.close()
+        try:
+            await asyncio.wait_for(process.wait(), 10)
+        except TimeoutError:
+            process.kill()
+            await process.wait()

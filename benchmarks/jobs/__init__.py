@@ -1,0 +1,1 @@
+"""What is measured. Each job takes the stage and gives figures."""

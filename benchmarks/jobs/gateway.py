@@ -1,0 +1,33 @@
+"""What the relay, the door and the recorded hold add to a model call, as an agent sees it."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from statistics import median
+
+from benchmarks import work
+from benchmarks.figure import Figure
+from benchmarks.model import DRIP_SECONDS
+from benchmarks.stage import OURS, Stage
+
+_PROBE = Path(__file__).with_name("gateway_probe.py")
+
+
+async def gateway(stage: Stage) -> list[Figure]:
+    """The time added before the first streamed byte, and to each event after it."""
+    task = work.Task(harness="opencode", first=shlex.join(["python3", "-c", _PROBE.read_text()]))
+    async with stage.contenders(OURS) as (ours,):
+        reply = (await stage.run(ours, task)).runs[0]["reply"]
+    through = json.loads(reply.splitlines()[0])
+    direct = json.loads(await work.bash(shlex.join([sys.executable, str(_PROBE), stage.model_url])))
+    ours_ms, direct_ms = median(through["first_bytes"]), median(direct["first_bytes"])
+    lags, gap = through["lags"], 1000 * DRIP_SECONDS
+    late = sum(lag >= gap for lag in lags) + len(direct["lags"]) - len(lags)
+    note = f"of {len(direct['lags'])} sent {gap:g} ms apart; the slowest took {max(lags):.1f} ms"
+    return [
+        Figure("first byte, p50", ours_ms, "ms"),
+        Figure("first byte, p50", direct_ms, "ms", "direct"),
+        Figure("added before the first byte", ours_ms - direct_ms, "ms", at_most=25),
+        Figure("events not there before the next was sent", late, "", at_most=0, note=note),
+    ]

@@ -1,0 +1,62 @@
+"""A whole run whose worker is OpenCode, against OpenCode alone on the worker's task."""
+
+import time
+from statistics import median
+
+from benchmarks.figure import Figure
+from benchmarks.model import worker_task
+from benchmarks.stage import OURS, NotDone, Stage
+from benchmarks.work import WORKER_PROMPT, Task
+from retinue.bridge.reach import start_relay
+from retinue.graph.agent import Job
+from retinue.harnesses.protocol import Place
+from retinue.harnesses.registry import HARNESSES, programs_for
+from retinue.sandboxes.protocol import Command, SandboxSpec
+from retinue.sandboxes.sandbox import Sandbox
+
+_OPENCODE = HARNESSES["opencode"]
+
+
+async def opencode(stage: Stage) -> list[Figure]:
+    """OpenCode through Retinue, and bare."""
+    await _bare(stage)  # installs it, and brings it into the page cache
+    through, bare = [], []
+    async with stage.contenders(OURS) as (ours,):
+        for _ in range(2 if stage.quick else 7):
+            through.append((await stage.run(ours, Task(harness="opencode"))).seconds)
+            bare.append(await _bare(stage))
+    return [
+        Figure("p50", median(through), "s"),
+        Figure("p50", median(bare), "s", "bare"),
+        Figure("p50 against bare", median(through) / median(bare), "times", at_most=1.1),
+    ]
+
+
+async def _bare(stage: Stage) -> float:
+    """Seconds from its start to its exit. The sandbox only keeps it off the network, untimed."""
+    task, provider = Task(number=next(stage.numbers)), stage.sandboxes
+    programs = await programs_for(_OPENCODE, "native")
+    spec = SandboxSpec(key=f"bare-{task.number}", programs=programs, bridge_dir=stage.model_socket)
+    try:
+        sandbox = Sandbox(provider, await provider.create(spec))
+        command = await _prepared(sandbox, task)
+        began = time.perf_counter()
+        done = await sandbox.run(command)
+        seconds = time.perf_counter() - began
+    finally:
+        await provider.delete(spec.key)
+    if done.exit_code or task.answer.encode() not in done.stdout:
+        raise NotDone(f"bare OpenCode did not answer: {(done.stdout + done.stderr)[-500:]!r}")
+    return seconds
+
+
+async def _prepared(sandbox: Sandbox, task: Task) -> Command:
+    info, relay = sandbox.info, await start_relay(sandbox)
+    job = Job(
+        system_prompt=WORKER_PROMPT, task=worker_task(task), model="scripted", mcp={}, seconds=600
+    )
+    place = Place(workspace=info.workspace, home=info.home, model_url=relay.url, token="none")
+    launch = _OPENCODE.launch(job, place)
+    for path, content in launch.files.items():
+        await sandbox.write(path, content)
+    return Command(argv=launch.argv, env=launch.env, stdin=launch.stdin, timeout=120)

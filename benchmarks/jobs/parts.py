@@ -1,0 +1,24 @@
+"""The parts that measure themselves, with a `measure()` of their own."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from benchmarks import workspace as workspace_part
+from benchmarks.figure import Figure
+from benchmarks.stage import Stage
+
+
+async def workspace(_: Stage) -> list[Figure]:
+    """Preparing a workspace of 10,000 files, against `git clone`."""
+    return list(_figures(await workspace_part.measure(), {"ratio": 1.5}))
+
+
+def _figures(
+    measured: Mapping[str, Any], limits: Mapping[str, float], under: str = ""
+) -> Iterator[Figure]:
+    for name, value in measured.items():
+        what = under + name.replace("_", " ")
+        if isinstance(value, Mapping):
+            yield from _figures(value, limits, f"{what}: ")
+        else:
+            yield Figure(what, value, "", at_most=limits.get(name))

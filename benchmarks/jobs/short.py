@@ -1,0 +1,61 @@
+"""The short job: a lead's turn, a worker with one shell call, and a lead's turn."""
+
+from collections import Counter
+from statistics import median
+
+from benchmarks.figure import Figure
+from benchmarks.history import stored
+from benchmarks.stage import FLEET, LANGGRAPH, OURS, PEERS, TEMPORAL_PEERS, Batch, Stage
+from benchmarks.work import Task
+
+AT_ONCE = 50
+
+
+async def short(stage: Stage) -> list[Figure]:
+    """One run at a time."""
+    batches = await _interleaved(stage, rounds=2 if stage.quick else 10, runs=4, at_once=1)
+    p50 = {
+        name: 1000 * median(run["seconds"] for batch in own for run in batch.runs)
+        for name, own in batches.items()
+    }
+    best = min(TEMPORAL_PEERS, key=p50.__getitem__)
+    figures = [Figure("p50", value, "ms", name) for name, value in p50.items()]
+    figures.append(Figure(f"p50 against {best}", p50[OURS] / p50[best], "times", at_most=1))
+    figures.append(Figure(f"p50 against {LANGGRAPH}", p50[OURS] / p50[LANGGRAPH], "times"))
+    for name in (OURS, FLEET, *TEMPORAL_PEERS):
+        history = await stored(stage.client, batches[name][-1].runs[-1]["id"])
+        note = f"{history.workflow_tasks} workflow tasks, {history.activities} activities"
+        figures.append(Figure("events a run", len(history.events), "", name, note=note))
+        figures.append(Figure("history a run", history.bytes / 1e3, "kB", name))
+    return figures
+
+
+async def crowd(stage: Stage) -> list[Figure]:
+    """Fifty runs at once."""
+    rounds = 1 if stage.quick else 3
+    batches = await _interleaved(stage, rounds=rounds, runs=AT_ONCE, at_once=AT_ONCE)
+    rate = {name: median(AT_ONCE / b.seconds for b in own) for name, own in batches.items()}
+    best = max(TEMPORAL_PEERS, key=rate.__getitem__)
+    figures = [Figure("rate", value, "runs/s", name) for name, value in rate.items()]
+    figures.append(Figure(f"rate against {best}", rate[OURS] / rate[best], "times", at_least=1))
+    figures.append(Figure(f"rate against {LANGGRAPH}", rate[OURS] / rate[LANGGRAPH], "times"))
+    for name, own in batches.items():
+        for part, seconds in sum((batch.cpu for batch in own), Counter[str]()).items():
+            if (name, part) != (LANGGRAPH, "server"):
+                each = 1000 * seconds / (rounds * AT_ONCE)
+                figures.append(Figure(f"{part} CPU a run", each, "ms", name))
+    return figures
+
+
+async def _interleaved(
+    stage: Stage, *, rounds: int, runs: int, at_once: int
+) -> dict[str, list[Batch]]:
+    """The order turns with each round, so that nobody always inherits the same one's wake."""
+    async with stage.contenders(OURS, FLEET, *PEERS) as children:
+        batches: dict[str, list[Batch]] = {child.name: [] for child in children}
+        for number in range(rounds):
+            first = number % len(children)
+            for child in children[first:] + children[:first]:
+                batch = await stage.run(child, Task(), runs=runs, at_once=at_once)
+                batches[child.name].append(batch)
+    return batches

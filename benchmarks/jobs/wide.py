@@ -1,0 +1,77 @@
+"""More of everything: workers under one lead, runs at once, and runs in one host's life."""
+
+import asyncio
+from statistics import median
+
+from benchmarks.figure import Figure
+from benchmarks.jobs.short import AT_ONCE
+from benchmarks.stage import OURS, Stage
+from benchmarks.work import Task
+
+FEW = 10
+WITHIN = 1.3
+FLAT = 1.05
+
+
+async def wide(stage: Stage) -> list[Figure]:
+    """One lead with 100 workers, against one with 10."""
+    many = 30 if stage.quick else 100
+    seconds: dict[int, list[float]] = {FEW: [], many: []}
+    async with stage.contenders(OURS) as (ours,):
+        for workers in [FEW, many, FEW] * (1 if stage.quick else 2):
+            batch = await stage.run(ours, Task(workers=workers))
+            seconds[workers].append(batch.seconds / workers)
+    time = {workers: median(each) for workers, each in seconds.items()}
+    memory = {workers: await _memory_of_each(stage, workers) for workers in seconds}
+    against = f"a worker, {many} against {FEW}"
+    return [
+        *(Figure(f"time a worker at {n}", 1000 * each, "ms") for n, each in time.items()),
+        Figure(f"time {against}", time[many] / time[FEW], "times", at_most=WITHIN),
+        *(
+            Figure(f"memory a worker at {n}", sum(each), "MB", note=f"{each[0]:.2f} in the host")
+            for n, each in memory.items()
+        ),
+        Figure(f"memory {against}", sum(memory[many]) / sum(memory[FEW]), "times", at_most=WITHIN),
+    ]
+
+
+async def _memory_of_each(stage: Stage, workers: int) -> tuple[float, float]:
+    """MB in a new host and in its sandboxes, while every worker waits for its last turn."""
+    async with stage.contenders(OURS) as (ours,):
+        idle, _ = ours.memory()
+        order = {"task": Task(workers=workers, held=True).text, "at_once": 1}
+        running = asyncio.create_task(ours.ask(**order, numbers=[next(stage.numbers)]))
+        await asyncio.wait_for(stage.model.ask(gather=workers), 120)
+        host, sandboxes = ours.memory()
+        await stage.model.ask()
+        await running
+    return (host - idle) / workers / 1e6, sandboxes / workers / 1e6
+
+
+async def load(stage: Stage) -> list[Figure]:
+    """Ten times as many runs at once as in `crowd`."""
+    many = AT_ONCE * (2 if stage.quick else 10)
+    async with stage.contenders(OURS) as (ours,):
+        few, lot = [await stage.run(ours, Task(), runs=n, at_once=n) for n in (AT_ONCE, many)]
+    growth = (lot.seconds / many) / (few.seconds / AT_ONCE)
+    repeats = lot.model_calls - many * Task().model_calls
+    return [
+        Figure(f"rate at {many} at once", many / lot.seconds, "runs/s"),
+        Figure(f"time a run, {many} against {AT_ONCE}", growth, "times", at_most=WITHIN),
+        Figure("model calls made twice", repeats, "", at_most=0),
+    ]
+
+
+async def soak(stage: Stage) -> list[Figure]:
+    """The memory of one host over 1,000 runs, ten at a time."""
+    step, sizes = 10 if stage.quick else 100, []
+    async with stage.contenders(OURS) as (ours,):
+        for _ in range(10):
+            await stage.run(ours, Task(), runs=step, at_once=10)
+            sizes.append(ours.memory()[0] / 1e6)
+    course = " ".join(f"{size:.0f}" for size in sizes)
+    what = f"host memory after {10 * step:,} runs"
+    return [
+        Figure(what, sizes[-1], "MB", note=f"every {step} runs: {course}"),
+        Figure(f"{what} against {2 * step}", sizes[-1] / sizes[1], "times", at_most=FLAT),
+    ]

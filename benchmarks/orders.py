@@ -1,0 +1,53 @@
+"""A child process's side of its talk with the stage: one JSON line in, one JSON line out."""
+
+import asyncio
+import json
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from benchmarks.work import Task
+
+Json = dict[str, Any]
+RunTask = Callable[[str, Task], Awaitable[str]]  # from a run's id and its task to the reply
+
+
+async def obey(greeting: Json, carry_out: Callable[[Json], Awaitable[Json]]) -> None:
+    """Ends with stdin, so that no child outlives the stage."""
+    orders = asyncio.StreamReader()
+    loop = asyncio.get_running_loop()
+    await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
+    print(json.dumps(greeting), flush=True)
+    async for line in orders:
+        print(json.dumps(await carry_out(json.loads(line))), flush=True)
+
+
+async def contend(run: RunTask) -> None:
+    """Time batches of runs here, so that the talk with the stage is no part of any figure."""
+
+    async def batch(order: Json) -> Json:
+        room, task = asyncio.Semaphore(order["at_once"]), Task.read(order["task"])
+
+        async def one(number: int) -> Json:
+            async with room:
+                return await _timed(run, replace(task, number=number))
+
+        began = time.perf_counter()
+        runs = await asyncio.gather(*map(one, order["numbers"]))
+        return {"seconds": time.perf_counter() - began, "runs": runs}
+
+    await obey({}, batch)
+
+
+async def _timed(run: RunTask, task: Task) -> Json:
+    run_id, began, reply, fault = f"bench-{task.number}", time.perf_counter(), "", None
+    try:
+        reply = await run(run_id, task)
+    except Exception as error:
+        fault = str(error.__cause__ or error)[:300] or repr(error)
+    seconds = time.perf_counter() - began
+    if fault is None and task.answer not in reply:
+        fault = f"the reply lacks {task.answer}: {reply[:300]!r}"
+    return {"id": run_id, "seconds": seconds, "reply": reply, "fault": fault}

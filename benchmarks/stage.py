@@ -1,0 +1,139 @@
+"""One scratch home, one Temporal server and one model, on which the contenders take turns."""
+
+import asyncio
+import itertools
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+from temporalio.client import Client
+
+from benchmarks.child import Child, started
+from benchmarks.environments import python_for
+from benchmarks.orders import Json
+from benchmarks.work import Task
+from retinue.errors import RetinueError
+from retinue.runtime.equipping import provider_of
+from retinue.runtime.home import Home
+from retinue.runtime.server import EmbeddedServer, ServerState
+from retinue.runtime.settings import Settings
+from retinue.sandboxes.protocol import SandboxProvider
+
+OURS, FLEET = "retinue", "retinue-fleet"
+TEMPORAL_PEERS, LANGGRAPH = ("openai-agents", "pydantic-ai"), "langgraph"
+PEERS = (*TEMPORAL_PEERS, LANGGRAPH)
+
+_MODULES = dict(zip(PEERS, ("openai_agents", "pydantic_agents", "langgraph_sqlite"), strict=True))
+_PATIENCE = 900  # seconds for one batch
+
+
+class NotDone(RetinueError):
+    """A run did not do its job, so its time would mean nothing."""
+
+
+@dataclass
+class Batch:
+    seconds: float
+    runs: list[Json]  # each with its id, seconds, reply and fault
+    model_calls: int
+    cpu: Counter[str]  # seconds of the host, of what it started, and of the server
+
+
+@dataclass
+class Stage:
+    home: Home
+    server: ServerState
+    client: Client
+    model: Child
+    model_url: str
+    quick: bool
+    numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(100_000))
+
+    @property
+    def sandboxes(self) -> SandboxProvider:
+        return provider_of("local", self.home)
+
+    @property
+    def model_socket(self) -> Path:
+        return self.home.path / "model"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.home.path / "langgraph.db"
+
+    @asynccontextmanager
+    async def contenders(self, *names: str) -> AsyncIterator[list[Child]]:
+        """New processes, each warmed by a few runs that are not counted."""
+        async with AsyncExitStack() as stack:
+            children = [await stack.enter_async_context(await self._start(n)) for n in names]
+            for child in children:
+                await child.hear()
+                await self.run(child, Task(), runs=3)
+            yield children
+
+    async def run(self, child: Child, task: Task, *, runs: int = 1, at_once: int = 1) -> Batch:
+        """Raises `NotDone` unless every run gave its answer, took every turn and cleaned up."""
+        batch = await self.attempt(child, task, runs=runs, at_once=at_once)
+        if faults := [run["fault"] for run in batch.runs if run["fault"]]:
+            raise NotDone(f"{len(faults)} of {runs} runs of {child.name} failed: {faults[0]}")
+        if batch.model_calls < (due := runs * task.model_calls):
+            raise NotDone(f"{child.name} made {batch.model_calls} of {due} model calls")
+        if left := await self.sandboxes.list({}):
+            raise NotDone(f"{child.name} left {len(left)} sandboxes behind")
+        return batch
+
+    async def attempt(self, child: Child, task: Task, *, runs: int = 1, at_once: int = 1) -> Batch:
+        numbers = list(itertools.islice(self.numbers, runs))
+        calls, cpu = (await self.model.ask())["calls"], self._cpu(child)
+        async with asyncio.timeout(_PATIENCE):
+            done = await child.ask(task=task.text, numbers=numbers, at_once=at_once)
+        cpu = self._cpu(child) - cpu
+        return Batch(done["seconds"], done["runs"], (await self.model.ask())["calls"] - calls, cpu)
+
+    def _cpu(self, child: Child) -> Counter[str]:
+        host, server = child.usage.cpu_times(), psutil.Process(self.server.pid).cpu_times()
+        seconds = {
+            "host": host.user + host.system,
+            "shell or sandbox": host.children_user + host.children_system,
+            "server": server.user + server.system,
+        }
+        return Counter(seconds)
+
+    async def _start(self, name: str) -> AbstractAsyncContextManager[Child]:
+        store = self.checkpoints if name == LANGGRAPH else self.server.address
+        python = await asyncio.to_thread(python_for, name) if name in PEERS else sys.executable
+        module = f"benchmarks.contenders.{_MODULES.get(name, 'retinue_host')}"
+        env = {
+            "RETINUE_HOME": str(self.home.path),
+            "RETINUE_MAX_SANDBOXES": "512",  # the peers have no limit on shells
+            "TEMPORAL_CONFIG_FILE": "/dev/null",
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        }
+        argv = [python, "-m", module, self.model_url, store, *(["fleet"] if name == FLEET else [])]
+        return started(name, argv, env, self.home.path / f"{name}.log")
+
+
+@asynccontextmanager
+async def set_stage(*, quick: bool) -> AsyncIterator[Stage]:
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="retinue-bench-")))
+        home = Home(Settings.model_construct(home=folder))
+        server = EmbeddedServer(home)
+        stack.push_async_callback(server.stop)
+        stack.push_async_callback(_clear, provider_of("local", home))
+        state = await server.start()
+        (folder / "model").mkdir(mode=0o755)
+        argv: list[str | Path] = [sys.executable, "-m", "benchmarks.model", folder / "model"]
+        model = await stack.enter_async_context(started("model", argv, {}, folder / "model.log"))
+        url = (await model.hear())["url"]
+        yield Stage(home, state, await Client.connect(state.address), model, url, quick)
+
+
+async def _clear(provider: SandboxProvider) -> None:
+    for sandbox in await provider.list({}):
+        await provider.delete(sandbox.key)
