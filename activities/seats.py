@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,11 +17,16 @@ class Seats:
     def take(self, key: str, labels: Mapping[str, str], *, always: bool = False) -> bool:
         """Whether `key` has a seat. Counting after taking keeps two processes under the limit."""
         seat = self._folder / key
-        had_one = seat.exists()
+        if (seat / "labels.json").exists():
+            return True
+        always = always or seat.exists()  # a host died while it took this seat
+        if not always and len(os.listdir(self._folder)) >= self._limit:
+            return False
         self.bridge_dir(key).mkdir(parents=True, exist_ok=True)
         self.bridge_dir(key).chmod(0o755)
-        (seat / "labels.json").write_text(json.dumps(dict(labels)))
-        if had_one or always or len(os.listdir(self._folder)) <= self._limit:
+        (seat / "labels.draft").write_text(json.dumps(dict(labels)))
+        (seat / "labels.draft").replace(seat / "labels.json")
+        if always or len(os.listdir(self._folder)) <= self._limit:
             return True
         self.release(key)
         return False
@@ -30,6 +36,13 @@ class Seats:
 
     def release(self, key: str) -> None:
         shutil.rmtree(self._folder / key, ignore_errors=True)
+
+    def tidy(self) -> None:
+        """Free the seats that a killed host left half made, whose owner no sweep could learn."""
+        for seat in self._folder.iterdir():
+            with suppress(OSError):
+                if not (seat / "labels.json").exists() and time.time() - seat.stat().st_mtime > 60:
+                    self.release(seat.name)
 
     def taken(self) -> dict[str, dict[str, str]]:
         """Labels by key."""

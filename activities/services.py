@@ -52,6 +52,7 @@ class Equipment:
     run_checks: dict[tuple[str, str], CheckFunction] = field(
         default_factory=dict
     )  # by run and name
+    vetted: dict[object, float] = field(default_factory=dict)  # what passed preflight, and when
 
     def provider(self, name: str) -> SandboxProvider:
         if name not in self.providers:

@@ -3,10 +3,10 @@
 import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Self, TypedDict, TypeVar
 
 import pydantic
 from temporalio.converter import PayloadCodec
@@ -21,6 +21,7 @@ from retinue.bridge.gateway import Gateway
 from retinue.bridge.tools import Tool, argument_faults, tool
 from retinue.bridge.tunnel import Tunnel
 from retinue.errors import BadInput, RetinueError
+from retinue.graph.faults import nearest
 from retinue.models.chat import new_http_client
 from retinue.models.endpoints import BUILT_IN, Endpoint, resolve_endpoint
 from retinue.redaction import protect
@@ -63,6 +64,38 @@ class HostOptions:
     task_queue: str | None = None
     tunnel: Tunnel | None = None
     codec: PayloadCodec | None = None
+
+    @classmethod
+    def of(cls, arguments: HostArguments) -> Self:
+        """Options from a user's keyword arguments, which no type checker may have seen."""
+        for name, value in arguments.items():
+            if name not in _ARGUMENTS:
+                raise BadInput(f'a host takes no argument "{name}".{nearest(name, _ARGUMENTS)}')
+            rule, holds = _ARGUMENTS[name]
+            if value is not None and not holds(value):
+                raise BadInput(f'the argument "{name}" must be {rule}')
+        given: dict[str, Any] = {name: v for name, v in arguments.items() if v is not None}
+        return cls(**given)
+
+
+def _are_functions(value: Any) -> bool:
+    return isinstance(value, Collection) and all(map(callable, value))
+
+
+def _is_backend(value: Any) -> bool:
+    return isinstance(value, str) or (hasattr(value, "create") and not isinstance(value, type))
+
+
+_ARGUMENTS: Mapping[str, tuple[str, Callable[[Any], bool]]] = {
+    "tools": ("a list of functions", _are_functions),
+    "checks": ("a list of functions", _are_functions),
+    "backend": ("a backend's name or a sandbox provider object", _is_backend),
+    "driver_backend": ("a backend's name or a sandbox provider object", _is_backend),
+    "providers": ("a dict of model endpoints by name", lambda value: isinstance(value, Mapping)),
+    "task_queue": ("a name", lambda value: isinstance(value, str) and bool(value)),
+    "tunnel": ("a function from a port to an async context manager", callable),
+    "codec": ("a PayloadCodec object", lambda value: isinstance(value, PayloadCodec)),
+}
 
 
 async def equip(home: Home, options: HostOptions, bridge: PublicBridge) -> Equipment:
@@ -178,7 +211,7 @@ def _protect_known(
 def _by_name(kind: str, named: list[tuple[str, T]]) -> dict[str, T]:
     found: dict[str, T] = {}
     for name, each in named:
-        if found.setdefault(name, each) is not each:
+        if found.setdefault(name, each) != each:
             raise BadInput(f'two {kind} are called "{name}"; rename one')
     return found
 

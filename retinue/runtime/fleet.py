@@ -4,18 +4,26 @@ import hashlib
 import os
 import socket
 import time
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 import structlog
+from temporalio import activity
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
-from retinue.activities.services import Services
+from retinue.activities.messages import SPAWN_TOOL, Claim
+from retinue.activities.preflight import prepare_run
+from retinue.activities.services import Services, WrongHost
+from retinue.graph.faults import InvalidGraph
 from retinue.runtime.home import Home
 
 _RECENT = 90  # seconds; a live host polls at least once a minute
+_COURTESY = 5  # seconds for which a new run is left to other hosts
 _MENDS = {
     "tools": "the same tools and checks",
     "secret": "the same RETINUE_SECRET",
@@ -51,19 +59,79 @@ async def pollers_of(client: Client, queue: str) -> list[str]:
     return [p.identity for p in pollers if time.time() - p.last_access_time.ToSeconds() < _RECENT]
 
 
-async def warn_of_strangers(client: Client, queue: str, identity: str) -> None:
-    """It only warns, since the other host may be the one that this one replaces."""
-    ours = _marks(identity)
-    for other in await pollers_of(client, queue):
-        theirs = _marks(other)
-        if differing := [name for name in ours if theirs.get(name, ours[name]) != ours[name]]:
-            mend = " and ".join(_MENDS[name] for name in differing)
-            log.warning(
-                f"this host differs from another on its queue in: {', '.join(differing)}. It will "
-                f"decline steps that it cannot serve. Give both {mend}",
-                queue=queue,
-                other=other.partition(" ")[0],
-            )
+class Member(Interceptor):
+    """A host on a shared queue, which leaves to the others what they are better equipped for.
+
+    It knows them only as recent pollers, and may be replacing one that has gone. So it never
+    refuses to start, and leaves a new run to them only for a few seconds.
+    """
+
+    def __init__(self, services: Services, queue: str, identity: str) -> None:
+        self.services, self._queue, self._identity = services, queue, identity
+        self._outsider = False  # whether it joined hosts that all had another secret or store
+        self._first_declined: dict[str, float] = {}
+
+    async def join(self) -> None:
+        others = await self._differences()
+        self._outsider = _none_alike(others)
+        for other, differing in others.items():
+            if differing:
+                mend = " and ".join(_MENDS[name] for name in differing)
+                log.warning(
+                    f"this host differs from another on its queue in: {', '.join(differing)}. It "
+                    f"will decline steps that it cannot serve. Give both {mend}",
+                    queue=self._queue,
+                    other=other.partition(" ")[0],
+                )
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Inbound(next, self)
+
+    async def prepare(self, preparing: Callable[[], Awaitable[Any]]) -> Any:
+        """The host that prepares a run decides its secret and store, or fails it for good."""
+        self._outsider = self._outsider and _none_alike(await self._differences())
+        if self._outsider and self._may_decline():
+            raise WrongHost("this host's secret or blob store is not that of its queue's hosts")
+        try:
+            return await preparing()
+        except InvalidGraph as error:
+            others = await self._differences()
+            if any("tools" in differing for differing in others.values()) and self._may_decline():
+                raise WrongHost(f"another host may have what this one lacks. {error}") from None
+            raise
+
+    def _may_decline(self) -> bool:
+        now = time.monotonic()
+        self._first_declined = {r: t for r, t in self._first_declined.items() if now - t < 600}
+        run = activity.info().workflow_run_id or ""
+        return now - self._first_declined.setdefault(run, now) < _COURTESY
+
+    async def _differences(self) -> dict[str, list[str]]:
+        ours = _marks(self._identity)
+        return {
+            other: [name for name, mark in ours.items() if _marks(other).get(name, mark) != mark]
+            for other in await pollers_of(self.services.client, self._queue)
+            if other != self._identity
+        }
+
+
+class _Inbound(ActivityInboundInterceptor):
+    def __init__(self, next: ActivityInboundInterceptor, member: Member) -> None:
+        super().__init__(next)
+        self._member = member
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        if input.fn is prepare_run:
+            return await self._member.prepare(lambda: self.next.execute_activity(input))
+        if isinstance(claim := input.args[0], Claim):
+            # Once it has the seat, no other machine can take the worker over.
+            for name in set(claim.tools) - {SPAWN_TOOL}:
+                self._member.services.equipment.tool(name)
+        return await self.next.execute_activity(input)
+
+
+def _none_alike(others: dict[str, list[str]]) -> bool:
+    return bool(others) and all({"secret", "store"} & set(each) for each in others.values())
 
 
 def _marks(identity: str) -> dict[str, str]:

@@ -2,16 +2,21 @@
 
 import os
 import secrets
+import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from retinue.blobs import open_store
 from retinue.blobs.store import BlobStore
 from retinue.errors import BadInput
+from retinue.graph.faults import quoted
 from retinue.redaction import protect
+from retinue.runtime.locks import try_lock
 from retinue.runtime.settings import Settings
 
 FORMAT = 1
+_ABANDONED = 3600  # seconds
 
 
 class Home:
@@ -19,16 +24,15 @@ class Home:
         self.settings, self.path = settings, settings.home
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            found = self._fixed("format", str(FORMAT))
+            if (found := self._fixed("format", str(FORMAT))) != str(FORMAT):
+                raise BadInput(
+                    f"{self.path} has format {quoted(found)}, and this release of Retinue knows "
+                    f"only format {FORMAT}. Upgrade Retinue, or set RETINUE_HOME to another folder"
+                )
             # It names this machine's task queues, so it must outlast restarts and new host names.
             self.machine = self._fixed("machine", uuid.uuid4().hex[:10])
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             raise BadInput(f"RETINUE_HOME ({self.path}) cannot be used: {error}") from None
-        if found != str(FORMAT):
-            raise BadInput(
-                f'{self.path} has format "{found[:20]}", and this release of Retinue knows only '
-                f"format {FORMAT}. Upgrade Retinue, or set RETINUE_HOME to another folder"
-            )
 
     @property
     def private_queues(self) -> str:
@@ -41,12 +45,25 @@ class Home:
 
     def secret(self) -> bytes:
         given = self.settings.secret
-        secret = given.get_secret_value() if given else self._fixed("secret", secrets.token_hex(32))
+        # Stripped, since one host may get it from a file that ends in a line break.
+        secret = (
+            given.get_secret_value().strip()
+            if given
+            else self._fixed("secret", secrets.token_hex(32))
+        )
         protect(secret)
         return secret.encode()
 
     def blobs(self) -> BlobStore:
         return open_store(self.settings.blobs or str(self.path / "blobs"))
+
+    def tidy(self) -> None:
+        """Remove the leases that killed processes left. It blocks."""
+        for lease in self.folder("leases").iterdir():
+            with suppress(OSError):
+                if time.time() - lease.stat().st_mtime > _ABANDONED and (lock := try_lock(lease)):
+                    with lock:
+                        lease.unlink()
 
     def _fixed(self, name: str, first: str) -> str:
         """The content of a file that the first process to need it writes, once and for all."""

@@ -6,6 +6,7 @@ from typing import Self, Unpack
 
 import structlog
 
+from retinue.errors import BadInput
 from retinue.exits import exit_statuses
 from retinue.graph.outcome import Outcome
 from retinue.runtime.equipping import HostArguments, HostOptions
@@ -26,26 +27,40 @@ class Host:
     """
 
     def __init__(self, **arguments: Unpack[HostArguments]) -> None:
-        self._hosting = Hosting(HostOptions(**arguments))
+        self._options = HostOptions.of(arguments)
+        self._hosting: Hosting | None = None
 
     async def __aenter__(self) -> Self:
-        await self._hosting.__aenter__()
+        if self._hosting:
+            raise BadInput("this Host is already open; share it, or make another")
+        self._hosting = Hosting(self._options)
+        try:
+            await self._hosting.__aenter__()
+        except BaseException:
+            self._hosting = None
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._hosting.__aexit__()
+        hosting, self._hosting = self._opened(), None
+        await hosting.__aexit__()
 
     async def run(
         self, graph: GraphLike, *, run_id: str | None = None, per_worker: PerWorker = None
     ) -> Outcome:
         """Start or resume a run, and wait for its outcome. Cancelling the wait cancels the run."""
-        return await self._hosting.run(graph, run_id, per_worker)
+        return await self._opened().run(graph, run_id, per_worker)
 
     async def start(
         self, graph: GraphLike, *, run_id: str | None = None, per_worker: PerWorker = None
     ) -> Run:
         """Start a run, or take up the one that has this id. An id never starts a second run."""
-        return await self._hosting.start(graph, run_id, per_worker)
+        return await self._opened().start(graph, run_id, per_worker)
+
+    def _opened(self) -> Hosting:
+        if not (self._hosting and self._hosting.is_open):
+            raise BadInput("this Host is not open; use it as `async with Host(...) as host`")
+        return self._hosting
 
 
 async def run_graph(
@@ -59,7 +74,7 @@ async def run_graph(
 
     With the `run_id` of an earlier call it resumes that run, or gives the outcome that it had.
     """
-    hosting = Hosting(HostOptions(**arguments))
+    hosting = Hosting(HostOptions.of(arguments))
     if run_id is None:
         await hosting.vet(graph, per_worker)
     async with hosting:
@@ -76,7 +91,7 @@ def serve(**arguments: Unpack[HostArguments]) -> None:
         configure_logs(settings, own_process=True)
         warn_of_unknown_variables()
         arguments["task_queue"] = arguments.get("task_queue") or settings.task_queue
-        asyncio.run(serve_until_signal(HostOptions(**arguments)))
+        asyncio.run(serve_until_signal(HostOptions.of(arguments)))
 
 
 async def serve_until_signal(options: HostOptions) -> None:
@@ -85,5 +100,5 @@ async def serve_until_signal(options: HostOptions) -> None:
         for ending in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(ending, stop.set)
         log.info("host is ready", queue=hosting.queue, ui=hosting.temporal.ui_url)
-        await hosting.while_polling(stop.wait())
+        await hosting.shift.while_polling(stop.wait())
         log.info("draining; sandboxes keep running for the next host")

@@ -2,19 +2,18 @@
 
 import asyncio
 import uuid
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
+import structlog
 from temporalio.client import WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
-from retinue.activities.interceptor import HostInterceptor
 from retinue.activities.preflight import open_bridge, preflight
 from retinue.activities.services import Equipment, Services
-from retinue.activities.sweep import sweep
-from retinue.errors import BadInput, Unavailable
+from retinue.errors import BadInput, RetinueError
 from retinue.graph.ids import check_run_id
 from retinue.graph.loading import amend
 from retinue.graph.outcome import Outcome, Winner
@@ -22,61 +21,70 @@ from retinue.graph.rules import parse_graph
 from retinue.graph.shape import Graph, Limits, RefCheck
 from retinue.graph.status import Summary
 from retinue.runtime import checks as function_checks
-from retinue.runtime import fleet, runs
-from retinue.runtime.equipping import HostOptions, close_providers, equip, provider_of, services_of
+from retinue.runtime import runs
+from retinue.runtime.equipping import HostOptions, equip, provider_of
 from retinue.runtime.home import Home
 from retinue.runtime.logs import configure_logs
-from retinue.runtime.polling import Pollers
 from retinue.runtime.public_bridge import PublicBridge
 from retinue.runtime.runs import Run
 from retinue.runtime.settings import load_settings
-from retinue.runtime.temporal import Temporal, connect
+from retinue.runtime.shift import Shift
+from retinue.runtime.temporal import Temporal
 from retinue.sandboxes.protocol import SandboxProvider
 
-T = TypeVar("T")
 GraphLike = Graph | Mapping[str, Any]
 PerWorker = Limits | Mapping[str, Any] | None
 
 
-class Hosting:
-    # These exist while it is open.
-    temporal: Temporal
-    services: Services
-    _pollers: Pollers
+log = structlog.get_logger()
 
+
+class Hosting:
     def __init__(self, options: HostOptions) -> None:
         self.home = Home(load_settings())
         configure_logs(self.home.settings, own_process=False)
         self.queue = options.task_queue or self.home.private_queues + uuid.uuid4().hex[:10]
         self.is_open = False
+        self.shift = Shift(self.home, options, self.queue)
         self._options = options
         self._bridge = PublicBridge(self.home.settings, options.tunnel)
         self._equipment: Equipment | None = None
         self._driver: str | None = None
-        self._stack = AsyncExitStack()
+
+    @property
+    def temporal(self) -> Temporal:
+        return self.shift.temporal
+
+    @property
+    def services(self) -> Services:
+        return self.shift.services
 
     async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as stack:
-            await self._open(stack)
-            self._stack, self.is_open = stack.pop_all(), True
+        await self.shift.begin(await self._equip(), self._bridge)
+        self.is_open = True
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.is_open = False
-        await self._stack.aclose()
+        await self.shift.end()
 
     async def vet(self, graph: GraphLike, per_worker: PerWorker = None) -> None:
         """Refuse what could not run, and install what it needs. It needs no Temporal."""
-        await preflight(await self._adopt(graph, "", per_worker), await self._equip(), "")
-        self._forget("")
+        equipment = await self._equip()
+        with ExitStack() as lent:
+            await preflight(self._adopt(graph, "", per_worker, lent), equipment, "")
 
     async def run(self, graph: GraphLike, run_id: str | None, per_worker: PerWorker) -> Outcome:
-        run = await self.start(graph, run_id, per_worker)
+        vetted = asyncio.Event()
+        starting = asyncio.create_task(self.start(graph, run_id, per_worker, vetted=vetted.set))
         try:
-            return await self.see_out(run)
+            # Shielded, or a cancel could fall between Temporal starting the run and saying so.
+            return await self.see_out(await asyncio.shield(starting))
         except asyncio.CancelledError:
-            await run.cancel()
-            await self.see_out(run)
+            if vetted.is_set():
+                await self._call_off(starting)
+            else:
+                starting.cancel()
             raise
 
     async def start(
@@ -88,84 +96,49 @@ class Hosting:
         vetted: Callable[[], None] = lambda: None,
     ) -> Run:
         """`vetted` is called when nothing stands in the way, and before a new run exists."""
-        if not self.is_open:
-            raise BadInput("this Host is not open; use it as `async with Host(...) as host`")
         found = None
         if run_id is None:
             run_id = runs.new_run_id()
         else:
             check_run_id(run_id)
             found = await runs.describe_run(run_id, self.temporal)
-        parsed = await self._adopt(graph, run_id, per_worker)
-        if not found:
-            await self._preflight(parsed, run_id)
-            vetted()
-            try:
-                await runs.start_run(run_id, parsed, self.queue, self.temporal)
-            except WorkflowAlreadyStartedError:
-                found = await runs.describe_run(run_id, self.temporal)
-        if found:
-            await runs.require_same_graph(run_id, parsed, self.temporal)
-            await self._resume(found, parsed)
-            vetted()
-        return Run(run_id, self.temporal, self.services.blobs)
+        with ExitStack() as lent:
+            parsed = self._adopt(graph, run_id, per_worker, lent)
+            if not found:
+                await self._preflight(parsed, run_id)
+                vetted()
+                try:
+                    await runs.start_run(run_id, parsed, self.queue, self.temporal)
+                except WorkflowAlreadyStartedError:
+                    found = await runs.describe_run(run_id, self.temporal)
+            if found:
+                await runs.require_same_graph(run_id, parsed, self.temporal)
+                await self._resume(found, parsed)
+                vetted()
+            run = Run(run_id, self.temporal, self.services.blobs)
+            if isinstance(parsed.deliverable.check, RefCheck):
+                self.shift.in_background(_close_after(run, lent.pop_all()))
+        return run
 
     async def see_out(self, run: Run) -> Outcome:
         """The run's outcome, once its sandboxes are gone."""
-        outcome = await self.while_polling(run.outcome())
-        self._forget(run.id)
+        outcome = await self.shift.while_polling(run.outcome())
         result = outcome.result
         if not isinstance(result, Winner) and result.reason in ("cancelled", "deadline"):
             # If it was terminated, its children are only now being cancelled.
             with suppress(TimeoutError):
                 await asyncio.wait_for(runs.children_closed(run.id, self.temporal), 60)
         if not isinstance(result, Winner) or any(row.warnings for row in outcome.ledger):
-            await self.sweep()
+            await self.shift.sweep()
         return outcome
 
-    async def while_polling(self, waiting: Awaitable[T]) -> T:
-        task: asyncio.Future[Any] = asyncio.ensure_future(waiting)
+    async def _call_off(self, starting: Awaitable[Run]) -> None:
         try:
-            await asyncio.wait([task, self._pollers.failure], return_when=asyncio.FIRST_COMPLETED)
-            if not task.done():
-                error = self._pollers.failure.result()
-                raise Unavailable(
-                    f"this host can no longer poll Temporal: {error.__cause__ or error}"
-                )
-            result: T = task.result()
-            return result
-        finally:
-            task.cancel()
-
-    async def sweep(self) -> None:
-        host = self.services
-        await sweep(host.client, list(host.equipment.providers.values()), host.seats, host.labels)
-
-    async def _open(self, stack: AsyncExitStack) -> None:
-        home, settings, equipment = self.home, self.home.settings, await self._equip()
-        stack.push_async_callback(close_providers, equipment.providers)
-        self.temporal = await connect(home, self._options.codec)
-        machine_queue = f"{self.queue}@{home.machine}" if self._options.task_queue else None
-        services = self.services = await services_of(home, self.temporal, equipment, machine_queue)
-        stack.push_async_callback(services.http.aclose)
-        if self.temporal.server:
-            _in_background(stack, self.temporal.server.keep_up())
-        stack.push_async_callback(self._bridge.aclose)
-        await self._bridge.start(services.door)
-        interceptor = HostInterceptor(services)
-        await stack.enter_async_context(interceptor.pulse.running())
-        stack.callback(interceptor.once.close)
-        identity = await fleet.identity_of(home, services)
-        self._pollers = Pollers(services.client, [interceptor], identity, settings.drain_seconds)
-        stack.push_async_callback(self._pollers.aclose)
-        stack.push_async_callback(services.door.drain, settings.drain_seconds)
-        if machine_queue:
-            await fleet.warn_of_strangers(services.client, self.queue, identity)
-            self._pollers.poll(self.queue)
-            self._pollers.poll(machine_queue, workflows=False)
-        else:
-            self._pollers.attend(home.folder("leases") / self.queue)
-        _in_background(stack, self._sweep_for_ever())
+            run = await starting
+            await run.cancel()
+            await self.see_out(run)
+        except RetinueError as error:  # raising it would swallow the caller's cancel
+            log.warning("the run may still be open", why=str(error))
 
     async def _equip(self) -> Equipment:
         if self._equipment is None:
@@ -179,9 +152,11 @@ class Hosting:
         provider = provider_of(backend, self.home)
         return self._equipment.providers.setdefault(provider.name, provider).name
 
-    async def _adopt(self, graph: GraphLike, run_id: str, per_worker: PerWorker) -> Graph:
-        """The graph as Temporal will get it, with what only Python can hold kept on this host."""
-        equipment = await self._equip()
+    def _adopt(
+        self, graph: GraphLike, run_id: str, per_worker: PerWorker, lent: ExitStack
+    ) -> Graph:
+        """The graph as Temporal will get it. A function check stays here until `lent` closes."""
+        assert self._equipment is not None
         parsed = _parse(amend(graph, per_worker=per_worker) if per_worker else graph, self._driver)
         # A file alone must not be able to turn isolation off, nor choose for a shared host.
         if (
@@ -192,15 +167,13 @@ class Hosting:
             self._add_provider(driver)
         if callable(function := parsed.deliverable.check):
             ref = RefCheck(ref=function_checks.name_of(function))
-            equipment.run_checks[run_id, ref.ref] = function
+            kept, key = self._equipment.run_checks, (run_id, ref.ref)
+            if key not in kept:  # a second start of the same id must not change a run's check
+                kept[key] = function
+                lent.callback(kept.pop, key)
             deliverable = parsed.deliverable.model_copy(update={"check": ref})
             return parsed.model_copy(update={"deliverable": deliverable})
         return parsed
-
-    def _forget(self, run_id: str) -> None:
-        assert self._equipment is not None
-        for key in [key for key in self._equipment.run_checks if key[0] == run_id]:
-            del self._equipment.run_checks[key]
 
     async def _preflight(self, graph: Graph, run_id: str) -> None:
         await preflight(graph, self.services.equipment, run_id)
@@ -225,12 +198,7 @@ class Hosting:
                 equipment, backend=equipment.provider(began_on or equipment.backend.name)
             )
             await preflight(graph.model_copy(update={"workspace": None}), as_begun, found.id)
-        self._pollers.attend(self.home.folder("leases") / found.task_queue)
-
-    async def _sweep_for_ever(self) -> None:
-        while True:
-            await self.sweep()
-            await asyncio.sleep(self.home.settings.sweep_seconds)
+        self.shift.attend(found.task_queue)
 
 
 def _parse(graph: GraphLike, driver: str | None) -> Graph:
@@ -241,5 +209,6 @@ def _parse(graph: GraphLike, driver: str | None) -> Graph:
     return parse_graph(graph)
 
 
-def _in_background(stack: AsyncExitStack, work: Coroutine[Any, Any, None]) -> None:
-    stack.callback(asyncio.create_task(work).cancel)
+async def _close_after(run: Run, lent: ExitStack) -> None:
+    with lent, suppress(RetinueError):
+        await run.outcome()

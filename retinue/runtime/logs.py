@@ -18,6 +18,9 @@ from retinue.runtime.settings import Settings
 class _Stderr:
     """Looks the stream up at each write, since a live display replaces it."""
 
+    def __init__(self, *_: object) -> None:
+        """structlog passes on the arguments of `get_logger`."""
+
     def msg(self, line: str) -> None:
         with suppress(OSError, ValueError):  # a reader that has gone is no reason to end a run
             print(line, file=sys.stderr, flush=True)
@@ -42,8 +45,12 @@ def as_json(settings: Settings) -> bool:
 
 
 def configure_logs(settings: Settings, *, own_process: bool, level: str | None = None) -> None:
-    """In someone else's program, a configuration that is already there stands."""
-    if structlog.is_configured() and not own_process:
+    """A configuration that the user's program has made stands, in structlog and in `logging`."""
+    if own_process:
+        logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING)
+        logging.captureWarnings(True)
+    ours = structlog.get_config()["logger_factory"] is _Stderr
+    if structlog.is_configured() and not (ours and own_process):
         return
     structlog.configure(
         processors=[
@@ -54,11 +61,8 @@ def configure_logs(settings: Settings, *, own_process: bool, level: str | None =
             _json if as_json(settings) else _plain,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(level or settings.log_level),
-        logger_factory=lambda *_: _Stderr(),
+        logger_factory=_Stderr,
     )
-    if own_process:
-        logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING, force=True)
-        logging.captureWarnings(True)
 
 
 def _json(_: Any, __: str, event: EventDict) -> str:

@@ -13,14 +13,15 @@ from retinue.workflows.visibility import ATTRIBUTES
 
 _TIMEOUT = timedelta(seconds=5)
 # A query that names an attribute which the namespace lacks is refused.
-_PROBE = "RetinueGraph = '' AND RetinueResult = '' AND RetinueTokens < 0 AND RetinueUsd = 0.5"
+_SAMPLES: dict[type, str] = {str: "''", int: "-1", float: "0.5"}
+_PROBE = " AND ".join(f"{key.name} = {_SAMPLES[key.value_type]}" for key in ATTRIBUTES)
 
 log = structlog.get_logger()
 
 
 async def searchable(client: Client) -> bool:
     """Setting an attribute that the namespace lacks would make a run hang, so ask first."""
-    if await _answers(client):
+    if await has_attributes(client):
         return True
     for key in ATTRIBUTES:
         kind = IndexedValueType.ValueType(key.indexed_value_type)
@@ -29,15 +30,15 @@ async def searchable(client: Client) -> bool:
         )
         with suppress(RPCError):
             await client.operator_service.add_search_attributes(request, timeout=_TIMEOUT)
-    if await _answers(client):
+    if await has_attributes(client):
         return True
     log.info(
-        "runs will have no search attributes: the namespace lacks them and refuses to add them"
+        "runs have no search attributes until the namespace has them; it has not let us add them"
     )
     return False
 
 
-async def _answers(client: Client) -> bool:
+async def has_attributes(client: Client) -> bool:
     try:
         await client.count_workflows(_PROBE, rpc_timeout=_TIMEOUT)
     except RPCError:

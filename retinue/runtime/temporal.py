@@ -2,14 +2,16 @@
 
 import asyncio
 import pkgutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import quote
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, Interceptor
 from temporalio.converter import PayloadCodec
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.errors import BadInput, Unavailable
@@ -33,7 +35,13 @@ class Temporal:
         return self.ui_url and f"{self.ui_url}/namespaces/{namespace}/workflows/{workflow}"
 
 
-async def connect(home: Home, codec: PayloadCodec | None = None) -> Temporal:
+async def connect(
+    home: Home,
+    codec: PayloadCodec | None = None,
+    *,
+    interceptors: Sequence[Interceptor] = (),
+    runtime: Runtime | None = None,
+) -> Temporal:
     config, ui_url, server = _configured(), home.settings.ui_url, None
     converter = data_converter(codec or _codec(home.settings.codec))
     if not config.get("target_host"):
@@ -44,7 +52,12 @@ async def connect(home: Home, codec: PayloadCodec | None = None) -> Temporal:
         ui_url = ui_url or "https://cloud.temporal.io"
     try:
         async with asyncio.timeout(_PATIENCE):
-            client = await Client.connect(**config, data_converter=converter, runtime=sdk_runtime())
+            client = await Client.connect(
+                **config,
+                data_converter=converter,
+                interceptors=interceptors,
+                runtime=runtime or sdk_runtime(),
+            )
             namespace_id = await _namespace_id(client)
     except (RuntimeError, RPCError, TimeoutError, ValueError) as error:
         why = redact(str(error))[:300] or f"no answer in {_PATIENCE} s"
@@ -67,6 +80,12 @@ def _configured() -> ClientConnectConfig:
     except (RuntimeError, OSError, ValueError) as error:
         raise BadInput(f"Temporal's own settings (TEMPORAL_*) are not valid: {error}") from None
     protect(config.get("api_key") or "")
+    elsewhere = config.get("tls") or config.get("namespace", "default") not in ("default", "")
+    if elsewhere and not config.get("target_host"):
+        raise BadInput(
+            "Temporal's settings name a namespace, an API key or TLS, but no server. Set "
+            "TEMPORAL_ADDRESS, or unset the others to use the embedded server"
+        )
     return config
 
 

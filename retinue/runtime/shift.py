@@ -1,0 +1,145 @@
+"""A host while it is open: connected, polling, sweeping, and at the end draining."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Coroutine
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from temporalio.worker import Interceptor
+
+from retinue.activities.interceptor import HostInterceptor
+from retinue.activities.services import Equipment, Services
+from retinue.activities.sweep import sweep
+from retinue.errors import Unavailable
+from retinue.runtime import fleet
+from retinue.runtime.equipping import HostOptions, close_providers, services_of
+from retinue.runtime.home import Home
+from retinue.runtime.polling import Pollers
+from retinue.runtime.public_bridge import PublicBridge
+from retinue.runtime.search import has_attributes
+from retinue.runtime.temporal import Temporal, connect
+from retinue.runtime.traces import tracing
+
+if TYPE_CHECKING:
+    from retinue.runtime.monitor import Monitor
+
+T = TypeVar("T")
+
+
+class Shift:
+    # These exist once it has begun.
+    temporal: Temporal
+    services: Services
+    _pollers: Pollers
+    _ended: asyncio.Future[None]
+
+    def __init__(self, home: Home, options: HostOptions, queue: str) -> None:
+        self._home, self._options, self._queue = home, options, queue
+        self._monitor: Monitor | None = None
+        self._background: set[asyncio.Task[None]] = set()
+        self._stack = AsyncExitStack()
+
+    async def begin(self, equipment: Equipment, bridge: PublicBridge) -> None:
+        self._ended = asyncio.get_running_loop().create_future()
+        async with AsyncExitStack() as stack:
+            stack.callback(self._ended.set_result, None)
+            stack.push_async_callback(close_providers, equipment.providers)
+            await self._start_monitor(stack)
+            await self._connect(stack, equipment)
+            stack.push_async_callback(bridge.aclose)
+            await bridge.start(self.services.door)
+            await self._poll(stack)
+            self._stack = stack.pop_all()
+        self.in_background(self._keep_house())
+        if self._monitor:
+            self._monitor.ready(self.services)
+
+    async def end(self) -> None:
+        if self._monitor:
+            self._monitor.draining()
+        for task in self._background:
+            task.cancel()
+        await self._stack.aclose()
+
+    def in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        """Do `work` until it is done or the shift ends."""
+        self._background.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._background.discard)
+
+    def attend(self, private_queue: str) -> None:
+        self._pollers.attend(self._home.folder("leases") / private_queue)
+
+    async def while_polling(self, waiting: Awaitable[T]) -> T:
+        task: asyncio.Future[Any] = asyncio.ensure_future(waiting)
+        failure = self._pollers.failure
+        try:
+            await asyncio.wait([task, failure, self._ended], return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                result: T = task.result()
+                return result
+            if self._ended.done():
+                raise Unavailable("the host was closed first; the run waits for the next host")
+            error = failure.result()
+            raise Unavailable(f"this host can no longer poll Temporal: {error.__cause__ or error}")
+        finally:
+            task.cancel()
+
+    async def sweep(self) -> None:
+        host = self.services
+        providers = list(host.equipment.providers.values())
+        removed = await sweep(host.client, providers, host.seats, host.labels)
+        if self._monitor:
+            self._monitor.swept(len(removed))
+
+    async def _start_monitor(self, stack: AsyncExitStack) -> None:
+        # Not for a private host: a `retinue run` with the same settings would fight for the port.
+        if self._options.task_queue and (address := self._home.settings.monitor_listen):
+            from retinue.runtime.monitor import Monitor
+
+            self._monitor = Monitor()
+            await stack.enter_async_context(self._monitor.listening(*address))
+
+    async def _connect(self, stack: AsyncExitStack, equipment: Equipment) -> None:
+        home = self._home
+        self.temporal = await connect(
+            home,
+            self._options.codec,
+            interceptors=await stack.enter_async_context(tracing()),
+            runtime=self._monitor.runtime if self._monitor else None,
+        )
+        machine_queue = f"{self._queue}@{home.machine}" if self._options.task_queue else None
+        self.services = await services_of(home, self.temporal, equipment, machine_queue)
+        stack.push_async_callback(self.services.http.aclose)
+        if self.temporal.server:
+            stack.callback(asyncio.create_task(self.temporal.server.keep_up()).cancel)
+
+    async def _poll(self, stack: AsyncExitStack) -> None:
+        services, drain = self.services, self._home.settings.drain_seconds
+        host = HostInterceptor(services)
+        await stack.enter_async_context(host.pulse.running())
+        stack.callback(host.once.close)
+        identity = await fleet.identity_of(self._home, services)
+        interceptors: list[Interceptor] = [host, *filter(None, [self._monitor])]
+        if services.machine_queue:
+            interceptors.append(member := fleet.Member(services, self._queue, identity))
+            await member.join()
+        self._pollers = Pollers(services.client, interceptors, identity, drain)
+        stack.push_async_callback(self._pollers.aclose)
+        stack.push_async_callback(services.door.drain, drain)
+        if services.machine_queue:
+            self._pollers.poll(self._queue)
+            self._pollers.poll(services.machine_queue, workflows=False)
+        else:
+            self.attend(self._queue)
+
+    async def _keep_house(self) -> None:
+        host = self.services
+        while True:
+            await self.sweep()
+            await asyncio.to_thread(self._home.tidy)
+            host.seats.tidy()
+            await asyncio.sleep(self._home.settings.sweep_seconds)
+            # A server takes a while to learn of new attributes, and an operator may add them.
+            host.searchable = host.searchable or await has_attributes(host.client)
