@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator
+from typing import Protocol
 
 from retinue.blobs.store import BlobStore
 from retinue.graph.agent import Entry
@@ -12,6 +13,12 @@ _PAGE = 1 << 20
 _ENTRY = 256 << 10
 _WHOLE = 256 << 20
 _SECONDS = 2  # how far someone who follows the log may lag
+
+
+class BlobSource(Protocol):
+    """A blob store, or an exported run."""
+
+    async def get(self, ref: BlobRef) -> bytes: ...
 
 
 class Page(Record):
@@ -48,7 +55,7 @@ class AgentLog:
             self._entries, self._size, self._turned = [], 0, time.monotonic()
 
 
-async def pages(blobs: BlobStore, last: BlobRef | None) -> AsyncIterator[tuple[BlobRef, Page]]:
+async def pages(blobs: BlobSource, last: BlobRef | None) -> AsyncIterator[tuple[BlobRef, Page]]:
     """A log's pages, from the last to the first."""
     while last:
         page = Page.model_validate_json(await blobs.get(last))
@@ -56,7 +63,7 @@ async def pages(blobs: BlobStore, last: BlobRef | None) -> AsyncIterator[tuple[B
         last = page.before
 
 
-async def entries(blobs: BlobStore, last: BlobRef | None, *, skip: int = 0) -> AsyncIterator[Entry]:
+async def entries(blobs: BlobSource, last: BlobRef | None, *, skip: int = 0) -> AsyncIterator[Entry]:
     """A log's entries in order, but for the first `skip`."""
     refs = []
     async for ref, page in pages(blobs, last):

@@ -9,17 +9,13 @@ from retinue.activities.messages import Facts
 from retinue.graph.outcome import LedgerRow, Outcome, Winner
 from retinue.graph.shape import Graph
 from retinue.graph.status import Approval, Summary
-from retinue.graph.text import one_line
+from retinue.graph.status import name_of as name_of
 
 GRAPH = SearchAttributeKey.for_keyword("RetinueGraph")
 RESULT = SearchAttributeKey.for_keyword("RetinueResult")
 TOKENS = SearchAttributeKey.for_int("RetinueTokens")
 USD = SearchAttributeKey.for_float("RetinueUsd")
 ATTRIBUTES = (GRAPH, RESULT, TOKENS, USD)
-
-
-def name_of(graph: Graph) -> str:
-    return one_line(graph.name or "+".join(node.id for node in graph.nodes), 60)
 
 
 def began(graph: Graph, facts: Facts) -> None:

@@ -4,8 +4,9 @@ from pydantic import Field
 
 from retinue.graph.outcome import LedgerRow
 from retinue.graph.record import BlobRef, Record
-from retinue.graph.shape import Budget
+from retinue.graph.shape import Budget, Graph
 from retinue.graph.spend import Spend
+from retinue.graph.text import one_line
 
 
 class Approval(Record):
@@ -57,3 +58,7 @@ class Summary(Record):
     backend: str | None = None
     result: str | None = None  # `winner`, or the reason why there is none
     spent: Spend | None = None
+
+
+def name_of(graph: Graph) -> str:
+    return one_line(graph.name or "+".join(node.id for node in graph.nodes), 60)

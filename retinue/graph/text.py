@@ -2,13 +2,18 @@
 
 import json
 import re
+from contextlib import suppress
 
 from retinue.graph.record import BlobRef, Record
 
 SHOWN = 32_000  # bytes of one reply or tool result that history holds and a model is shown
 REASON = 2_000  # bytes of a reason in the ledger
 
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Controls, and what reorders or hides text. The two joiners stay: scripts and emoji need them.
+_UNPRINTABLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\ud800-\udfff"
+    r"\U000e0000-\U000e007f]"
+)
 
 
 class Text(Record):
@@ -39,6 +44,17 @@ def one_line(text: str, width: int = 80) -> str:
     """The start of `text`, with nothing in it that could move a cursor or break a line."""
     line = " ".join(_UNPRINTABLE.sub(" ", text[: width * 20]).split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def gist(arguments: str | BlobRef, width: int = 200) -> str:
+    """A tool call's arguments on one line: its command or path, if it has one."""
+    if isinstance(arguments, BlobRef):
+        return f"{arguments.size:,} bytes of arguments"
+    with suppress(ValueError, RecursionError):
+        match json.loads(arguments):
+            case {"command": str(text)} | {"path": str(text)}:
+                return one_line(text, width)
+    return one_line(arguments, width)
 
 
 def printable(text: str) -> str:

@@ -4,12 +4,13 @@ import asyncio
 import getpass
 import socket
 import uuid
-from collections.abc import Awaitable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, suppress
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import structlog
+from pydantic import ValidationError
 from temporalio.client import (
     RPCTimeoutOrCancelledError,
     WorkflowExecutionDescription,
@@ -25,14 +26,17 @@ from temporalio.service import RPCError, RPCStatusCode
 from retinue.blobs.store import BlobStore
 from retinue.errors import BadInput, Unavailable
 from retinue.graph.faults import nearest
-from retinue.graph.outcome import NoWinner, Outcome
+from retinue.graph.ids import lead_id, run_of
+from retinue.graph.outcome import Outcome
 from retinue.graph.record import BlobRef
 from retinue.graph.rules import parse_graph
 from retinue.graph.shape import Graph
-from retinue.graph.spend import Spend
 from retinue.graph.status import Approval, Decision, Status
 from retinue.redaction import redact
 from retinue.runtime.home import Home
+from retinue.runtime.journal import reading
+from retinue.runtime.journal.entries import Entry
+from retinue.runtime.journal.view import View
 from retinue.runtime.logs import configure_logs
 from retinue.runtime.settings import load_settings
 from retinue.runtime.temporal import Temporal, connect
@@ -41,14 +45,6 @@ T = TypeVar("T")
 
 WORKFLOW = "GraphRun"
 _PATIENCE = timedelta(seconds=10)
-_PASSING = (
-    RPCStatusCode.UNAVAILABLE,
-    RPCStatusCode.DEADLINE_EXCEEDED,
-    RPCStatusCode.CANCELLED,
-    RPCStatusCode.UNKNOWN,
-    RPCStatusCode.INTERNAL,
-    RPCStatusCode.RESOURCE_EXHAUSTED,
-)
 
 log = structlog.get_logger()
 
@@ -69,7 +65,7 @@ class Run:
             try:
                 return await self._outcome()
             except RPCError as error:
-                if error.status not in _PASSING:
+                if error.status not in reading.PASSING:
                     raise Unavailable(f"Temporal refuses to tell of {self.id}: {error}") from None
                 if not warned:
                     log.warning("Temporal is away; waiting for it", run=self.id, why=str(error))
@@ -91,14 +87,26 @@ class Run:
         return status
 
     async def approvals(self) -> tuple[Approval, ...]:
-        return (await self.status()).approvals
+        """The calls that wait for a person. Needs no host."""
+        return View(self.id, await self._read(only=lead_id(self.id))).approvals
+
+    async def journal(self) -> tuple[Entry, ...]:
+        """All that the run and its workers have done so far, in order of time. Needs no host."""
+        return tuple(await self._read())
+
+    async def follow(self) -> AsyncIterator[Entry]:
+        """The journal from its start and as it grows, until the run and its workers have ended."""
+        async with aclosing(reading.follow(self._temporal.client, self.id)) as batches:
+            async for batch in batches:
+                for entry in batch:
+                    yield entry
 
     async def approve(self, call_id: str, *, by: str | None = None) -> None:
-        await self._update("approve", Decision(call_id=call_id, by=by or _me()))
+        await self._update("approve", _decision(call_id, by, ""))
 
     async def deny(self, call_id: str, reason: str = "", *, by: str | None = None) -> None:
         """The agent is told the `reason`."""
-        await self._update("deny", Decision(call_id=call_id, by=by or _me(), reason=redact(reason)))
+        await self._update("deny", _decision(call_id, by, reason))
 
     async def steer(self, text: str) -> None:
         """Say something to the lead, which hears it at its next turn."""
@@ -107,6 +115,12 @@ class Run:
     async def blob(self, ref: BlobRef) -> bytes:
         """The content of a patch, or of anything else that an outcome refers to."""
         return await self._blobs.get(ref)
+
+    async def _read(self, only: str | None = None) -> list[Entry]:
+        try:
+            return await reading.read(self._temporal.client, self.id, only=only)
+        except RPCError as error:
+            raise Unavailable(f"Temporal does not tell of {self.id}: {error}") from None
 
     async def _outcome(self) -> Outcome:
         try:
@@ -117,20 +131,15 @@ class Run:
                 raise kind(cause.message) from None
             described = await self._workflow.describe()
             kept: Outcome | None = await described.memo_value("outcome", None, type_hint=Outcome)
-            return kept or await self._cut_short(described)
+            return kept or await self._cut_short()
         return outcome
 
-    async def _cut_short(self, described: WorkflowExecutionDescription) -> Outcome:
+    async def _cut_short(self) -> Outcome:
         """A run that was terminated, or timed out, left no outcome of its own."""
-        timed_out = described.status == WorkflowExecutionStatus.TIMED_OUT
-        result = NoWinner(
-            reason="deadline" if timed_out else "cancelled",
-            detail="no host served the run for a day past its deadline"
-            if timed_out
-            else "the run was terminated",
-            spent_total=Spend(usd=None, estimated=True),
-        )
-        return Outcome(run_id=self.id, result=result)
+        view = View(self.id, await reading.read(self._temporal.client, self.id))
+        if view.outcome is None:
+            raise Unavailable(view.ended.detail if view.ended else f"{self.id} left no outcome")
+        return view.outcome
 
     async def _update(self, name: str, argument: object) -> None:
         await self._answer(self._workflow.execute_update(name, argument, rpc_timeout=_PATIENCE))
@@ -145,7 +154,8 @@ class Run:
                 raise BadInput(f'the run "{self.id}" has ended') from None
             raise Unavailable(
                 f'no host answers for the run "{self.id}". Start one with `retinue resume`, or '
-                "`retinue worker` for a remote run, and try again"
+                "`retinue worker` for a remote run. What you sent may still reach it then, so "
+                "look at `retinue show` before you send it again"
             ) from None
 
 
@@ -176,7 +186,8 @@ async def describe_run(run_id: str, temporal: Temporal) -> WorkflowExecutionDesc
             return None
         raise Unavailable(f"Temporal does not answer: {error}") from None
     if described.workflow_type != WORKFLOW:
-        raise BadInput(f'"{run_id}" is a {described.workflow_type} workflow, and not a run')
+        hint = f'. Its run is "{run_of(run_id)}"' if run_of(run_id) != run_id else ""
+        raise BadInput(f'"{run_id}" is a {described.workflow_type} workflow, and not a run{hint}')
     return described
 
 
@@ -231,6 +242,14 @@ async def start_run(run_id: str, graph: Graph, queue: str, temporal: Temporal) -
         )
     except RPCError as error:
         raise Unavailable(f'Temporal did not start the run "{run_id}": {error}') from None
+
+
+def _decision(call_id: str, by: str | None, reason: str) -> Decision:
+    try:
+        return Decision(call_id=call_id, by=by or _me(), reason=redact(reason))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise BadInput(f'"{fault["loc"][0]}" is not valid: {fault["msg"]}') from None
 
 
 def _me() -> str:

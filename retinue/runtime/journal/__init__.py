@@ -1,0 +1,1 @@
+"""A run's journal, read from Temporal's history alone: it needs no host and no other database."""
