@@ -63,7 +63,9 @@ async def pages(blobs: BlobSource, last: BlobRef | None) -> AsyncIterator[tuple[
         last = page.before
 
 
-async def entries(blobs: BlobSource, last: BlobRef | None, *, skip: int = 0) -> AsyncIterator[Entry]:
+async def entries(
+    blobs: BlobSource, last: BlobRef | None, *, skip: int = 0
+) -> AsyncIterator[Entry]:
     """A log's entries in order, but for the first `skip`."""
     refs = []
     async for ref, page in pages(blobs, last):

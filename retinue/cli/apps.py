@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +13,11 @@ from typing import Any
 from retinue.bridge.functions import describe_error
 from retinue.bridge.tools import Tool
 from retinue.errors import BadInput
-from retinue.runtime.checks import is_check
+from retinue.graph.rules import Known
+from retinue.harnesses.registry import HARNESS_NAMES
+from retinue.models.endpoints import BUILT_IN
+from retinue.runtime.checks import is_check, name_of
+from retinue.runtime.settings import Settings
 
 
 def is_file(app: str) -> bool:
@@ -44,6 +48,17 @@ def load_app(
     if not tools and not checks:
         raise BadInput(f"--app {app} has no top-level function marked with @tool or @check")
     return tools, checks
+
+
+def known_with(
+    tools: Iterable[Tool[..., Any]], checks: Iterable[Callable[..., Any]], settings: Settings
+) -> Known:
+    return Known(
+        tools=[tool.schema.name for tool in tools],
+        checks=[name_of(check) for check in checks],
+        harnesses=HARNESS_NAMES,
+        providers=[*BUILT_IN, *settings.providers],
+    )
 
 
 def _from_name(name: str, folder: Path) -> ModuleType:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from retinue.cli import graph_commands, host_commands, machine_commands
+from retinue.cli import graph_commands, host_commands, machine_commands, run_commands
 
 app = typer.Typer(
     add_completion=False,
@@ -34,5 +34,5 @@ def retinue(
     """
 
 
-for group in (host_commands, graph_commands, machine_commands):
+for group in (host_commands, run_commands, graph_commands, machine_commands):
     app.add_typer(group.app)

@@ -1,7 +1,7 @@
 """The commands about graph files. They need no server."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,33 @@ app = typer.Typer()
 
 
 @app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if absent.")] = Path(),
+    as_json: Json = False,
+) -> None:
+    """Write a starter graph, and a script to run it."""
+
+    async def work(_: "Settings") -> None:
+        import shlex
+
+        from retinue.cli import report
+        from retinue.cli.starter import write_starter
+
+        graph, script = write_starter(folder)
+        if as_json:
+            return report.print_json({"graph": graph, "script": script})
+        run = ["retinue", "run", str(graph)]
+        return report.print_lines(
+            f"Wrote {graph} and {script}. Run it with a scripted model, which needs no key:",
+            f"  {shlex.join([*run, '--script', str(script)])}",
+            "or, with OPENAI_API_KEY set, on a real one:",
+            f"  {shlex.join(run)}",
+        )
+
+    carry_out(work)
+
+
+@app.command()
 def validate(
     file: GraphFile, app: App = None, driver_backend: DriverBackend = None, as_json: Json = False
 ) -> None:
@@ -21,21 +48,11 @@ def validate(
 
     async def work(settings: "Settings") -> int:
         from retinue.cli import report
-        from retinue.cli.apps import load_app
+        from retinue.cli.apps import known_with, load_app
         from retinue.graph.faults import InvalidGraph
         from retinue.graph.loading import load_graph
-        from retinue.graph.rules import Known
-        from retinue.harnesses.registry import HARNESS_NAMES
-        from retinue.models.endpoints import BUILT_IN
-        from retinue.runtime.checks import name_of
 
-        tools, checks = load_app(app, Path.cwd())
-        known = Known(
-            tools=[tool.schema.name for tool in tools],
-            checks=[name_of(check) for check in checks],
-            harnesses=HARNESS_NAMES,
-            providers=[*BUILT_IN, *settings.providers],
-        )
+        known = known_with(*load_app(app, Path.cwd()), settings)
         try:
             graph = load_graph(file, known, driver_backend=driver_backend)
         except InvalidGraph as error:
@@ -54,8 +71,26 @@ def validate(
 
 
 @app.command()
+def graph(file: GraphFile, driver_backend: DriverBackend = None, as_json: Json = False) -> None:
+    """Draw a graph file as a Mermaid flowchart."""
+
+    async def work(_: "Settings") -> None:
+        from retinue.cli import report
+        from retinue.cli.mermaid import flowchart
+        from retinue.graph.loading import load_graph
+
+        chart = flowchart(load_graph(file, driver_backend=driver_backend))
+        if as_json:
+            report.print_json({"mermaid": chart})
+        else:
+            report.print_lines(chart)
+
+    carry_out(work)
+
+
+@app.command()
 def schema() -> None:
-    """Print the JSON Schema of graph files, for an editor."""
+    """Print the JSON Schema of graph files."""
     from retinue.cli import report
     from retinue.graph.schema import graph_schema
 

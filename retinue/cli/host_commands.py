@@ -1,5 +1,6 @@
 """The commands that host runs: `run`, `resume` and `worker`."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,10 +51,13 @@ def run(
 
     async def work(settings: "Settings") -> int:
         from retinue.cli import running
+        from retinue.cli.apps import known_with, load_app
         from retinue.cli.launches import Launch
+        from retinue.graph.faults import InvalidGraph
         from retinue.graph.loading import load_graph
 
-        graph = load_graph(
+        load = partial(
+            load_graph,
             file,
             task=task,
             repo=repo,
@@ -61,6 +65,12 @@ def run(
             driver_backend=driver_backend,
             include_uncommitted=include_uncommitted,
         )
+        try:
+            graph = load()
+        except InvalidGraph:
+            if not remote:  # again with this host's names, so that all faults are told at once
+                load(known_with(*load_app(app, Path.cwd()), settings))
+            raise
         launch = Launch.of(app, backend, driver_backend, script, patch)
         begin = running.run_remotely if remote else running.run_here
         return await begin(settings, graph, run_id, launch, as_json)
@@ -78,7 +88,10 @@ def resume(
     app: App = None,
     script: Script = None,
 ) -> None:
-    """Go on with a run whose process died, with the options that it had."""
+    """Go on with a run whose process died.
+
+    It keeps the options that it had.
+    """
 
     async def work(settings: "Settings") -> int:
         from retinue.cli import running
@@ -101,7 +114,10 @@ def worker(
         str | None, typer.Option(metavar="NAME", help="[default: retinue]")
     ] = None,
 ) -> None:
-    """Host the runs of a task queue, for any Temporal client, until SIGTERM or Ctrl-C."""
+    """Host the runs of a task queue.
+
+    It serves any Temporal client, until SIGTERM or Ctrl-C.
+    """
 
     async def work(settings: "Settings") -> None:
         from retinue.cli.launches import Launch

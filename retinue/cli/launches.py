@@ -72,6 +72,12 @@ class Launch(Record):
                 )
                 providers = dict.fromkeys([*BUILT_IN, *settings.providers], model.endpoint)
                 log.info("the model is scripted: no real model is called", script=str(self.script))
+                driver = self.driver_backend or settings.driver_backend
+                if "tangle" in (self.backend or settings.backend, driver):
+                    log.warning(
+                        "--script does not reach agents that Tangle runs itself: "
+                        "they still use a real model, at your cost"
+                    )
             yield HostOptions(
                 tools=tools,
                 checks=checks,

@@ -1,6 +1,6 @@
 """The commands about what runs on this machine: the embedded server and the sandboxes."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -36,6 +36,48 @@ def sandboxes(backend: Backend = None, as_json: Json = False) -> None:
     carry_out(work)
 
 
+@app.command()
+def gc(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    older_than: Annotated[
+        int, typer.Option(min=1, max=1_000_000, metavar="HOURS", help="Spare younger blobs.")
+    ] = 24,
+    forget: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMESPACE_ID", help="It no longer uses the blob store."),
+    ] = None,
+    backend: Backend = None,
+    as_json: Json = False,
+) -> None:
+    """Delete orphan sandboxes and unneeded blobs."""
+
+    async def work(settings: "Settings") -> None:
+        from datetime import timedelta
+
+        from retinue.cli.cleaning import clean
+        from retinue.runtime.home import Home
+
+        grace = timedelta(hours=older_than)
+        await clean(Home(settings), backend, grace, forget or (), dry_run, as_json)
+
+    carry_out(work)
+
+
+@app.command()
+def doctor(backend: Backend = None, as_json: Json = False) -> None:
+    """Check this machine, and say what to mend."""
+    import asyncio
+
+    from retinue.cli.doctor import examine
+    from retinue.cli.stdout import reserving_stdout
+    from retinue.exits import exit_statuses
+
+    # Not through `carry_out`, since bad settings are one of its findings.
+    with exit_statuses(), reserving_stdout():
+        status = asyncio.run(examine(backend, as_json))
+    raise typer.Exit(status)
+
+
 @server.command()
 def start(as_json: Json = False) -> None:
     """Start it, unless it is running."""
@@ -51,7 +93,10 @@ def start(as_json: Json = False) -> None:
 
 @server.command()
 def stop(as_json: Json = False) -> None:
-    """Stop it. Open runs and their history are kept, and go on when it is started again."""
+    """Stop it.
+
+    Open runs and their history are kept, and go on when it is started again.
+    """
 
     async def work(settings: "Settings") -> None:
         from retinue.runtime.home import Home

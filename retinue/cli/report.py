@@ -1,8 +1,9 @@
 """Results as people and programs read them. Agents' text is never taken for markup or escapes."""
 
+import functools
 import json
-import textwrap
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, TextIO
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console
@@ -11,7 +12,10 @@ from rich.text import Text
 from retinue.cli.stdout import say, stdout
 from retinue.graph.outcome import LedgerRow, Outcome, Winner
 from retinue.graph.spend import Spend
-from retinue.graph.text import printable
+from retinue.graph.text import one_line, printable
+
+if TYPE_CHECKING:
+    from retinue.runtime.journal.entries import Ruled
 
 
 def print_json(value: object) -> None:
@@ -19,9 +23,22 @@ def print_json(value: object) -> None:
 
 
 def print_lines(*lines: str | Text) -> None:
-    console = Console(file=stdout(), soft_wrap=True)
+    console = _console(stdout())
     for line in lines:
-        console.print(line if isinstance(line, Text) else plain(line))
+        if console.is_terminal:
+            console.print(line if isinstance(line, Text) else plain(line))
+        else:  # rich would turn tabs into spaces, and is slow for a long transcript
+            say(printable(str(line)))
+
+
+@functools.cache
+def _console(stream: TextIO) -> Console:
+    return Console(file=stream, soft_wrap=True)
+
+
+def print_labelled(label: str, text: str, style: str) -> None:
+    body = indented(text)
+    print_lines(plain(f"{label}\n{body}" if "\n" in body else f"{label}{body[1:]}", style))
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -39,14 +56,32 @@ def spend_in_words(spend: Spend) -> str:
     return f"{spend.tokens.total:,} tokens, {dollars}" + (" (in part estimated)" * spend.estimated)
 
 
-def print_outcome(outcome: Outcome, link: str | None, *, scripted: bool = False) -> None:
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(max(int(seconds), 0), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e6 else f"{count / 1e3:.1f} kB"
+
+
+def print_outcome(
+    outcome: Outcome,
+    link: str | None,
+    *,
+    scripted: bool = False,
+    rulings: "Sequence[Ruled]" = (),
+) -> None:
     result = outcome.result
     if isinstance(result, Winner):
         head, body = plain(f"Winner: {result.worker_id}", "bold green"), result.out.content
     else:
         head, body = plain(f"No winner: {result.reason}", "bold red"), result.detail
-    print_lines(head, _indented(body), "", *ledger_lines(outcome.ledger))
-    print_lines(*(plain(f"Warning: {warning}", "yellow") for warning in outcome.warnings))
+    print_lines(head, indented(body), "", *ledger_lines(outcome.ledger), *ruling_lines(rulings))
+    print_lines(
+        *(plain(f"Warning: {indented(warning).lstrip()}", "yellow") for warning in outcome.warnings)
+    )
     print_lines(f"Run:   {outcome.run_id}", f"Spent: {spend_in_words(result.spent_total)}")
     if scripted:
         print_lines("Model: scripted. No real model was called, and nothing was paid.")
@@ -60,23 +95,32 @@ def ledger_lines(ledger: Sequence[LedgerRow]) -> list[Text]:
     cells = [
         (
             row.worker_id or "-",
-            row.edge,
+            row.to,
             row.status or "refused",
             {True: "passed", False: "failed"}[bool(row.valid)] if row.status == "done" else "-",
             spend_in_words(row.spent) if row.worker_id else "-",
         )
         for row in ledger
     ]
-    header, *rows = columns([("worker", "edge", "status", "check", "spent"), *cells])
+    header, *rows = columns([("worker", "node", "status", "check", "spent"), *cells])
     lines = [plain("Ledger", "bold"), plain(f"  {header}", "dim")]
     for row, line in zip(ledger, rows, strict=True):
         lines.append(plain(f"  {line}"))
         lines += [
-            plain(_indented(note, 4), "yellow") for note in (row.reason, *row.warnings) if note
+            plain(indented(note, 4), "yellow") for note in (row.reason, *row.warnings) if note
         ]
     return [*lines, Text()]
 
 
-def _indented(text: str, by: int = 2) -> str:
+def ruling_lines(rulings: "Sequence[Ruled]") -> list[Text]:
+    lines = []
+    for each in rulings:
+        how = f"{'approved' if each.approved else 'denied'} by {each.by or 'someone'}"
+        told = f"{each.worker_id} {each.tool}: {how}" + (each.reason and f": {each.reason}")
+        lines.append(plain(f"  {one_line(told, 400)}"))
+    return [plain("Approvals", "bold"), *lines, Text()] if lines else []
+
+
+def indented(text: str, by: int = 2) -> str:
     """So that nothing an agent wrote can pass for a line of ours."""
-    return textwrap.indent(printable(text).strip("\n"), " " * by)
+    return "\n".join(line and " " * by + line for line in printable(text).strip("\n").split("\n"))

@@ -10,6 +10,7 @@ import structlog
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from retinue.cli import report
+from retinue.cli.display import showing
 from retinue.cli.launches import Launch, Launches
 from retinue.errors import BadInput, Unavailable
 from retinue.graph.ids import check_run_id
@@ -31,7 +32,8 @@ log = structlog.get_logger()
 class Signals:
     """Ctrl-C cancels the runs. SIGTERM, a hang-up or a second Ctrl-C leaves them to be resumed."""
 
-    def __init__(self) -> None:
+    def __init__(self, runs: int = 1) -> None:
+        self.runs = runs
         self.cancel, self.leave = asyncio.Event(), asyncio.Event()
 
     def listen(self) -> None:
@@ -108,7 +110,7 @@ async def run_remotely(
 
 
 async def resume(settings: Settings, run_id: str | None, given: Launch, as_json: bool) -> int:
-    home, signals = Home(settings), Signals()
+    home = Home(settings)
     temporal, launches = await connect(home), Launches(home)
     if run_id is None:
         run_ids = [
@@ -118,6 +120,7 @@ async def resume(settings: Settings, run_id: str | None, given: Launch, as_json:
         run_ids = [(await runs.find_run(run_id, temporal, home.blobs())).id]
     if not run_ids:
         log.info("no run that `retinue run` began on this machine is waiting for a host")
+    signals = Signals(len(run_ids))
     graphs = [await runs.graph_of(each, temporal) for each in run_ids]
     statuses = await asyncio.gather(
         *(
@@ -167,7 +170,10 @@ async def _follow(
     run: Run, ending: Awaitable[Outcome], temporal: Temporal, settings: Settings, signals: Signals
 ) -> Outcome | None:
     log.info("following the run", run=run.id, ui=run.link)
-    return await signals.until_told_to_leave(run, ending)
+    async with showing(temporal.client, run.id, settings, alone=signals.runs == 1) as last_events:
+        if outcome := await signals.until_told_to_leave(run, ending):
+            await last_events()
+    return outcome
 
 
 async def _conclude(run: Run, outcome: Outcome | None, launch: Launch, as_json: bool) -> int:

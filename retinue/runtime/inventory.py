@@ -36,10 +36,13 @@ async def list_sandboxes(home: Home, backend: str | None) -> list[Listed]:
         ]
 
 
-async def sweep_sandboxes(home: Home, temporal: Temporal, backend: str | None) -> list[str]:
+async def sweep_sandboxes(
+    home: Home, temporal: Temporal, backend: str | None, *, dry_run: bool = False
+) -> list[str]:
     """Delete the orphans, and give their keys."""
     async with _providers(home, backend) as providers:
-        return await sweep(temporal.client, providers, seats_of(home), labels_of(home, temporal))
+        own = labels_of(home, temporal)
+        return await sweep(temporal.client, providers, seats_of(home), own, dry_run=dry_run)
 
 
 @asynccontextmanager

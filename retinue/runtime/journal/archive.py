@@ -53,7 +53,9 @@ async def export(client: Client, blobs: BlobStore, run_id: str, file: IO[bytes])
                 async for _, page in pages(blobs, log):
                     needed.blobs.add(page.before or log)
         by_digest = {ref.digest: ref for ref in needed.blobs}
-        missing = [d for d, ref in sorted(by_digest.items()) if not await _copy(ref, blobs, archive)]
+        missing = [
+            d for d, ref in sorted(by_digest.items()) if not await _copy(ref, blobs, archive)
+        ]
         manifest = Manifest(run_id=run_id, histories=histories, missing=tuple(missing))
         archive.writestr("manifest.json", manifest.model_dump_json(indent=2))
     return manifest

@@ -114,7 +114,9 @@ class RunReader:
         return None
 
 
-async def settlement_in(event: HistoryEvent, decoder: Decoder, prefix: str = "") -> e.Settled | None:
+async def settlement_in(
+    event: HistoryEvent, decoder: Decoder, prefix: str = ""
+) -> e.Settled | None:
     """How a delegation ended, by its own history or, with the prefix `child_`, by the run's."""
     kind, said = attributes_of(event)
     ending, stamp = kind.removeprefix(f"{prefix}workflow_execution_"), decoder.stamp(event)

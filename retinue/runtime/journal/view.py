@@ -164,7 +164,9 @@ class View:
             "reason": reason and cut(reason, REASON),
             "spent": worker.spent,
         }
-        told = settled.model_dump(include={"status", "valid", "patch", "warnings"}) if settled else {}
+        told = (
+            settled.model_dump(include={"status", "valid", "patch", "warnings"}) if settled else {}
+        )
         return LedgerRow.model_validate(row | told)
 
 

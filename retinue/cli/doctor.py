@@ -1,0 +1,152 @@
+"""`retinue doctor`: what is in order, what is not, and how to mend it."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Literal
+
+from rich.text import Text
+from temporalio.envconfig import ClientConfig
+
+from retinue.cli import report
+from retinue.errors import BadInput, RetinueError, Unavailable
+from retinue.graph.record import Record
+from retinue.models.endpoints import BUILT_IN, resolve_endpoint
+from retinue.programs.cache import cache_folder
+from retinue.redaction import redact
+from retinue.runtime.equipping import close_providers, provider_of
+from retinue.runtime.home import Home
+from retinue.runtime.logs import configure_logs
+from retinue.runtime.server import EmbeddedServer
+from retinue.runtime.settings import load_settings, warn_of_unknown_variables
+from retinue.runtime.temporal import connect
+from retinue.sandboxes.protocol import SandboxSpec
+from retinue.sandboxes.registry import default_backend
+
+_ROOM = 1 << 30
+_STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+
+
+class Finding(Record):
+    name: str
+    state: Literal["ok", "warning", "fault"]
+    detail: str  # for what is not in order, with its mend
+
+
+class Lacking(Exception):
+    """Some runs will work without it."""
+
+
+class _Examination:
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.status = 0
+
+    async def look_at(self, name: str, check: Callable[[], Awaitable[str]]) -> None:
+        try:
+            self.findings.append(Finding(name=name, state="ok", detail=await check()))
+        except Lacking as lack:
+            self.findings.append(Finding(name=name, state="warning", detail=str(lack)))
+        except (RetinueError, OSError) as error:
+            self.fault(name, error)
+
+    def fault(self, name: str, error: Exception) -> None:
+        self.findings.append(Finding(name=name, state="fault", detail=redact(str(error))))
+        self.status = self.status or (2 if isinstance(error, BadInput) else 3)
+
+
+async def examine(backend: str | None, as_json: bool) -> int:
+    exam = _Examination()
+    try:
+        home = Home(load_settings())
+    except BadInput as error:
+        exam.fault("settings", error)
+    else:
+        configure_logs(home.settings, own_process=True)
+        warn_of_unknown_variables()
+        await exam.look_at("settings", lambda: _home(home))
+        await exam.look_at("temporal", lambda: _temporal(home))
+        await exam.look_at("blobs", lambda: _blobs(home))
+        await exam.look_at("sandboxes", lambda: _sandboxes(home, backend))
+        await exam.look_at("models", lambda: _models(home))
+    await exam.look_at("cache", _cache)
+    await exam.look_at("git", _git)
+    if as_json:
+        report.print_json({"ok": exam.status == 0, "findings": exam.findings})
+    else:
+        for each in exam.findings:
+            state, detail = (f"{each.state:<9}", _STYLES[each.state]), each.detail
+            detail = report.indented(detail, 20).lstrip()
+            report.print_lines(Text.assemble(state, f"{each.name:<11}", detail))
+    return exam.status
+
+
+async def _home(home: Home) -> str:
+    if (free := shutil.disk_usage(home.path).free) < _ROOM:
+        raise Lacking(f"only {report.size(free)} is free for {home.path}; try `retinue gc`")
+    return f"valid; RETINUE_HOME is {home.path}"
+
+
+async def _temporal(home: Home) -> str:
+    with suppress(RuntimeError, OSError, ValueError):  # `connect` says what is wrong with them
+        configured = ClientConfig.load_client_connect_config().get("target_host")
+        if not configured and not EmbeddedServer(home).running():
+            return "the embedded server is not running; it starts when it is needed"
+    client = (await connect(home)).client
+    return f"answers at {client.service_client.config.target_host}, namespace {client.namespace}"
+
+
+async def _blobs(home: Home) -> str:
+    store = home.blobs()
+    await store.get(await store.put(b"retinue doctor"))
+    return f"{home.settings.blobs or home.path / 'blobs'} can be written and read"
+
+
+async def _sandboxes(home: Home, backend: str | None) -> str:
+    name = backend or home.settings.backend
+    name = name or await default_backend(home.folder("sandboxes") / "local")
+    provider = provider_of(name, home)
+    try:
+        await provider.check(SandboxSpec(key="doctor"))
+    finally:
+        await close_providers({name: provider})
+    if name == "process":
+        raise Lacking('the "process" backend isolates nothing; use local or docker for real agents')
+    return f'the "{name}" backend can make them'
+
+
+async def _models(home: Home) -> str:
+    configured, keyed = home.settings.providers, []
+    for name in dict.fromkeys([*configured, *BUILT_IN]):
+        try:
+            if resolve_endpoint(name, configured).api_key or name in configured:
+                keyed.append(name)
+        except BadInput:
+            if name in configured:
+                raise
+    if not keyed:
+        raise Lacking(
+            "no provider has a key. Set OPENAI_API_KEY, ANTHROPIC_API_KEY, OPENROUTER_API_KEY or "
+            "TANGLE_API_KEY; --script and ollama need none"
+        )
+    return f"set up, but not called: {', '.join(keyed)}"
+
+
+async def _cache() -> str:
+    folder = cache_folder()
+    existing = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise Unavailable(
+            f"nothing can be installed in {folder} ({error.strerror}); set RETINUE_CACHE"
+        ) from None
+    return f"programs are installed in {folder} when they are first needed"
+
+
+async def _git() -> str:
+    if path := shutil.which("git"):
+        return path
+    raise Lacking("git is not on PATH; install it to give workers a repository")
