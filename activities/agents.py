@@ -13,12 +13,13 @@ from retinue.activities import services
 from retinue.activities.agent_watch import Lines, Watch
 from retinue.activities.desk import WorkflowDesk
 from retinue.activities.messages import AgentEnd, RunAgent
-from retinue.activities.sandboxes import egress_for, runs_natively
+from retinue.activities.sandboxes import Egress, egress_for, runs_natively
 from retinue.activities.services import WrongHost
 from retinue.bridge.reach import serve_app, start_relay
-from retinue.errors import BadInput
+from retinue.errors import BadInput, RetinueError
 from retinue.graph.agent import Entry, Job, McpLink
 from retinue.graph.shape import McpServer, McpValue, PublicValue
+from retinue.graph.spend import PricedModel, Spend
 from retinue.harnesses.protocol import Place
 from retinue.harnesses.registry import HARNESSES, install_command
 from retinue.sandboxes.agents import RunsAgents
@@ -26,6 +27,7 @@ from retinue.sandboxes.protocol import Command, SandboxGone
 from retinue.sandboxes.sandbox import Sandbox
 
 _AGENT = "agent"
+_DRAIN_SECONDS = 5  # how long the last usage may take to arrive
 
 log = structlog.get_logger()
 
@@ -35,38 +37,50 @@ async def run_agent(step: RunAgent) -> AgentEnd:
     host = services.current()
     sandbox = host.sandbox(step.box)
     desk = WorkflowDesk(host.client, host.blobs, step.bearer)
-    watch = Watch(desk)
+    watch, egress = Watch(desk), Egress()
     try:
         with host.door.attending(step.bearer, step.grant):
             if runs_natively(sandbox.provider, step.harness, step.grant.model.provider):
-                return await _run_by_provider(step, sandbox, watch, desk)
-            return await _run_in_sandbox(step, sandbox, watch)
+                trouble = await _run_by_provider(step, sandbox, watch, desk)
+            else:
+                async with egress_for(step.box) as egress:
+                    trouble = await _run_in_sandbox(step, sandbox, watch, egress)
+        end = await watch.end(trouble)
     except SandboxGone as gone:
-        return await watch.end(str(gone), overrule=not watch.finished)
+        end = await watch.end(str(gone), overrule=not watch.finished)
     except asyncio.CancelledError:
-        # Only the workflow's own request ends the agent. Otherwise another attempt takes it up.
-        why = activity.cancellation_details()
-        if not (why and why.cancel_requested):
+        if not _told_to_stop():
             raise
-        await _stop(step, sandbox)
-        return await watch.end("the agent was stopped", overrule=True)
+        end = await watch.end("the agent was stopped", overrule=not watch.finished)
+    return end.model_copy(update={"warnings": egress.warnings})
 
 
-async def _run_in_sandbox(step: RunAgent, sandbox: Sandbox, watch: Watch) -> AgentEnd:
+def _told_to_stop() -> bool:
+    """Only the workflow's own request ends the agent. Otherwise another attempt takes it up."""
+    why = activity.cancellation_details()
+    return bool(why and why.cancel_requested)
+
+
+async def _run_in_sandbox(step: RunAgent, sandbox: Sandbox, watch: Watch, egress: Egress) -> str:
+    """Gives what went wrong, in case the agent has no last word of its own."""
     host = services.current()
     try:
         host.equipment.endpoint(step.grant.model.provider)
     except BadInput as error:
         raise WrongHost(str(error)) from None
-    started = await _has_started(sandbox)
-    async with _bridge_for(step, sandbox), egress_for(step.box) as egress:
-        if not started:
-            await _start(step, sandbox, egress.env)
-        log.info("agent attached" if started else "agent started", harness=step.harness)
-        end = await _follow(step, sandbox, watch)
+    async with _bridge_for(step, sandbox):
+        try:
+            if not (started := await _has_started(sandbox)):
+                await _start(step, sandbox, egress.env)
+            log.info("agent attached" if started else "agent started", harness=step.harness)
+            trouble = await _follow(step, sandbox, watch, egress)
+        except asyncio.CancelledError:
+            if _told_to_stop():
+                await sandbox.stop(_AGENT)
+            raise
         with suppress(TimeoutError):
-            await asyncio.wait_for(host.gateway.drained(step.grant.worker_id), 5)
-    return end.model_copy(update={"warnings": egress.warnings})
+            await asyncio.wait_for(host.gateway.drained(step.grant.worker_id), _DRAIN_SECONDS)
+    return trouble
 
 
 async def _has_started(sandbox: Sandbox) -> bool:
@@ -117,59 +131,70 @@ async def _start(step: RunAgent, sandbox: Sandbox, proxy_env: Mapping[str, str])
     await sandbox.start(_AGENT, command)
 
 
-async def _follow(step: RunAgent, sandbox: Sandbox, watch: Watch) -> AgentEnd:
+async def _follow(step: RunAgent, sandbox: Sandbox, watch: Watch, egress: Egress) -> str:
     lines, stderr = Lines(HARNESSES[step.harness].reader()), b""
     async for part in sandbox.follow(_AGENT, wait=0.5):
         stderr = (stderr + part.stderr)[-1500:]
         for entry in lines.feed(part.stdout + (b"" if part.exit_code is None else b"\n")):
             watch.note(entry)
+            if entry.kind == "result":
+                egress.read(entry.text)
         await watch.publish()
         if part.exit_code is None and (watch.is_over or await watch.hangs()):
             await sandbox.stop(_AGENT)
-            return await watch.end(_hung(step))
+            return _hung(step)
     said = stderr.decode(errors="replace").strip()
     killed = " (killed, perhaps for want of memory)" if part.exit_code == 137 else ""
     trouble = f"{step.harness} exited with status {part.exit_code}{killed} before it finished"
-    return await watch.end(f"{trouble}: {said}" if said else trouble)
+    return f"{trouble}: {said}" if said else trouble
 
 
 async def _run_by_provider(
     step: RunAgent, sandbox: Sandbox, watch: Watch, desk: WorkflowDesk
-) -> AgentEnd:
-    assert isinstance(sandbox.provider, RunsAgents)
+) -> str:
+    provider, key = sandbox.provider, sandbox.info.key
+    assert isinstance(provider, RunsAgents)
     public = await services.current().equipment.bridge_url() if step.grant.tools else None
-    job = _job(step, public or "")
-    events = sandbox.provider.run_agent(sandbox.info.key, step.harness, step.grant.model, job)
+    events = provider.run_agent(key, step.harness, step.grant.model, _job(step, public or ""))
+    listening = asyncio.create_task(_listen(events, step.grant.model, watch, desk))
 
-    async def listen() -> None:
-        async for event in events:
-            if isinstance(event, Entry):
-                watch.note(event)
-            else:
-                await desk.report(event)
+    async def stop_and_drain() -> None:
+        # The turn's usage may come only with its end.
+        with suppress(RetinueError):  # deleting the sandbox will stop it
+            await provider.stop_agent(key)
+        await asyncio.wait([listening], timeout=_DRAIN_SECONDS)
 
-    listening = asyncio.create_task(listen())
     try:
         while not (await asyncio.wait([listening], timeout=0.5))[0]:
             await watch.publish()
             if await watch.hangs():
-                await _stop(step, sandbox)
-                return await watch.end(_hung(step))
+                await stop_and_drain()
+                if not watch.finished:
+                    watch.note(Entry(kind="error", text=_hung(step)))
+                return _hung(step)
         listening.result()
+    except asyncio.CancelledError:
+        if _told_to_stop():
+            await stop_and_drain()
+        raise
     finally:
         listening.cancel()
-    return await watch.end(f"{step.harness} ended without a reply")
+    return f"{step.harness} ended without a reply"
 
 
-async def _stop(step: RunAgent, sandbox: Sandbox) -> None:
-    provider = sandbox.provider
-    with suppress(SandboxGone):
-        if isinstance(provider, RunsAgents) and provider.runs(
-            step.harness, step.grant.model.provider
-        ):
-            await provider.stop_agent(sandbox.info.key)
+async def _listen(
+    events: AsyncIterator[Entry | Spend], model: PricedModel, watch: Watch, desk: WorkflowDesk
+) -> None:
+    """A total is only an estimate until the turn has been heard to its end."""
+    total = model.estimate(0, 0)
+    await desk.report(total)
+    async for event in events:
+        if isinstance(event, Entry):
+            watch.note(event)
         else:
-            await sandbox.stop(_AGENT)
+            total = event
+            await desk.report(total.model_copy(update={"estimated": True}))
+    await desk.report(total)
 
 
 def _hung(step: RunAgent) -> str:

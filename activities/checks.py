@@ -53,9 +53,9 @@ async def check_output(step: CheckOutput) -> Verdict:
 async def check_command(step: CheckCommand) -> Checked:
     host, check = services.current(), step.check
     sandbox = host.sandbox(step.box)
-    changed = await workspaces.apply(sandbox, step.patch, host.blobs) if step.patch else ()
-    if forbidden := workspaces.forbidden(changed, check.protect, check.allow):
-        return Checked(verdict=Verdict(False, cut(redact(forbidden), REASON)))
+    if fault := await _apply(step):
+        log.info("output checked", valid=False)
+        return Checked(verdict=Verdict(False, cut(redact(fault), REASON)))
     async with egress_for(step.box) as egress:
         command = Command(
             argv=("sh", "-c", f"exec 2>&1\n{check.command}"),
@@ -71,8 +71,21 @@ async def check_command(step: CheckCommand) -> Checked:
     if done.timed_out:
         how = f"was killed at its timeout of {check.timeout_ms / 1000:g} s"
     end = redact((done.stdout + done.stderr).decode(errors="replace")).strip()
+    egress.read(end)
     reason = f"the check's command {how}" + (f". The end of its output:\n{end}" if end else "")
     return Checked(verdict=Verdict(False, reason), warnings=egress.warnings)
+
+
+async def _apply(step: CheckCommand) -> str | None:
+    """Put the worker's patch in place, and say why it cannot win, if that is so."""
+    host, check = services.current(), step.check
+    if step.patch is None:
+        return None
+    try:
+        changed = await workspaces.apply(host.sandbox(step.box), step.patch, host.blobs)
+    except workspaces.WorkspaceError as error:
+        return str(error)
+    return await asyncio.to_thread(workspaces.forbidden, changed, check.protect, check.allow)
 
 
 async def _ask(function: CheckFunction, output: Output) -> Verdict:

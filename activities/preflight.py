@@ -1,6 +1,9 @@
 """Whether a graph can run on this host, found out before anything is spent or created."""
 
-from collections.abc import Iterator
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from functools import partial
 
 import structlog
 from temporalio import activity
@@ -14,13 +17,15 @@ from retinue.errors import BadInput
 from retinue.graph.faults import Fault, InvalidGraph, nearest
 from retinue.graph.rules import Known, blocked_mcp_servers, unknown_names
 from retinue.graph.shape import LOOP_HARNESS, Graph, Node, SecretRef
+from retinue.graph.spend import PricedModel
 from retinue.harnesses.registry import HARNESS_NAMES, HARNESSES
 from retinue.models.prices import priced
 from retinue.sandboxes.protocol import SandboxProvider
-from retinue.sandboxes.registry import lacking
+from retinue.sandboxes.registry import lacks
 from retinue.workspaces import Base
 
 _API_NAMES = {"chat": "chat completions", "responses": "Responses", "messages": "Messages"}
+_TRUSTED_SECONDS = 10
 
 log = structlog.get_logger()
 
@@ -51,7 +56,7 @@ async def prepare_run(graph: Graph) -> Facts:
         driver_backend=backend(equipment.provider(name))
         if (name := graph.driver_backend)
         else None,
-        models={node.id: priced(node.profile.model) for node in graph.nodes},
+        models=await _models(graph),
         tools={name: equipment.tool(name).schema for name in granted},
         searchable=host.searchable,
     )
@@ -84,20 +89,17 @@ async def preflight(graph: Graph, equipment: Equipment, run_id: str) -> None:
         names = ", ".join(equipment.providers)
         message = f'is "{graph.driver_backend}", but this host has only: {names}'
         faults.append(Fault("driverBackend", f"{message}. Start it with --driver-backend"))
-    faults = faults or [*_model_faults(graph, equipment), *_secret_faults(graph, equipment)]
+    faults = faults or [
+        *await _price_faults(graph),
+        *_model_faults(graph, equipment),
+        *_secret_faults(graph, equipment),
+    ]
     if faults:
         raise InvalidGraph(faults)
-    if graph.workspace:
-        await workspaces.check_source(graph.workspace, allowed=equipment.allowed_repos)
-    checked = set()
-    for index, node in enumerate(graph.nodes):
-        profile, provider = node.profile, _provider_of(node, graph, equipment)
-        kind = (provider and provider.name, profile.harness, profile.model.provider)
-        if provider:
-            _check_bridge(f"nodes[{index}]", node, graph, provider, equipment)
-        if provider and kind not in checked:
-            checked.add(kind)
-            await _check_sandbox(node, graph, provider)
+    if workspace := graph.workspace:
+        source = partial(workspaces.check_source, workspace, allowed=equipment.allowed_repos)
+        await _unless_recent(equipment, workspace, source)
+    await _check_sandboxes(graph, equipment)
 
 
 def _provider_of(node: Node, graph: Graph, equipment: Equipment) -> SandboxProvider | None:
@@ -106,17 +108,30 @@ def _provider_of(node: Node, graph: Graph, equipment: Equipment) -> SandboxProvi
     return equipment.provider(graph.driver_backend) if graph.driver_backend else None
 
 
+async def _models(graph: Graph) -> dict[str, PricedModel]:
+    """By node. In a thread, since the first look-up loads the whole list of prices."""
+    return await asyncio.to_thread(lambda: {n.id: priced(n.profile.model) for n in graph.nodes})
+
+
+async def _price_faults(graph: Graph) -> list[Fault]:
+    if not (graph.budget.max_usd or graph.per_worker.max_usd):
+        return []
+    models = await _models(graph)
+    return [
+        Fault(
+            f"nodes[{index}].profile.model",
+            f'has no known price for "{models[node.id].name}", so maxUsd could not hold. Add '
+            "price: {inputPerMTok: ..., outputPerMTok: ...}, or remove maxUsd",
+        )
+        for index, node in enumerate(graph.nodes)
+        if models[node.id].rates is None and (graph.budget.max_usd or node.id != graph.lead.id)
+    ]
+
+
 def _model_faults(graph: Graph, equipment: Equipment) -> Iterator[Fault]:
     unusable = set()
     for index, node in enumerate(graph.nodes):
         path, model, harness = f"nodes[{index}].profile", node.profile.model, node.profile.harness
-        capped = graph.budget.max_usd or (graph.per_worker.max_usd and node.id != graph.lead.id)
-        if capped and priced(model).rates is None:
-            yield Fault(
-                f"{path}.model",
-                f'has no known price for "{model.default}", so maxUsd could not hold. Add '
-                "price: {inputPerMTok: ..., outputPerMTok: ...}, or remove maxUsd",
-            )
         provider = _provider_of(node, graph, equipment)
         if model.provider in unusable or (
             provider and runs_natively(provider, harness, model.provider)
@@ -177,15 +192,35 @@ async def open_bridge(graph: Graph, equipment: Equipment) -> None:
         await equipment.bridge_url()
 
 
-async def _check_sandbox(node: Node, graph: Graph, provider: SandboxProvider) -> None:
-    bare = await spec_for(provider, graph.sandbox, LOOP_HARNESS, "", key="preflight")
-    faults = [Fault("sandbox", f"cannot be had: {what}") for what in lacking(provider, bare)]
-    if provider.capabilities.egress:
-        faults += blocked_mcp_servers(graph)
-    if faults:
-        raise InvalidGraph(faults)
-    # The provider is asked first, so that no agent is downloaded for a sandbox that cannot run.
-    await provider.check(bare)
-    await spec_for(
-        provider, graph.sandbox, node.profile.harness, node.profile.model.provider, key=""
-    )
+async def _check_sandboxes(graph: Graph, equipment: Equipment) -> None:
+    for index, node in enumerate(graph.nodes):
+        if provider := _provider_of(node, graph, equipment):
+            _check_bridge(f"nodes[{index}]", node, graph, provider, equipment)
+            bare = await spec_for(provider, graph.sandbox, LOOP_HARNESS, "", key="preflight")
+            faults = lacks(provider, bare)
+            if provider.capabilities.egress:
+                faults += blocked_mcp_servers(graph)
+            if faults:
+                raise InvalidGraph(faults)
+            # Asked first, so that no agent is downloaded for a sandbox that cannot run.
+            asked = (provider.name, graph.sandbox.model_dump_json())
+            await _unless_recent(equipment, asked, partial(provider.check, bare))
+            profile = node.profile
+            install = partial(
+                spec_for, provider, graph.sandbox, profile.harness, profile.model.provider, key=""
+            )
+            await _unless_recent(
+                equipment, (provider.name, profile.harness, profile.model.provider), install
+            )
+
+
+async def _unless_recent(
+    equipment: Equipment, what: Hashable, check: Callable[[], Awaitable[object]]
+) -> None:
+    """A run is vetted before it starts and again as it does. What has just passed is trusted."""
+    passed, now = equipment.vetted, time.monotonic()
+    for stale in [each for each, when in passed.items() if now - when > _TRUSTED_SECONDS]:
+        del passed[stale]
+    if what not in passed:
+        await check()
+        passed[what] = time.monotonic()

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -19,8 +20,19 @@ from retinue.graph.ids import lead_id
 from retinue.graph.shape import SandboxOptions
 from retinue.graph.text import one_line
 from retinue.harnesses.registry import HARNESSES, programs_for
+from retinue.redaction import redact
 from retinue.sandboxes.agents import RunsAgents
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
+
+# How libc, curl, git, npm and Go say that they found no network.
+_NO_NETWORK = re.compile(
+    "failure in name resolution|[Cc]ould not resolve host|[Nn]etwork is unreachable"
+    "|getaddrinfo (EAI_AGAIN|ENOTFOUND)|dial tcp: lookup"
+)
+_NO_POLICY = (
+    "a command seems to have needed the network, and the sandbox has none; to give it some, set "
+    "sandbox.egressPolicy to {mode: strict, allowDomains: [...]}"
+)
 
 log = structlog.get_logger()
 
@@ -67,7 +79,9 @@ async def create_sandbox(step: Create) -> Box:
         spec = dataclasses.replace(spec, bridge_url=await host.equipment.bridge_url())
     info = await provider.create(spec)
     log.info("sandbox created", sandbox=claim.key, backend=provider.name)
-    return Box(backend=claim.backend, info=info, egress=spec.egress, lifetime=step.lifetime)
+    # A wrapper may have changed the policy, and the proxy must enforce what it chose.
+    egress = info.egress if provider.capabilities.proxied else spec.egress
+    return Box(backend=claim.backend, info=info, egress=egress, lifetime=step.lifetime)
 
 
 @activity.defn
@@ -92,7 +106,8 @@ async def spec_for(
 ) -> SandboxSpec:
     """The sandbox that the graph asks for, with the harness's programs installed on this host."""
     platform = provider.capabilities.programs
-    brought = harness in HARNESSES and not runs_natively(provider, harness, model_provider)
+    native = runs_natively(provider, harness, model_provider)
+    brought = harness in HARNESSES and not native
     return SandboxSpec(
         key=key,
         egress=options.egress_policy,
@@ -100,6 +115,7 @@ async def spec_for(
         image=options.image,
         env=options.env,
         programs=await programs_for(HARNESSES[harness], platform) if brought and platform else (),
+        agent=harness if native else None,
     )
 
 
@@ -109,23 +125,32 @@ def _labels(claim: Claim) -> dict[str, str]:
 
 @dataclass
 class Egress:
+    """A step's way out of its sandbox, and what it was refused."""
+
     env: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    silent: bool = False  # there is no network, and no proxy to say so
 
     def refused(self, what: str) -> None:
-        warning = f"egress refused: {one_line(what, 200)}"
+        warning = f"egress refused: {one_line(redact(what), 200)}"
         if warning not in self.warnings and len(self.warnings) < 10:
             self.warnings += (warning,)
-            log.warning("egress refused", to=one_line(what, 200))
+            log.warning(warning)
+
+    def read(self, output: str) -> None:
+        """Where no proxy sees a refusal, tell it from the end of what a command printed."""
+        if self.silent and _NO_NETWORK.search(output[-20_000:]):
+            self.refused(_NO_POLICY)
 
 
 @asynccontextmanager
 async def egress_for(box: Box) -> AsyncIterator[Egress]:
-    """Serve the proxy, where the sandbox's policy needs one."""
+    """Serve the proxy. A sandbox with no policy is spared it, and the relay that leads there."""
     host, egress = services.current(), Egress()
     sandbox = host.sandbox(box)
     can = sandbox.provider.capabilities
-    if not can.proxied or box.egress is None or box.egress.mode == "blocked":
+    if not can.proxied or box.egress is None:
+        egress.silent = bool(can.egress) and (box.egress is None or box.egress.mode == "blocked")
         yield egress
         return
     # First, since it tells a sandbox that is gone from a socket that cannot be made.

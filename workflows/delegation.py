@@ -8,7 +8,7 @@ import asyncio
 from contextlib import suppress
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError, TimeoutError
+from temporalio.exceptions import ApplicationError, FailureError, TimeoutError
 
 from retinue.activities.agents import run_agent
 from retinue.activities.checks import FUNCTION_TIMEOUT, check_command, check_output
@@ -25,7 +25,7 @@ from retinue.activities.messages import (
     UseSandbox,
 )
 from retinue.activities.sandbox_tools import SANDBOX_TOOLS, sandbox_tool
-from retinue.activities.workspace import collect_patch, furnish_workspace
+from retinue.activities.workspace import SETUP_FAILED, collect_patch, furnish_workspace
 from retinue.bridge.calls import Grant, ToolCall, ToolResult, ToolSchema
 from retinue.bridge.tokens import Bearer
 from retinue.graph.budget import Account
@@ -80,13 +80,19 @@ class Delegation(AgentWorkflow):
     async def _furnish(self, sandbox: OwnedSandbox, patch: BlobRef | None) -> None:
         if base := self.brief.base:
             step = Furnish(box=sandbox.box, base=base, setup=self.brief.setup, patch=patch)
-            self._warn(*await sandbox.run(furnish_workspace, step, "prepare the workspace"))
+            try:
+                self._warn(*await sandbox.run(furnish_workspace, step, "prepare the workspace"))
+            except FailureError as error:
+                cause = cause_of(error)
+                if isinstance(cause, ApplicationError) and cause.type == SETUP_FAILED:
+                    self._warn(*cause.details)
+                raise
 
     async def _work_and_collect(self) -> Text:
         """A worker that failed or was stopped still leaves its patch, if that can be had."""
         try:
             reply = await self._work()
-        except (Stopped, AgentFailed):
+        except (Stopped, AgentFailed, FailureError):
             with suppress(FailureError):
                 await self._collect()
             raise
@@ -149,7 +155,8 @@ class Delegation(AgentWorkflow):
         if end.reply is None:
             raise AgentFailed(end.error)
         if self.account.overdrawn():
-            # The work is done and paid for, so it is judged. Only more spending is ruled out.
+            # The work is done and paid for, so it is judged. A stop never takes the reply from an
+            # agent that had finished, so it does not matter which of the two came first.
             self.steps.forgive("budget-exhausted")
         return end.reply
 

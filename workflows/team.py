@@ -16,7 +16,7 @@ from retinue.graph.record import BlobRef
 from retinue.graph.shape import Edge
 from retinue.graph.status import RunningWorker
 from retinue.graph.text import REASON, cut, one_line
-from retinue.workflows import spawn_tool
+from retinue.workflows import spawn_tool, visibility
 from retinue.workflows.children import Children
 from retinue.workflows.spawn_tool import BadSpawn, Spawn
 
@@ -96,7 +96,9 @@ class Team:
             settlement = settlement.model_copy(update={"reason": reason})
         del self.running[worker_id]
         self._pool.settle(worker_id, settlement.spent)
-        self._patches[worker_id] = settlement.patch
+        # One that failed before its patch could be had has not lost what it began with.
+        done = settlement.status == "done"
+        self._patches[worker_id] = settlement.patch or (None if done else start_from)
         if settlement.valid and settlement.output and not self.first_valid:
             self.first_valid = (worker_id, settlement.output)
             if self._graph.deliverable.stop_on_pass:
@@ -117,6 +119,8 @@ class Team:
 
     def _record(self, place: int, row: LedgerRow) -> None:
         self._rows[place] = row
+        if row.worker_id is None:  # no child workflow will tell of it
+            visibility.note("refusal", row)
         self._ledger_bytes += len(row.model_dump_json())
         if self._ledger_bytes > _LEDGER_BYTES:
             self._steps.stop("history-limit", "the ledger reached its limit of 1 MB")

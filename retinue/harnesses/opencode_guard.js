@@ -1,9 +1,26 @@
 // An OpenCode plugin, for what no setting of OpenCode does.
+import { writeSync } from "node:fs"
+
 export default async ({ client }) => {
   // OpenCode imports a repository's plugins even with project configuration disabled. Its own
   // modules lie under /$bunfs, so every other file is loaded as empty from here on.
   const nothing = () => ({ contents: "", loader: "js" })
   Bun.plugin({ name: "retinue", setup: (bun) => bun.onLoad({ filter: /^\/[^$]/ }, nothing) })
+
+  // OpenCode exits without waiting for its output to drain, which would lose a long last reply.
+  process.stdout.write = (chunk, ...rest) => {
+    const bytes = Buffer.from(chunk)
+    for (let sent = 0; sent < bytes.length; ) {
+      try {
+        sent += writeSync(1, bytes, sent)
+      } catch (error) {
+        if (error.code !== "EAGAIN") throw error
+        Bun.sleepSync(1)
+      }
+    }
+    rest.find((callback) => typeof callback === "function")?.()
+    return true
+  }
 
   let asked = Date.now()
   const failure = async () => {

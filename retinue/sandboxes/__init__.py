@@ -1,1 +1,59 @@
-"""The sandbox provider protocol, and the providers."""
+"""The sandbox provider protocol, the wrapper and the built-in providers.
+
+Only the names in `__all__` are public; the modules below this one are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from retinue.graph.shape import EgressPolicy, Resources
+    from retinue.sandboxes.daytona import DaytonaProvider
+    from retinue.sandboxes.docker import DockerProvider
+    from retinue.sandboxes.local import LocalProvider
+    from retinue.sandboxes.process import ProcessProvider
+    from retinue.sandboxes.protocol import (
+        Capabilities,
+        Command,
+        Output,
+        SandboxGone,
+        SandboxInfo,
+        SandboxProvider,
+        SandboxSpec,
+    )
+    from retinue.sandboxes.tangle import TangleProvider
+    from retinue.sandboxes.wrapper import ProviderWrapper
+
+__all__ = [
+    "Capabilities",
+    "Command",
+    "DaytonaProvider",
+    "DockerProvider",
+    "EgressPolicy",
+    "LocalProvider",
+    "Output",
+    "ProcessProvider",
+    "ProviderWrapper",
+    "Resources",
+    "SandboxGone",
+    "SandboxInfo",
+    "SandboxProvider",
+    "SandboxSpec",
+    "TangleProvider",
+]
+
+# A host loads only the provider that it uses. All other names are the protocol's.
+_MODULES = {
+    "DaytonaProvider": "daytona",
+    "DockerProvider": "docker",
+    "LocalProvider": "local",
+    "ProcessProvider": "process",
+    "ProviderWrapper": "wrapper",
+    "TangleProvider": "tangle",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'protocol')}"), name)

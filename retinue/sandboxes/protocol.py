@@ -1,4 +1,4 @@
-"""What a sandbox provider does. `retinue.testing.conformance` is the full specification."""
+"""What a sandbox provider does. `retinue.testing.check_provider` is the full specification."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,6 +46,7 @@ class SandboxSpec:
     programs: tuple[Path, ...] = ()  # host folders of executables: read-only, and on PATH
     bridge_dir: Path | None = None  # the caller creates and removes it
     bridge_url: str | None = None  # reachable whatever the egress policy says
+    agent: str | None = None  # the harness that the provider's own service will run, if any
     options: Mapping[str, Any] = field(default_factory=dict)  # the provider's own, for wrappers
 
 
@@ -57,6 +58,7 @@ class SandboxInfo(Record):
     workspace: str  # empty at first; where commands start
     home: str  # writable, and outside the workspace
     bridge_dir: str | None = None
+    egress: EgressPolicy | None = None  # from a `proxied` provider: the spec's, for the proxy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +84,7 @@ class SandboxProvider(Protocol):
 
     Methods raise `SandboxGone` for a sandbox that is no more, `BadInput` for what cannot work
     until something is changed, and any other exception for what may work when tried again.
+    A provider may also have `async def aclose(self)`, which a host calls as it closes.
     """
 
     @property
@@ -91,7 +94,7 @@ class SandboxProvider(Protocol):
     def capabilities(self) -> Capabilities: ...
 
     async def check(self, spec: SandboxSpec) -> None:
-        """Install what is needed, and raise if such a sandbox could not be made. Makes none."""
+        """Install what is needed, and raise if such a sandbox could not be made. Leaves none."""
 
     async def create(self, spec: SandboxSpec) -> SandboxInfo:
         """Make the sandbox, or return the one that has this key."""

@@ -8,6 +8,7 @@ import structlog
 from pydantic.alias_generators import to_camel
 
 from retinue.errors import BadInput, RetinueError
+from retinue.graph.faults import Fault
 from retinue.graph.shape import Resources
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 
@@ -81,6 +82,10 @@ async def default_backend(root: Path) -> str:
 
 
 def lacking(provider: SandboxProvider, spec: SandboxSpec) -> list[str]:
+    return [str(fault) for fault in lacks(provider, spec)]
+
+
+def lacks(provider: SandboxProvider, spec: SandboxSpec) -> list[Fault]:
     """What the spec asks for and the provider cannot do, each under its key in the graph."""
     able = provider.capabilities
     faults = []
@@ -91,7 +96,8 @@ def lacking(provider: SandboxProvider, spec: SandboxSpec) -> list[str]:
     for name, field in Resources.model_fields.items():
         if getattr(spec.resources, name) is not None and name not in able.resources:
             faults.append((f"resources.{field.alias or to_camel(name)}", "cannot set this limit"))
+    mend = "remove it or choose another backend"
     return [
-        f'sandbox.{key}: the "{provider.name}" backend {fault}; remove it or choose another backend'
+        Fault(f"sandbox.{key}", f'is set, but the "{provider.name}" backend {fault}; {mend}')
         for key, fault in faults
     ]

@@ -37,6 +37,10 @@ class ProviderWrapper:
     def capabilities(self) -> Capabilities:
         return self.inner.capabilities
 
+    async def aclose(self) -> None:
+        if close := getattr(self.inner, "aclose", None):
+            await close()
+
     async def check(self, spec: SandboxSpec) -> None:
         await self.inner.check(spec)
 

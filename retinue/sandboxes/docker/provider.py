@@ -100,6 +100,7 @@ class DockerProvider(ServedProvider):
             workspace=layout.WORKSPACE,
             home=layout.HOME,
             bridge_dir=layout.BRIDGE if spec.bridge_dir else None,
+            egress=spec.egress,
         )
         if found := await _look_up(name):
             state, info = found

@@ -28,6 +28,7 @@ def create_body(spec: SandboxSpec) -> dict[str, Any]:
     body: dict[str, Any] = {
         "name": spec.key,
         "cwd": FOLDER,
+        "agent": spec.agent is not None,  # with it comes a router credential that no budget bounds
         "maxLifetimeSeconds": spec.lifetime_seconds,
         "idleTimeoutSeconds": spec.lifetime_seconds,
         "deleteAfterStoppedSeconds": _SHORTEST_KEEP_SECONDS,

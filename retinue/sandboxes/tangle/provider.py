@@ -2,8 +2,10 @@
 
 import asyncio
 import itertools
+import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -22,6 +24,7 @@ _PAGE = 1000
 _OVERLAP = 100  # a deletion between two pages moves the rest up
 _STARTING = ("pending", "provisioning")
 _START_SECONDS = 300
+_TRIAL_SECONDS = 60
 
 
 class TangleProvider(ShellProvider):
@@ -41,6 +44,7 @@ class TangleProvider(ShellProvider):
     def __init__(self, api_key: str | None = None, base_url: str | None = None) -> None:
         self._api = Api(api_key, base_url)
         self._ids: dict[str, str] = {}
+        self._good_images: set[str] = set()
 
     async def aclose(self) -> None:
         await self._api.aclose()
@@ -54,6 +58,23 @@ class TangleProvider(ShellProvider):
                     f"sandbox.resources.{field} is {wanted[field]}, and this Tangle account allows"
                     f" {ceiling[field]}; lower it or raise the plan"
                 )
+        if spec.image and spec.image not in self._good_images:
+            await self._try_out(spec)
+            self._good_images.add(spec.image)
+
+    async def _try_out(self, spec: SandboxSpec) -> None:
+        """Only a create tells whether an image exists: Tangle's list of them may leave some out."""
+        trial = replace(spec, key=f"trial-{uuid.uuid4().hex}", lifetime_seconds=_TRIAL_SECONDS)
+        try:
+            await self.create(trial)
+        except (BadInput, SandboxGone) as error:
+            raise BadInput(
+                f"Tangle cannot start a sandbox from sandbox.image {spec.image!r}; name an"
+                f" environment that the account has, or remove it to use the default. {error}"
+            ) from None
+        finally:
+            if trial.key in self._ids:
+                await self.delete(trial.key)
 
     async def create(self, spec: SandboxSpec) -> SandboxInfo:
         body = bodies.create_body(spec)

@@ -110,6 +110,7 @@ async def _client(trial: Trial, policy: EgressPolicy | None) -> _Client:
         return _Client(await trial.sandbox(egress=policy))
     folder = trial.folder()
     sandbox = await trial.sandbox(egress=policy, bridge_dir=folder)
+    expect("the policy in SandboxInfo.egress", sandbox.info.egress, policy)
     # Served only now, as by a host that restarted after the sandbox was made.
     await trial.cleanup.enter_async_context(serve_proxy(folder, policy, tcp=able.bridge == "tcp"))
     return _Client(sandbox, (await start_relay(sandbox)).proxy_env)

@@ -44,7 +44,7 @@ async def test_the_real_tangle_runs_one_turn_in_the_workspace_across_a_lost_conn
     key = f"live-{uuid.uuid4().hex[:16]}"
     async with aclosing(TangleProvider()) as provider:
         try:
-            await provider.create(SandboxSpec(key=key, lifetime_seconds=600))
+            await provider.create(SandboxSpec(key=key, lifetime_seconds=600, agent="opencode"))
             async with aclosing(provider.run_agent(key, "opencode", model, job)) as cut_short:
                 first = await anext(cut_short)
             items = [item async for item in provider.run_agent(key, "opencode", model, job)]

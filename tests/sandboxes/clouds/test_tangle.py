@@ -16,6 +16,13 @@ SPEC = SandboxSpec(key="box")
 BRIDGE = "https://bridge.example.org/retinue"
 
 
+async def test_an_image_is_tried_once_in_a_sandbox_that_is_then_deleted(tangle):
+    provider = tangle.provider()
+    for _ in range(2):
+        await provider.check(SandboxSpec(key="box", image="universal"))
+    assert (tangle.count("POST", "/sandboxes"), tangle.boxes) == (1, {})
+
+
 async def test_a_spec_becomes_a_create_request(tangle):
     spec = SandboxSpec(
         key="box",
@@ -30,6 +37,7 @@ async def test_a_spec_becomes_a_create_request(tangle):
     assert tangle.box("box").body == {
         "name": "box",
         "cwd": "workspace",
+        "agent": False,
         "environment": "universal",
         "env": {"CI": "1"},
         "resources": {"cpuCores": 2, "memoryMB": 4096, "diskGB": 10},

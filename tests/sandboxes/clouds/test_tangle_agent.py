@@ -50,7 +50,7 @@ async def scripted(tangle, *steps):
                 yield step
 
     tangle.agent = agent
-    await tangle.provider().create(SandboxSpec(key="box"))
+    await tangle.provider().create(SandboxSpec(key="box", agent="opencode"))
 
 
 def turn(tangle, job=JOB):
@@ -73,7 +73,7 @@ async def test_the_real_opencode_works_in_the_workspace_and_its_usage_is_priced(
     model = MODEL.model_copy(update={"rates": Rates(input=1, output=10)})
     async with ScriptedModel(script) as router, FakeTangle(router=router.url) as tangle:
         provider = tangle.provider()
-        await provider.create(SandboxSpec(key="box"))
+        await provider.create(SandboxSpec(key="box", agent="opencode"))
         *entries, spend, end = await rest(provider.run_agent("box", "opencode", model, JOB))
         assert await provider.read("box", "out.txt", limit=99) == b"ANSWER=42\n"
     assert [entry.kind for entry in entries] == ["call", "result", "say"]
