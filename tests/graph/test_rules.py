@@ -39,7 +39,7 @@ CHECK = "deliverable.check"
         ({"perWorker.maxUsd": 1.5, "budget.maxUsd": 1}, "perWorker.maxUsd", "1.5, above"),
         ({"perWorker.deadlineMs": 2, "budget.deadlineMs": 1}, "perWorker.deadlineMs", "above"),
         (
-            {"sandbox.egressPolicy": {"mode": "open", "allowDomains": ["example.org"]}},
+            {"sandbox.egressPolicy": {"mode": "blocked", "allowDomains": ["example.org"]}},
             "sandbox.egressPolicy.allowDomains",
             "strict",
         ),

@@ -32,7 +32,7 @@ def _budget_faults(pool: Spot, per_worker: Spot) -> Iterator[Fault]:
 
 def _egress_faults(policy: Spot) -> Iterator[Fault]:
     mode, domains = policy.at("mode").text, policy.at("allowDomains")
-    if domains.value and mode in ("blocked", "open"):
+    if domains.value and mode == "blocked":
         yield domains.fault(f'means nothing in mode {quoted(mode)}; use "strict", or remove it')
     for domain in domains.items():
         if isinstance(domain.value, str) and (flaw := check_pattern(domain.value)):
