@@ -95,7 +95,7 @@ def processes_with(text):
 
 def leftovers(home):
     """What the operating system still has of a home's sandboxes: folders and processes."""
-    folders = [*home.glob("sandboxes/*/rt-*"), *home.glob("seats/*")]
+    folders = [*home.glob("sandboxes/*/*rt-*"), *home.glob("seats/*")]
     return folders + processes_with(f"{home}/sandboxes/")
 
 

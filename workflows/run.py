@@ -1,7 +1,8 @@
 """A whole run: the lead, the pool that it spends from, and the outcome."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from temporalio import workflow
@@ -24,6 +25,7 @@ from retinue.workflows.children import Children
 from retinue.workflows.loop import AgentFailed, Loop
 from retinue.workflows.steps import Stopped, kind_of, reason_of
 from retinue.workflows.team import Team
+from retinue.workspaces import Base
 
 _NO_TASK = "Get the job done through your workers."
 _STEERING = 8_000  # characters of one message
@@ -38,10 +40,8 @@ class GraphRun(AgentWorkflow):
         self._id = workflow.info().workflow_id
         self._graph = _graph_from(inputs, self._id)
         self.account = self._pool = Pool(self._graph.budget, self._graph.per_worker)
-        began, limit = (
-            workflow.info().workflow_start_time.timestamp(),
-            self._graph.budget.deadline_ms,
-        )
+        began = workflow.info().workflow_start_time.timestamp()
+        limit = self._graph.budget.deadline_ms
         self._deadline = began + limit / 1000 if limit else None
         self._facts: Facts | None = None
         self._team: Team | None = None
@@ -62,38 +62,43 @@ class GraphRun(AgentWorkflow):
 
     async def _lead_to_the_end(self) -> None:
         with suppress(Stopped):
-            children = await self._prepare()
+            facts = await self._freeze_facts()
+            overdue = f"the deadline of {(self._graph.budget.deadline_ms or 0) / 1000:g} s passed"
+            call_off = self.steps.stop_at(self._deadline, overdue)
+            base = await self._pin_base()
+            children = Children(self._id, self._graph, facts, base, self._deadline, self.steps)
             self._team = Team(children, self._pool, self.changed)
             self.changed()
-            limit = (self._graph.budget.deadline_ms or 0) / 1000
-            call_off = self.steps.stop_at(self._deadline, f"the deadline of {limit:g} s passed")
             try:
                 await self._lead(children)
             except (AgentFailed, FailureError) as error:
                 reason = reason_of(error) if isinstance(error, FailureError) else str(error)
+                if self._deadline and workflow.time() >= self._deadline:
+                    self.steps.stop("deadline", overdue)  # the model client noticed it first
                 self.steps.stop("driver-failed", f"the lead failed: {reason}")
             except Stopped:
                 pass
             await self.drain()  # a lead on a harness may leave while its workers run
             call_off()
 
-    async def _prepare(self) -> Children:
-        graph, steps, base = self._graph, self.steps, None
-        try:
-            self._facts = await steps.run(
-                prepare_run, graph, "check the graph", timeout=3600, quick=True
+    async def _freeze_facts(self) -> Facts:
+        with _failing_the_run():
+            self._facts = await self.steps.run(
+                prepare_run, self._graph, "check the graph", timeout=3600, quick=True
             )
-            steps.terms = self._facts.terms
-            visibility.began(graph, self._facts)
-            if graph.workspace or isinstance(graph.deliverable.check, CommandCheck):
-                pin = Pin(workspace=graph.workspace)
-                base = await steps.run(pin_workspace, pin, "pin the base commit", timeout=3600)
-                self._warnings = base.warnings
-        except FailureError as error:
-            ours = kind_of(error) in (INVALID_GRAPH, "BadInput", "WorkspaceError")
-            kind = INVALID_GRAPH if ours else "Unavailable"
-            raise ApplicationError(reason_of(error), type=kind, non_retryable=True) from None
-        return Children(self._id, graph, self._facts, base, self._deadline, steps)
+        self.steps.terms = self._facts.terms
+        visibility.began(self._graph, self._facts)
+        return self._facts
+
+    async def _pin_base(self) -> Base | None:
+        workspace, check = self._graph.workspace, self._graph.deliverable.check
+        if workspace is None and not isinstance(check, CommandCheck):
+            return None
+        with _failing_the_run():
+            pin = Pin(workspace=workspace)
+            base = await self.steps.run(pin_workspace, pin, "pin the base commit", timeout=3600)
+        self._warnings = base.warnings
+        return base
 
     async def _lead(self, children: Children) -> None:
         graph, lead, facts = self._graph, self._graph.lead, children.facts
@@ -224,8 +229,9 @@ class GraphRun(AgentWorkflow):
     def _may_steer(self, text: str) -> None:
         if not text.strip() or len(text) > _STEERING:
             raise ApplicationError(f"a message is 1 to {_STEERING} characters", type="BadInput")
-        if self.steps.stops or len(self._unread) >= _UNREAD:
-            why = "the run is ending" if self.steps.stops else f"{_UNREAD} messages are unread"
+        ending = self.steps.stops or (self._team and self._grant is None)
+        if ending or len(self._unread) >= _UNREAD:
+            why = "the run is ending" if ending else f"{_UNREAD} messages are unread"
             raise ApplicationError(f"the lead would not hear it: {why}", type="BadInput")
 
 
@@ -237,3 +243,14 @@ def _graph_from(inputs: tuple[Any, ...], run_id: str) -> Graph:
         return parse_graph(inputs[0])
     except BadInput as error:
         raise ApplicationError(str(error), type=INVALID_GRAPH, non_retryable=True) from None
+
+
+@contextmanager
+def _failing_the_run() -> Iterator[None]:
+    """Before the lead's first turn there is no outcome to give, so a failure is the workflow's."""
+    try:
+        yield
+    except FailureError as error:
+        of_input = kind_of(error) in (INVALID_GRAPH, "BadInput", "WorkspaceError")
+        kind = INVALID_GRAPH if of_input else "Unavailable"
+        raise ApplicationError(reason_of(error), type=kind, non_retryable=True) from None
