@@ -26,6 +26,7 @@ from retinue.models.chat import new_http_client
 from retinue.models.endpoints import BUILT_IN, Endpoint, resolve_endpoint
 from retinue.redaction import protect
 from retinue.runtime import checks as function_checks
+from retinue.runtime import tenancy
 from retinue.runtime.home import Home
 from retinue.runtime.public_bridge import PublicBridge
 from retinue.runtime.search import searchable
@@ -156,6 +157,7 @@ async def services_of(
     home: Home, temporal: Temporal, equipment: Equipment, machine_queue: str | None
 ) -> Services:
     settings, client, blobs, http = home.settings, temporal.client, home.blobs(), new_http_client()
+    await tenancy.claim(blobs, temporal.namespace_id)
     gateway = Gateway(http, equipment.endpoint)
     return Services(
         equipment=equipment,

@@ -129,7 +129,7 @@ class Shift:
         stack.push_async_callback(self._pollers.aclose)
         stack.push_async_callback(services.door.drain, drain)
         if services.machine_queue:
-            self._pollers.poll(self._queue)
+            self._pollers.poll(self._queue, shared=True)
             self._pollers.poll(services.machine_queue, workflows=False)
         else:
             self.attend(self._queue)

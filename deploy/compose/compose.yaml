@@ -1,0 +1,83 @@
+# One host, with Temporal on PostgreSQL and its UI. Copy example.env to .env and fill it in, then:
+#   docker compose up --build --detach
+# Temporal and its UI have no authentication here, so they are published on loopback only.
+name: retinue
+
+x-password: &password ${POSTGRES_PASSWORD:?set it in .env}
+
+services:
+  host:
+    build: {context: ../.., dockerfile: deploy/Dockerfile}
+    restart: unless-stopped
+    depends_on:
+      namespace: {condition: service_completed_successfully}
+    env_file:
+      - {path: keys.env, required: false}
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+      RETINUE_SECRET: ${RETINUE_SECRET:?set it in .env}
+      RETINUE_UI_URL: http://127.0.0.1:8233
+    # bubblewrap makes a user namespace and mounts /proc in it, which Docker's defaults forbid.
+    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
+    cap_drop: [ALL]
+    stop_grace_period: 75s
+    volumes: [retinue:/var/lib/retinue]
+    ports: ["127.0.0.1:9464:9464"]
+
+  postgres:
+    image: postgres:16
+    restart: unless-stopped
+    environment: {POSTGRES_USER: temporal, POSTGRES_PASSWORD: *password}
+    volumes: [postgres:/var/lib/postgresql/data]
+    healthcheck:
+      # Over TCP, since the server that initialises a new database answers on the socket alone.
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=temporal]
+      interval: 2s
+      retries: 60
+
+  schema:
+    image: &tools temporalio/admin-tools:1.31.0
+    depends_on:
+      postgres: {condition: service_healthy}
+    environment: {SQL_PASSWORD: *password}
+    volumes: [./schema.sh:/schema.sh:ro]
+    entrypoint: [/bin/sh, /schema.sh]
+
+  temporal:
+    image: temporalio/server:1.31.0
+    restart: unless-stopped
+    depends_on:
+      schema: {condition: service_completed_successfully}
+    environment:
+      DB: postgres12
+      POSTGRES_SEEDS: postgres
+      POSTGRES_USER: temporal
+      POSTGRES_PWD: *password
+      BIND_ON_IP: 0.0.0.0
+      DYNAMIC_CONFIG_FILE_PATH: /etc/temporal/tuning.yaml
+    volumes: [./tuning.yaml:/etc/temporal/tuning.yaml:ro]
+    ports: ["127.0.0.1:7233:7233"]
+    healthcheck:
+      test: [CMD, nc, -z, 127.0.0.1, "7233"]
+      interval: 2s
+      retries: 60
+
+  namespace:
+    image: *tools
+    depends_on:
+      temporal: {condition: service_healthy}
+    environment: {TEMPORAL_ADDRESS: temporal:7233}
+    volumes: [./namespace.sh:/namespace.sh:ro]
+    entrypoint: [/bin/sh, /namespace.sh]
+
+  ui:
+    image: temporalio/ui:2.49.1
+    restart: unless-stopped
+    depends_on:
+      temporal: {condition: service_healthy}
+    environment: {TEMPORAL_ADDRESS: temporal:7233}
+    ports: ["127.0.0.1:8233:8080"]
+
+volumes:
+  postgres:
+  retinue:

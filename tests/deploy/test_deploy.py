@@ -1,0 +1,116 @@
+"""deploy/, as far as it can be judged with no image to pull and no cluster."""
+
+import json
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from retinue.programs import installed
+from retinue.runtime.server import VERSION
+from retinue.runtime.settings import Settings
+from tests.needs import missing
+from tests.runs import ROOT, unique
+from tests.runtime.hosts import execute, program
+
+DEPLOY = ROOT / "deploy"
+UNIT = DEPLOY / "systemd" / "retinue.service"
+MANIFESTS = DEPLOY / "kubernetes"
+
+
+async def test_compose_needs_its_secrets_and_publishes_only_on_loopback():
+    compose = await program("docker-compose", None, "docker-compose")
+    command = (compose, "--env-file", "example.env", "config", "--format", "json")
+    secrets = {"RETINUE_SECRET": "s" * 32, "POSTGRES_PASSWORD": "p" * 32}
+
+    refused, why = await execute(*command, cwd=DEPLOY / "compose", env={})
+    status, said = await execute(*command, cwd=DEPLOY / "compose", env=secrets)
+
+    assert (bool(refused), "set it in .env" in why) == (True, True)
+    assert status == 0, said
+    services = json.loads(said)["services"]
+    assert {p["host_ip"] for s in services.values() for p in s.get("ports", ())} == {"127.0.0.1"}
+    mounts = [volume for each in services.values() for volume in each.get("volumes", ())]
+    assert all(os.path.isfile(each["source"]) for each in mounts if each["type"] == "bind")
+    build = services["host"]["build"]
+    assert os.path.isfile(f"{build['context']}/{build['dockerfile']}")
+
+
+async def test_the_namespace_script_can_be_repeated(shared_server):
+    temporal, name = await program("temporalio-cli", VERSION, "temporal"), unique("compose")
+    env = os.environ | {
+        "PATH": f"{temporal.parent}:{os.defpath}",
+        "TEMPORAL_ADDRESS": shared_server.address,
+        "TEMPORAL_NAMESPACE": name,
+    }
+    for _ in range(2):
+        status, said = await execute("sh", DEPLOY / "compose" / "namespace.sh", env=env)
+        assert status == 0, said
+
+    _, said = await execute(temporal, "operator", "namespace", "describe", "-n", name, env=env)
+    assert "2160h" in said
+
+
+async def test_the_manifests_meet_kubernetes_schemas(tmp_path):
+    async def fill(folder):
+        pip = (
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--no-compile",
+            "--target",
+            folder,
+        )
+        status, said = await execute(*pip, "kubernetes-validate==1.37.0")
+        if status:
+            missing(f"kubernetes-validate: {said}")
+
+    folder = await installed(f"kubernetes-validate-1.37.0-{sys.implementation.cache_tag}", fill)
+    validate = (sys.executable, "-m", "kubernetes_validate", "--strict", "-k", "1.33")
+    env = {"PYTHONPATH": str(folder)}
+    slip = tmp_path / "slip.yaml"
+    slip.write_text((MANIFESTS / "secret.example.yaml").read_text().replace("stringData", "text"))
+
+    _, said = await execute(*validate, *MANIFESTS.iterdir(), slip, env=env)
+
+    assert said.count(" passed for ") == 5, said
+    assert re.findall(r"^ERROR (\S+)", said, re.MULTILINE) == [str(slip)], said
+
+
+async def test_systemd_finds_no_fault_in_the_unit(tmp_path):
+    analyze = shutil.which("systemd-analyze") or missing("run .ci/install-deploy-tools")
+    # It insists that the program exists.
+    unit = tmp_path / UNIT.name
+    unit.write_text(UNIT.read_text().replace("/opt/retinue/bin/python", sys.executable))
+
+    status, said = await execute(analyze, "verify", unit)
+
+    assert (status, UNIT.name in said) == (0, False), said
+    assert "\nKillMode=process\n" in unit.read_text()
+
+
+def test_every_variable_in_deploy_and_on_the_operators_pages_is_a_setting():
+    pages = [ROOT / "docs" / f"{name}.md" for name in ("operating", "settings", "clients")]
+    text = "".join(file.read_text() for file in (*DEPLOY.rglob("*"), *pages) if file.is_file())
+    named = {name.partition("__")[0].lower() for name in re.findall(r"RETINUE_(\w+)", text)}
+
+    assert "secret" in named
+    assert named <= {*Settings.model_fields, "cache"}
+
+
+@pytest.mark.parametrize(
+    ("file", "key"),
+    [
+        (UNIT, "TimeoutStopSec="),
+        (MANIFESTS / "retinue.yaml", "terminationGracePeriodSeconds: "),
+        (DEPLOY / "compose" / "compose.yaml", "stop_grace_period: "),
+    ],
+)
+def test_a_host_is_given_time_to_drain_its_bridge_and_then_its_steps(file, key):
+    grace = int(re.search(rf"{key}(\d+)", file.read_text())[1])
+
+    assert grace > 2 * Settings.model_fields["drain_seconds"].default + 5
