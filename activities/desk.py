@@ -31,7 +31,20 @@ T = TypeVar("T")
 # Temporal allows a workflow ten updates in flight. Four may be waiting for their tools, and this
 # many for acceptance, which leaves room for a person's.
 _UPDATES = 5
-_turns: weakref.WeakValueDictionary[str, asyncio.Semaphore] = weakref.WeakValueDictionary()
+_POLL = 0.1
+
+
+class _Line:
+    """What all of this host's requests to one workflow share."""
+
+    def __init__(self) -> None:
+        self.updating = asyncio.Semaphore(_UPDATES)
+        self.querying = asyncio.Lock()  # a busy workflow buffers one query, and refuses more
+        self.polling = asyncio.Lock()
+        self.results: dict[str, ToolResult | None] = {}  # of the calls that are waited for
+
+
+_lines: weakref.WeakValueDictionary[str, _Line] = weakref.WeakValueDictionary()
 
 
 class WorkflowDesk:
@@ -40,7 +53,7 @@ class WorkflowDesk:
             bearer.workflow_id, run_id=bearer.workflow_run_id
         )
         self._blobs = blobs
-        self._turn = _turns.setdefault(bearer.workflow_run_id, asyncio.Semaphore(_UPDATES))
+        self._line = _lines.setdefault(bearer.workflow_run_id, _Line())
 
     async def grant(self) -> Grant:
         grant: Grant | None = await self._query("grant", (), Grant | None)
@@ -71,19 +84,31 @@ class WorkflowDesk:
         result: ToolResult | None = await self._update(
             "call_tool", call, f"call-{call_id}", ToolResult | None
         )
-        pause = 0.02
-        while result is None:
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.5, 2)
-            result = await self._query("tool_result", (call_id,), ToolResult | None)
+        result = result or await self._result_of(call_id)
         if result.whole is None:
             return result
         whole = await self._blobs.get(result.whole)
         return ToolResult(text=whole.decode(), is_error=result.is_error)
 
+    async def _result_of(self, call_id: str) -> ToolResult:
+        """However many calls wait, one of them at a time asks for all."""
+        results, polling = self._line.results, self._line.polling
+        try:
+            while (result := results.setdefault(call_id, None)) is None:
+                if polling.locked():
+                    await asyncio.sleep(_POLL)
+                    continue
+                async with polling:
+                    await asyncio.sleep(_POLL)
+                    awaited = [each for each, result in results.items() if result is None]
+                    results |= await self._query("tool_results", (awaited,), dict[str, ToolResult])
+            return result
+        finally:
+            results.pop(call_id, None)
+
     async def _update(self, name: str, argument: object, update_id: str, kind: Any) -> Any:
         async def update() -> Any:
-            async with self._turn:
+            async with self._line.updating:
                 accepted = await self._workflow.start_update(
                     name,
                     argument,
@@ -96,15 +121,16 @@ class WorkflowDesk:
         return await _delivered(update)
 
     async def _query(self, name: str, arguments: tuple[object, ...], kind: Any) -> Any:
-        return await _delivered(
-            lambda: self._workflow.query(
-                name,
-                args=arguments,
-                result_type=kind,
-                reject_condition=QueryRejectCondition.NOT_OPEN,
-                rpc_timeout=timedelta(seconds=10),
+        async with self._line.querying:
+            return await _delivered(
+                lambda: self._workflow.query(
+                    name,
+                    args=arguments,
+                    result_type=kind,
+                    reject_condition=QueryRejectCondition.NOT_OPEN,
+                    rpc_timeout=timedelta(seconds=10),
+                )
             )
-        )
 
     async def _signal(self, name: str, argument: object) -> None:
         with suppress(DeskClosed):  # it closed with the hold counted as spent
@@ -118,8 +144,12 @@ async def _delivered(request: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await request()
-        except (WorkflowUpdateFailedError, WorkflowQueryRejectedError):
+        except WorkflowQueryRejectedError:
             raise DeskClosed from None
+        except WorkflowUpdateFailedError as error:
+            # That one is the server's, for an update that a busy host's workflow task left out.
+            if getattr(error.cause, "type", None) != "UnprocessedUpdate":
+                raise DeskClosed from None
         except RPCTimeoutOrCancelledError:
             # The SDK turns the cancellation of a task that waits for an update into this error.
             if task and task.cancelling() > cancels:

@@ -150,7 +150,7 @@ class AgentWorkflow:
 
     @workflow.update
     async def call_tool(self, call: ToolCall) -> ToolResult | None:
-        """None means that the call goes on, and `tool_result` will have its result."""
+        """None means that the call goes on, and `tool_results` will have its result."""
         grant = self._count_update()
         if call.id not in self._calls:
             self._calls[call.id] = asyncio.create_task(self.use_tool(call, grant))
@@ -168,9 +168,10 @@ class AgentWorkflow:
         self._require_agent()
 
     @workflow.query
-    def tool_result(self, call_id: str) -> ToolResult | None:
-        call = self._calls[call_id]
-        return call.result() if call.done() else None
+    def tool_results(self, call_ids: list[str]) -> dict[str, ToolResult]:
+        """The results of those calls that have ended, as many as surely fit in one payload."""
+        ended = [each for each in call_ids if each in self._calls and self._calls[each].done()]
+        return {each: self._calls[each].result() for each in ended[:32]}
 
     @workflow.query
     def quiet_since(self) -> float | None:

@@ -17,6 +17,7 @@ class ToolSchema(Record):
     idempotent: bool = False
     approval: bool = False
     timeout: float | None = None
+    parallel: bool = False  # it leaves the caller's sandbox alone, so calls need not take turns
 
 
 class Grant(Record):

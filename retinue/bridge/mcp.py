@@ -14,7 +14,7 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Scope
 
-from retinue.bridge.calls import Desk, Grant
+from retinue.bridge.calls import Desk, Grant, ToolSchema
 from retinue.bridge.tools import no_such_tool
 
 _CALL_ID = re.compile(rb"[A-Za-z0-9_-]{8,64}")
@@ -27,12 +27,7 @@ async def answer(scope: Scope, body: bytes, desk: Desk, grant: Grant) -> Respons
     async def list_tools(
         context: ServerRequestContext[Any], params: object
     ) -> types.ListToolsResult:
-        return types.ListToolsResult(
-            tools=[
-                types.Tool(name=t.name, description=t.description, input_schema=t.parameters)
-                for t in grant.tools
-            ]
-        )
+        return types.ListToolsResult(tools=[_listed(each) for each in grant.tools])
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -52,6 +47,17 @@ async def answer(scope: Scope, body: bytes, desk: Desk, grant: Grant) -> Respons
     if troubles:
         raise troubles[0]
     return response
+
+
+def _listed(tool: ToolSchema) -> types.Tool:
+    # Claude Code runs a turn's calls side by side only if their tools have this hint.
+    hints = types.ToolAnnotations(read_only_hint=True) if tool.parallel else None
+    return types.Tool(
+        name=tool.name,
+        description=tool.description,
+        input_schema=tool.parameters,
+        annotations=hints,
+    )
 
 
 async def _response_of(server: Server[Any], scope: Scope, body: bytes) -> Response:

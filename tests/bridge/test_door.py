@@ -5,7 +5,8 @@ import logging
 from urllib.parse import urlsplit
 
 import pytest
-from temporalio.client import WorkflowHandle
+from temporalio.client import WorkflowHandle, WorkflowUpdateFailedError
+from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
 from retinue import tool
@@ -50,7 +51,6 @@ async def status_before_body(url, authorization):
 async def test_only_a_delegations_own_token_opens_it_and_only_while_it_works(monkeypatch, repeat):
     async with visiting(monkeypatch, [repeat], workers=2) as visit:
         own, other = visit.workers
-        bearer = tokens.verify(visit.services.door._secret, own.token)
         version, claim, signature = own.token.split(".")
         wrong = [
             "",
@@ -59,7 +59,7 @@ async def test_only_a_delegations_own_token_opens_it_and_only_while_it_works(mon
             own.token + "A",
             f"{version}.{claim}.{other.token.split('.')[2]}",
             f"{version}.{other.token.split('.')[1]}.{signature}",
-            tokens.mint(b"another deployment's secret", bearer),
+            tokens.mint(b"another deployment's secret", own.bearer),
             other.token,
             "rtn1.é€.😀",
             "rtn1." + "A" * 60_000,
@@ -74,6 +74,16 @@ async def test_only_a_delegations_own_token_opens_it_and_only_while_it_works(mon
 
         expired = f"Authorization: Bearer {own.token}\r\n"
         assert await status_before_body(f"{own.base}/mcp", expired) == 401
+
+
+def test_a_token_stands_or_falls_by_a_comparison_in_constant_time(monkeypatch):
+    bearer = tokens.Bearer(workflow_id="run:s0", workflow_run_id="1", nonce="n")
+    token = tokens.mint(b"secret", bearer)
+    assert tokens.verify(b"secret", token) == bearer
+
+    monkeypatch.setattr("hmac.compare_digest", lambda given, expected: False)
+
+    assert tokens.verify(b"secret", token) is None
 
 
 async def test_the_official_client_lists_and_calls_only_granted_tools(monkeypatch, repeat, ran):
@@ -152,6 +162,15 @@ async def test_a_repeat_gets_the_recorded_result_and_an_equal_call_runs_again(
     assert len(ran) == len(scheduled(await history_of(client, visit.worker.id), "host_tool")) == 2
 
 
+async def test_megabytes_pass_both_ways_whole_and_stay_out_of_history(monkeypatch, repeat, client):
+    text = 'a "line" of é\n' * 250_000
+    async with visiting(monkeypatch, [repeat]) as visit, visit.worker.official_client() as official:
+        said = await official.call_tool("repeat", {"text": text, "times": 2})
+
+    assert said.content[0].text == text * 2
+    assert sum(event.ByteSize() for event in await history_of(client, visit.worker.id)) < 200_000
+
+
 def failing(monkeypatch, owner, method, *errors):
     """Make a method's next calls raise these errors, after doing their work."""
     real, left = getattr(owner, method), list(errors)
@@ -173,10 +192,12 @@ async def test_trouble_on_the_host_asks_for_a_repeat_and_never_fails_a_call_that
         worker, blobs = visit.worker, visit.services.blobs
         away = RPCError("away", RPCStatusCode.UNAVAILABLE, b"")
         denied = RPCError("key at /etc/temporal", RPCStatusCode.PERMISSION_DENIED, b"")
+        skipped = WorkflowUpdateFailedError(ApplicationError("", type="UnprocessedUpdate"))
         full = Unavailable("no room in /var/blobs")
         small, large = {"text": "a"}, {"text": "a" * 50_000}
         troubles = [
             (WorkflowHandle, "start_update", away, small, 0),
+            (WorkflowHandle, "start_update", skipped, small, 0),
             (WorkflowHandle, "start_update", denied, small, 1),
             (WorkflowHandle, "query", denied, small, 1),
             (blobs, "put", full, large, 1),  # the arguments, at the door

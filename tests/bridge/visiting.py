@@ -38,6 +38,7 @@ def rpc(name, arguments=None):
 @dataclass
 class Worker:
     id: str
+    bearer: Bearer
     base: str
     token: str
     http: httpx.AsyncClient
@@ -98,7 +99,7 @@ async def visiting(monkeypatch, tools, *, ungranted=(), workers=1):
             execution = await services.client.get_workflow_handle(name).describe()
             bearer = Bearer(workflow_id=name, workflow_run_id=execution.run_id, nonce="n")
             base = f"http://127.0.0.1:{port}/{bearer.slug}"
-            return Worker(name, base, services.door.token(bearer), http)
+            return Worker(name, bearer, base, services.door.token(bearer), http)
 
         try:
             await until(lambda: len(waiting) == workers)
