@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from rich.text import Text
@@ -108,7 +108,7 @@ def _bars(view: View, seconds: float) -> Iterator[Text]:
         return
     budget, spent = view.started.budget, view.spent
     limit = budget.deadline_ms and budget.deadline_ms / 1000
-    gauges = [
+    gauges: list[tuple[str, float | None, float | None, Callable[[float], str]]] = [
         ("tokens", spent.tokens.total, budget.max_tokens, "{:,}".format),
         ("cost", spent.usd, budget.max_usd, "${:,.4f}".format),
         ("spawns", spent.iterations, budget.max_iterations, str),

@@ -40,6 +40,7 @@ from retinue.runtime.journal.view import View
 from retinue.runtime.logs import configure_logs
 from retinue.runtime.settings import load_settings
 from retinue.runtime.temporal import Temporal, connect
+from retinue.workflows import details
 
 T = TypeVar("T")
 
@@ -142,7 +143,18 @@ class Run:
         return view.outcome
 
     async def _update(self, name: str, argument: object) -> None:
-        await self._answer(self._workflow.execute_update(name, argument, rpc_timeout=_PATIENCE))
+        await self._answer(self._deliver(name, argument))
+
+    async def _deliver(self, name: str, argument: object) -> None:
+        while True:
+            try:
+                await self._workflow.execute_update(name, argument, rpc_timeout=_PATIENCE)
+                return
+            except WorkflowUpdateFailedError as error:
+                # A busy server drops an update that no workflow task took up. It had no effect.
+                if getattr(error.cause, "type", None) != "UnprocessedUpdate":
+                    raise
+            await asyncio.sleep(0.1)
 
     async def _answer(self, asking: Awaitable[T]) -> T:
         try:
@@ -226,7 +238,7 @@ async def start_run(run_id: str, graph: Graph, queue: str, temporal: Temporal) -
             "the graph holds one of this host's keys, which would be stored in the run's history. "
             "Remove it: models get their keys from the host, and MCP servers by a secret-ref"
         )
-    limit = graph.budget.deadline_ms
+    limit, (summary, job) = graph.budget.deadline_ms, details.of_start(graph)
     try:
         await temporal.client.start_workflow(
             WORKFLOW,
@@ -238,6 +250,8 @@ async def start_run(run_id: str, graph: Graph, queue: str, temporal: Temporal) -
             # What a host's death in the middle of a workflow task costs. Temporal lengthens it by
             # itself when a long history needs more to replay.
             task_timeout=timedelta(seconds=3),
+            static_summary=summary,
+            static_details=job,
             request_eager_start=True,
         )
     except RPCError as error:
