@@ -37,6 +37,7 @@ def schema(graph: Graph, *, with_patches: bool) -> ToolSchema:
         name=SPAWN_TOOL,
         description="Give a task to a worker. Returns its reply and the check's verdict on it.",
         parameters={"type": "object", "properties": properties, "required": ["worker", "task"]},
+        parallel=True,
     )
 
 

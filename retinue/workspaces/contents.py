@@ -41,8 +41,10 @@ class Contents:
         What is packed already is copied as it is. For loose objects, letting git walk the tree or
         compress them again would each take about as long as all the rest.
         """
-        top = await self.git.run("rev-parse", self.commit, f"{self.commit}^{{tree}}")
-        below = await asyncio.to_thread(_OBJECT.findall, self.listing)
+        top, below = await asyncio.gather(
+            self.git.run("rev-parse", self.commit, f"{self.commit}^{{tree}}"),
+            asyncio.to_thread(_OBJECT.findall, self.listing),
+        )
         checksum = await self.git.run(
             *("pack-objects", "--quiet", "--delta-base-offset", "--window=0", "--compression=0"),
             stem,
