@@ -20,7 +20,7 @@ JOBS = {
     for job in (
         *(short.short, short.crowd, long.long, long.long_peers),
         *(wide.wide, wide.load, wide.soak, opencode.opencode, gateway.gateway),
-        *(parts.workspace,),
+        *(parts.workspace, parts.tool_call),
     )
 }
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -14,8 +13,6 @@ from benchmarks.orders import Json
 from retinue.errors import Unavailable
 
 ROOT = Path(__file__).parent.parent
-# No child sees a key, a proxy or a setting of whoever runs the benchmark.
-_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_CACHE_HOME", "RETINUE_CACHE")
 
 
 @dataclass
@@ -52,12 +49,11 @@ class Child:
 async def started(
     name: str, argv: Sequence[str | Path], env: Mapping[str, str], log: Path
 ) -> AsyncIterator[Child]:
-    inherited = {each: os.environ[each] for each in _INHERITED if each in os.environ}
     with log.open("ab") as errors:
         process = await asyncio.create_subprocess_exec(
             *argv,
             cwd=ROOT,
-            env=inherited | dict(env),
+            env=env,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=errors,

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 import sys
 import tempfile
 from collections import Counter
@@ -29,6 +30,7 @@ TEMPORAL_PEERS, LANGGRAPH = ("openai-agents", "pydantic-ai"), "langgraph"
 PEERS = (*TEMPORAL_PEERS, LANGGRAPH)
 
 _MODULES = dict(zip(PEERS, ("openai_agents", "pydantic_agents", "langgraph_sqlite"), strict=True))
+_FOREIGN = ("RETINUE_", "TEMPORAL_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_")
 _PATIENCE = 900  # seconds for one batch
 
 
@@ -53,6 +55,22 @@ class Stage:
     model_url: str
     quick: bool
     numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(100_000))
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """With none of the settings of whoever runs the benchmark, and no traces sent anywhere."""
+        kept = {
+            name: value
+            for name, value in os.environ.items()
+            if name == "RETINUE_CACHE" or not name.startswith(_FOREIGN)
+        }
+        return kept | {
+            "RETINUE_HOME": str(self.home.path),
+            "RETINUE_MAX_SANDBOXES": "512",  # the peers have no limit on shells
+            "TEMPORAL_CONFIG_FILE": os.devnull,
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
+            "no_proxy": "127.0.0.1",
+        }
 
     @property
     def sandboxes(self) -> SandboxProvider:
@@ -108,14 +126,8 @@ class Stage:
         store = self.checkpoints if name == LANGGRAPH else self.server.address
         python = await asyncio.to_thread(python_for, name) if name in PEERS else sys.executable
         module = f"benchmarks.contenders.{_MODULES.get(name, 'retinue_host')}"
-        env = {
-            "RETINUE_HOME": str(self.home.path),
-            "RETINUE_MAX_SANDBOXES": "512",  # the peers have no limit on shells
-            "TEMPORAL_CONFIG_FILE": "/dev/null",
-            "OPENAI_AGENTS_DISABLE_TRACING": "1",
-        }
         argv = [python, "-m", module, self.model_url, store, *(["fleet"] if name == FLEET else [])]
-        return started(name, argv, env, self.home.path / f"{name}.log")
+        return started(name, argv, self.environment, self.home.path / f"{name}.log")
 
 
 @asynccontextmanager
@@ -129,7 +141,8 @@ async def set_stage(*, quick: bool) -> AsyncIterator[Stage]:
         state = await server.start()
         (folder / "model").mkdir(mode=0o755)
         argv: list[str | Path] = [sys.executable, "-m", "benchmarks.model", folder / "model"]
-        model = await stack.enter_async_context(started("model", argv, {}, folder / "model.log"))
+        starting = started("model", argv, os.environ, folder / "model.log")
+        model = await stack.enter_async_context(starting)
         url = (await model.hear())["url"]
         yield Stage(home, state, await Client.connect(state.address), model, url, quick)
 

@@ -1,8 +1,11 @@
 """The parts that measure themselves, with a `measure()` of their own."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest.mock import patch
 
+from benchmarks import tool_call as tool_call_part
 from benchmarks import workspace as workspace_part
 from benchmarks.figure import Figure
 from benchmarks.stage import Stage
@@ -11,6 +14,12 @@ from benchmarks.stage import Stage
 async def workspace(_: Stage) -> list[Figure]:
     """Preparing a workspace of 10,000 files, against `git clone`."""
     return list(_figures(await workspace_part.measure(), {"ratio": 1.5}))
+
+
+async def tool_call(stage: Stage) -> list[Figure]:
+    """What a host tool call takes beyond the tool's own time."""
+    with patch.dict(os.environ, stage.environment, clear=True):
+        return list(_figures(await tool_call_part.measure(), {"p50_ms": 75}))
 
 
 def _figures(
