@@ -8,7 +8,7 @@ from typing import Any
 
 import structlog
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from retinue.activities import services
@@ -16,7 +16,7 @@ from retinue.activities.messages import WRONG_HOST, Step
 from retinue.activities.once import Once
 from retinue.activities.pulse import Pulse
 from retinue.activities.services import Services, WrongHost
-from retinue.activities.sweep import sweep_host
+from retinue.activities.sweep import sweep_after
 from retinue.bridge.functions import describe_error
 from retinue.errors import RetinueError, Unavailable
 from retinue.graph.ids import run_of
@@ -63,12 +63,16 @@ class _Inbound(ActivityInboundInterceptor):
         try:
             with self._host.pulse.beating():
                 return await self._execute(info.activity_type, input)
-        except ApplicationError:
-            raise
+        except asyncio.CancelledError:
+            if (why := activity.cancellation_details()) and why.cancel_requested:
+                raise
+            failure = ApplicationError("this host no longer runs the step", type="Interrupted")
+        except ApplicationError as error:
+            failure = error
         except Exception as error:
             failure = _failure(error, info, time.monotonic() - began)
         # Raised out here so that the original, whose text is not redacted, is not its context.
-        raise failure
+        raise _quiet(failure)
 
     async def _execute(self, name: str, input: ExecuteActivityInput) -> Any:
         step = input.args[0]
@@ -85,7 +89,8 @@ class _Inbound(ActivityInboundInterceptor):
             return await (_until_shutdown(work) if name in _ATTACHING else work)
         finally:
             if name in _MAKING and self._host.pulse.held_up_since(time.time() - _LATELY):
-                await sweep_host(self._host.services)  # its worker may have ended meanwhile
+                # Its worker may have ended meanwhile, on another host.
+                await sweep_after(activity.info().workflow_run_id or "")
 
     async def _refuse_if_moved(self) -> None:
         """A host that wakes finds tasks that it was sent while frozen, and others have done."""
@@ -112,6 +117,18 @@ async def _until_shutdown(work: Awaitable[Any]) -> Any:
         raise
     finally:
         watching.cancel()
+
+
+def _quiet(error: ApplicationError) -> ApplicationError:
+    """The SDK prints a traceback for any other category. We have logged what is worth it."""
+    return ApplicationError(
+        error.message,
+        *error.details,
+        type=error.type,
+        non_retryable=error.non_retryable,
+        next_retry_delay=error.next_retry_delay,
+        category=ApplicationErrorCategory.BENIGN,
+    )
 
 
 def _failure(error: Exception, info: activity.Info, lasted: float) -> ApplicationError:

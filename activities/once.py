@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Generator
 from functools import partial
 from typing import Any
 
+import structlog
 from temporalio import activity
 
 from retinue.activities.pulse import Pulse
@@ -20,6 +21,8 @@ _KEPT = 512  # finished results
 _ORPHANED = 15  # seconds that work goes on with no attempt waiting for it
 
 _Key = tuple[str | None, str]
+
+log = structlog.get_logger()
 
 
 class _Work:
@@ -38,12 +41,16 @@ class _Work:
         return await _gated(start(), self._while_in_doubt)
 
     async def _while_in_doubt(self) -> None:
+        warned = False
         while self._pulse.held_up_since(self._confirmed):
             asked = time.time()
             if any([await self._pulse.confirms(token) for token in self.attempts[:]]):
                 self._confirmed = asked
-            else:
-                await asyncio.sleep(0.2)
+                continue
+            if not warned:
+                log.warning("pausing a step that may have moved while this host was held up")
+            warned = True
+            await asyncio.sleep(0.2)
 
 
 class Once:
