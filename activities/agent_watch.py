@@ -14,6 +14,7 @@ from retinue.harnesses.protocol import Reader
 from retinue.redaction import redact
 
 _LINE = 64 << 20
+_AWAY = 30  # seconds between two looks which mean that the host, or Temporal, was away
 _LINGER = 5  # seconds that an agent which has finished gets to exit
 
 
@@ -52,7 +53,7 @@ class Watch:
         self._host, self._desk = services.current(), desk
         self._log = AgentLog(self._host.blobs)
         self._doing = "starting"
-        self._heard = time.time()
+        self._heard = self._looked = time.time()
         self._last_word: Entry | None = None
         self._last_word_at = 0.0
 
@@ -86,7 +87,11 @@ class Watch:
     async def hangs(self) -> bool:
         if time.time() - self._heard > self._host.agent_idle:
             self._heard = max(self._heard, await self._desk.quiet_since() or time.time())
-        return time.time() - self._heard > self._host.agent_idle
+        now = time.time()
+        if now - self._looked > _AWAY:  # the agent may have been waiting for us all that time
+            self._heard = min(self._heard + now - self._looked, now)
+        self._looked = now
+        return now - self._heard > self._host.agent_idle
 
     async def end(self, trouble: str, *, overrule: bool = False) -> AgentEnd:
         """How it ended: by the agent's own last word if it had one, or else with `trouble`."""
