@@ -47,7 +47,7 @@ log = structlog.get_logger()
 
 
 class ServerState(Record):
-    pid: int
+    pid: int | None = None  # known once it is ready
     port: int
     ui_port: int
     ready: bool = False
@@ -83,7 +83,8 @@ class EmbeddedServer:
             state = self.running() or await self._spawn(program)
             if not state.ready:
                 await self._wait_until_ready(state)
-                state = self._save(state.model_copy(update={"ready": True, "has_schema": True}))
+                learnt = {"pid": self._pid(), "ready": True, "has_schema": True}
+                state = self._save(state.model_copy(update=learnt))
                 log.info("Temporal is up", address=state.address, ui=state.ui_url)
             return state
 
@@ -95,9 +96,9 @@ class EmbeddedServer:
                 return False
             self._save(state.model_copy(update={"stopped": True}))
             for ending in (signal.SIGTERM, signal.SIGKILL):
-                if is_locked(self._alive):
+                if is_locked(self._alive) and (pid := state.pid or self._pid()):
                     with suppress(ProcessLookupError):
-                        os.kill(state.pid, ending)
+                        os.kill(pid, ending)
                 patience = time.monotonic() + 5
                 while is_locked(self._alive) and time.monotonic() < patience:
                     await asyncio.sleep(0.02)
@@ -111,7 +112,7 @@ class EmbeddedServer:
                 log.warning("the Temporal server died; starting it again")
                 try:
                     await self.start()
-                except Unavailable as error:
+                except (Unavailable, OSError) as error:
                     log.error(str(error))
                     await asyncio.sleep(2)
 
@@ -119,16 +120,24 @@ class EmbeddedServer:
         last = self._state()
         # The same ports as before if possible, so that hosts which are waiting find it again.
         wanted = (last.port, last.ui_port) if last else _USUAL_PORTS if self._usual else (0, 0)
-        port, ui_port = _free(wanted)
+        for _ in range(20 if last and not last.stopped else 1):  # a dying one may still have them
+            port, ui_port = _free(wanted)
+            if port == wanted[0] or not last:
+                break
+            await asyncio.sleep(0.1)
         if last and not last.has_schema:  # a first start that was cut short leaves half of one
             for part in self.folder.glob("temporal.db*"):
                 part.unlink()
         has_schema = (self.folder / "temporal.db").exists()
+        # The state comes first and the server notes its own pid, so we may die at any point.
+        state = self._save(ServerState(port=port, ui_port=ui_port, has_schema=has_schema))
         while (alive := try_lock(self._alive)) is None:  # someone is only looking
             await asyncio.sleep(0.02)
         with alive, (self.folder / "server.log").open("wb") as output:
+            (self.folder / "pid").unlink(missing_ok=True)
             process = subprocess.Popen(
                 [
+                    *("/bin/sh", "-c", 'echo $$ > pid && exec "$@"', "sh"),
                     *(program, "server", "start-dev", "--ip=127.0.0.1", "--log-level=error"),
                     *(f"--port={port}", f"--ui-port={ui_port}", "--db-filename=temporal.db"),
                     *_TUNING,
@@ -142,9 +151,7 @@ class EmbeddedServer:
                 start_new_session=True,
             )
         threading.Thread(target=process.wait, name="retinue-server", daemon=True).start()
-        return self._save(
-            ServerState(pid=process.pid, port=port, ui_port=ui_port, has_schema=has_schema)
-        )
+        return state
 
     async def _wait_until_ready(self, state: ServerState) -> None:
         patience = time.monotonic() + 60
@@ -167,6 +174,11 @@ class EmbeddedServer:
             return ServerState.model_validate_json((self.folder / "state.json").read_bytes())
         except FileNotFoundError:
             return None
+
+    def _pid(self) -> int | None:
+        with suppress(FileNotFoundError, ValueError):
+            return int((self.folder / "pid").read_text())
+        return None
 
     def _save(self, state: ServerState) -> ServerState:
         write_whole(self.folder / "state.json", state.model_dump_json())
