@@ -5,6 +5,7 @@ import asyncio
 import json
 import math
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -60,6 +61,8 @@ def _positive(text: str) -> int:
 
 async def _play_all(plan: list[Round], folder: Path, lanes: int, *, shield: bool) -> Tally:
     tally, cast, waiting = Tally(), Cast(), iter(plan)
+    if this := asyncio.current_task():  # so that the lanes are cleared, as on Ctrl-C
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
     if any(run.harness == "opencode" for each in plan for run in each.runs):
         await programs_for(HARNESSES["opencode"], "native")
 

@@ -26,6 +26,7 @@ class Faulty(ProviderWrapper):
     def __init__(self, inner: SandboxProvider) -> None:
         super().__init__(inner)
         self._calls: Counter[tuple[str, str]] = Counter()
+        self._deleted: set[str] = set()
 
     async def create(self, spec: SandboxSpec) -> SandboxInfo:
         run = spec.labels[Labels.RUN]
@@ -45,9 +46,14 @@ class Faulty(ProviderWrapper):
         if run.endswith("failing-delete") and self._strikes("delete", key, times=2):
             raise Unavailable("the provider is down")
         await super().delete(key)
+        self._deleted.add(key)
 
     async def _create_slowly(self, spec: SandboxSpec) -> SandboxInfo:
-        await asyncio.sleep(1)
+        """Slower than a cancel takes to arrive, and than any delete that does not wait for it."""
+        for _ in range(40):
+            await asyncio.sleep(0.1)
+            if spec.key in self._deleted:
+                break
         return await super().create(spec)
 
     def _strikes(self, call: str, key: str, *, times: int) -> bool:

@@ -82,7 +82,7 @@ class Lane:
         return [line for process in self.processes for line in process.logged(event)]
 
     def kill_server(self) -> None:
-        if state := self.server.running():
+        if (state := self.server.running()) and state.pid:
             os.kill(state.pid, signal.SIGKILL)
 
     async def clear(self) -> None:

@@ -1,0 +1,13 @@
+"""A short seeded slice of the chaos runner."""
+
+from tests.runs import ROOT
+
+
+async def test_runs_survive_a_slice_of_chaos(cli):
+    words = ("--runs", 18, "--seed", 1, "--parallel", 2, "--opencode", 0)
+
+    done = await cli(*words, program=("-m", "benchmarks.chaos"), env={"PYTHONPATH": str(ROOT)})
+
+    assert (done.json["details"], done.status) == ([], 0), done.err
+    assert done.json["runs"]["all"] == 18
+    assert sum(map(bool, done.json["runs struck"].values())) >= 10

@@ -1,0 +1,69 @@
+"""Sandboxes that no host is left to delete."""
+
+import pytest
+
+from benchmarks.chaos.remains import remains
+from retinue import Host
+from retinue.runtime.equipping import provider_of, seats_of
+from retinue.runtime.home import Home
+from retinue.runtime.settings import load_settings
+from tests.durability.stage import kill, workspace_in
+from tests.needs import until
+from tests.runs import graph, unique
+
+pytestmark = pytest.mark.usefixtures("home")
+
+
+async def test_with_no_host_a_sandbox_ends_itself_at_its_lifetime(stage):
+    stage.hold("coder", 0)
+    host = await stage.run(graph(sandbox={"maxLifetimeSeconds": 4}))
+    await stage.asked_for("coder", 0)
+    await kill(host)
+    (seat,) = stage.home.glob("seats/*")
+
+    # The folder of its sockets is the host's, and waits for the next one.
+    await until(lambda: remains(stage.home, {seat.name}) == {seat.name: {"folder"}})
+    await until(lambda: not list(stage.home.glob("sandboxes/local/*")))
+
+    (row,) = (await (await stage.run()).done()).json["ledger"]
+    assert row["status"] == "down"
+    assert "reached its lifetime" in row["reason"]
+
+
+async def abandon(stage, client, *, terminate):
+    """Leave a run's sandbox with no host, and give its key."""
+    before, run_id = set(remains(stage.home, set())), unique()
+    async with Host(providers={"openai": stage.model.endpoint}) as host:
+        await host.start(graph(), run_id=run_id)
+        await workspace_in(stage.home, count=len(before) + 1)
+    if terminate:
+        await client.get_workflow_handle(run_id).terminate()
+    (key,) = set(remains(stage.home, set())) - before
+    return key
+
+
+@pytest.mark.parametrize("sweeper", ["a host", "retinue gc"])
+async def test_orphans_are_removed_but_not_live_runs_or_other_deployments(
+    stage, client, monkeypatch, sweeper
+):
+    with monkeypatch.context() as other:
+        other.setenv("RETINUE_SECRET", "the secret of another deployment")
+        foreign = await abandon(stage, client, terminate=True)
+    live = await abandon(stage, client, terminate=False)
+    orphan = await abandon(stage, client, terminate=True)
+
+    if sweeper == "a host":
+        async with Host():
+            await until(lambda: orphan not in remains(stage.home, set()))
+    else:
+        done = await stage.cli("gc")
+        assert done.status == 0, done.err
+        assert orphan in done.out + done.err
+
+    left = remains(stage.home, set())
+    assert left.keys() == {foreign, live}
+    assert all("process" in kinds for kinds in left.values())
+    home = Home(load_settings())
+    for key in left:
+        await provider_of("local", home).delete(key)
+        seats_of(home).release(key)

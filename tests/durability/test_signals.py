@@ -1,0 +1,75 @@
+"""Ctrl-C, SIGTERM, and the death of the server."""
+
+import os
+import signal
+
+from temporalio.client import WorkflowExecutionStatus
+
+from retinue.runtime.home import Home
+from retinue.runtime.server import EmbeddedServer
+from retinue.runtime.settings import load_settings
+from tests.durability.stage import (
+    EACH_TURN_ONCE,
+    GATED,
+    assert_won_with_one_launch,
+    kill,
+    open_gates,
+    workspace_in,
+)
+from tests.needs import until
+from tests.runs import ROOT, leftovers, processes_with, team
+
+
+async def test_ctrl_c_cancels_prints_the_outcome_and_leaves_nothing(home, stage, client):
+    host = await stage.run()
+    await workspace_in(home)
+
+    host.signal(signal.SIGINT)
+    done = await host.done()
+
+    assert (done.status, done.json["result"]["reason"]) == (1, "cancelled")
+    assert [row["status"] for row in done.json["ledger"]] == ["cancelled"]
+    assert done.json["result"]["spentTotal"]["tokens"] == stage.model.billed.model_dump()
+    described = await client.get_workflow_handle(stage.id).describe()
+    assert described.status == WorkflowExecutionStatus.CANCELED
+    assert not leftovers(home)
+
+
+async def test_sigterm_records_the_turn_in_flight_and_leaves_sandboxes_running(home, stage, client):
+    stage.script = team([GATED, GATED])
+    reply = stage.hold("coder", 0)  # of one worker, while the other's command runs
+    host = await stage.worker(ROOT / "worker.py")
+    run = await stage.submit(client)
+    await workspace_in(home)
+    await until(lambda: stage.asked["coder", 0] == 2)
+
+    host.signal(signal.SIGTERM)
+    await until(lambda: "draining" in host.err)
+    reply.set()
+    assert (await host.done()).status == 0
+    assert processes_with(f"{home}/sandboxes/")
+
+    open_gates(home)
+    await stage.worker(ROOT / "worker.py")
+    outcome = await run.result()
+    assert [row["valid"] for row in outcome["ledger"]] == [True, True]
+    assert stage.asked == EACH_TURN_ONCE | {("coder", 0): 2, ("coder", 1): 2}
+    assert not outcome["result"]["spentTotal"]["estimated"]
+
+
+async def test_a_run_outlives_the_server_and_then_the_server_and_its_host_together(stage):
+    server = EmbeddedServer(Home(load_settings()))
+    reply = stage.hold("lead", 0)
+    host = await stage.run()
+    await stage.asked_for("lead", 0)
+
+    os.kill((await server.start()).pid, signal.SIGKILL)
+    reply.set()
+    await workspace_in(stage.home)
+    await kill(host)
+    os.kill((await server.start()).pid, signal.SIGKILL)
+    open_gates(stage.home)
+    done = await (await stage.run()).done()
+
+    assert_won_with_one_launch(done.json)
+    assert stage.asked == EACH_TURN_ONCE
