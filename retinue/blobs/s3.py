@@ -27,7 +27,8 @@ class S3Store:
             from obstore.store import S3Store as Bucket
         except ImportError:
             raise BadInput(
-                f"the blob store {url} needs the s3 extra; run: pip install 'retinue[s3]'"
+                f"the blob store {url} needs the s3 extra; in Retinue's folder, run: "
+                'pip install ".[s3]"'
             ) from None
         for name in _SECRETS:
             redaction.protect(os.environ.get(name, ""))

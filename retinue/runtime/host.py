@@ -99,6 +99,7 @@ async def serve_until_signal(options: HostOptions) -> None:
     async with Hosting(options) as hosting:
         for ending in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(ending, stop.set)
-        log.info("host is ready", queue=hosting.queue, ui=hosting.temporal.ui_url)
+        address = hosting.temporal.client.service_client.config.target_host
+        log.info("host is ready", queue=hosting.queue, temporal=address, ui=hosting.temporal.ui_url)
         await hosting.shift.while_polling(stop.wait())
         log.info("draining; sandboxes keep running for the next host")

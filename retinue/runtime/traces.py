@@ -29,7 +29,7 @@ async def tracing() -> AsyncIterator[list[Interceptor]]:
         from temporalio.contrib.opentelemetry import TracingInterceptor
     except ImportError:
         # The variables may be meant for another program, so this is no reason to refuse to run.
-        log.warning("no traces are sent: they need the otel extra; pip install 'retinue[otel]'")
+        log.warning('no traces are sent without the otel extra; run: pip install ".[otel]"')
         yield []
         return
 

@@ -49,7 +49,7 @@ async def test_worker_py_serves_the_temporal_cli_and_remote_runs_until_sigterm(c
     assert (outcome["runId"], outcome["result"]["out"]["content"].strip()) == (run_id, "ANSWER=42")
     assert outcome["ledger"][0]["from"] == "lead"
     assert json.loads(again)["runId"] == json.loads(said)["runId"]  # Temporal's own id
-    assert (bool(failed), "nodes must be" in faults) == (True, True), faults
+    assert (bool(failed), "nodes is 7" in faults) == (True, True), faults
     assert (remote.status, remote.json["result"]["kind"]) == (0, "winner")
     assert (ended.status, ended.out) == (0, "")
 

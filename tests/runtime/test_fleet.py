@@ -8,12 +8,15 @@ from datetime import timedelta
 import pytest
 from structlog.testing import capture_logs
 from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import AddSearchAttributesRequest
+from temporalio.api.operatorservice.v1 import (
+    AddSearchAttributesRequest,
+    RemoveSearchAttributesRequest,
+)
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
-from retinue import Host, run_graph
+from retinue import Host
 from retinue.blobs import open_store
 from retinue.graph.record import BlobRef
 from retinue.runtime.fleet import pollers_of
@@ -200,7 +203,7 @@ async def test_work_beyond_the_limit_waits_and_a_cancel_frees_its_place(
     assert seats(home) == []
 
 
-async def test_a_namespace_that_refuses_our_search_attributes_still_runs(client, monkeypatch):
+async def test_runs_go_without_search_attributes_until_the_namespace_has_them(client, monkeypatch):
     name = unique("full")
     await client.workflow_service.register_namespace(
         RegisterNamespaceRequest(
@@ -219,9 +222,25 @@ async def test_a_namespace_that_refuses_our_search_attributes_still_runs(client,
 
     await until(filled)
     monkeypatch.setenv("TEMPORAL_NAMESPACE", name)
-    async with ScriptedModel(team(ANSWER)) as model:
-        outcome = await run_graph(graph(), providers={"openai": model.endpoint})
+    monkeypatch.setenv("RETINUE_SWEEP_SECONDS", "0.2")
 
-    assert outcome.result.kind == "winner"
-    events = await history_of(theirs, outcome.run_id)
-    assert not any(e.HasField("upsert_workflow_search_attributes_event_attributes") for e in events)
+    async def sets_attributes():
+        outcome = await host.run(graph())
+        assert outcome.result.kind == "winner"
+        upsert = "upsert_workflow_search_attributes_event_attributes"
+        return any(event.HasField(upsert) for event in await history_of(theirs, outcome.run_id))
+
+    async with (
+        ScriptedModel(team(ANSWER)) as model,
+        Host(providers={"openai": model.endpoint}) as host,
+    ):
+        assert not await sets_attributes()
+        await client.operator_service.remove_search_attributes(
+            RemoveSearchAttributesRequest(namespace=name, search_attributes=["One"])
+        )
+        await client.operator_service.add_search_attributes(
+            AddSearchAttributesRequest(
+                namespace=name, search_attributes={"RetinueUsd": taken["One"]}
+            )
+        )
+        await until(sets_attributes)

@@ -207,7 +207,7 @@ async def test_a_missing_otel_extra_is_named_and_stops_nothing(home, monkeypatch
         async with Host():
             pass
 
-    assert any("retinue[otel]" in entry["event"] for entry in logs)
+    assert any("otel extra" in entry["event"] for entry in logs)
 
 
 async def test_a_host_without_metrics_or_traces_imports_neither(home):
