@@ -57,6 +57,10 @@ class Launch(Record):
         given = {name: value for name, value in self if value}
         return earlier.model_copy(update=given) if earlier else self
 
+    def all_scripted(self, settings: Settings) -> bool:
+        backends = self.backend or settings.backend, self.driver_backend or settings.driver_backend
+        return self.script is not None and "tangle" not in backends
+
     @asynccontextmanager
     async def options(
         self, settings: Settings, task_queue: str | None = None
@@ -71,9 +75,8 @@ class Launch(Record):
                     ScriptedModel(self.script, keep_requests=False)
                 )
                 providers = dict.fromkeys([*BUILT_IN, *settings.providers], model.endpoint)
-                log.info("the model is scripted: no real model is called", script=str(self.script))
-                driver = self.driver_backend or settings.driver_backend
-                if "tangle" in (self.backend or settings.backend, driver):
+                log.info("the model is scripted", script=str(self.script))
+                if not self.all_scripted(settings):
                     log.warning(
                         "--script does not reach agents that Tangle runs itself: "
                         "they still use a real model, at your cost"

@@ -42,12 +42,20 @@ async def find(settings: Settings, run_id: str) -> tuple[Run, Temporal]:
     return await runs.find_run(run_id, temporal, home.blobs()), temporal
 
 
+async def is_open(run_id: str, temporal: Temporal) -> bool:
+    described = await runs.describe_run(run_id, temporal)
+    return described is not None and described.close_time is None
+
+
 async def open_named(settings: Settings, name: str) -> Opened:
     if _is_export(name):
         archive = Archive(Path(name))
         journal = await archive.journal()
         return Opened(journal, View(archive.id, journal), archive, None)
-    run, temporal = await find(settings, name)
+    return await read(settings, *await find(settings, name))
+
+
+async def read(settings: Settings, run: Run, temporal: Temporal) -> Opened:
     journal = list(await run.journal())
     return Opened(journal, View(run.id, journal), Home(settings).blobs(), temporal)
 

@@ -106,7 +106,7 @@ async def run_remotely(
         log.warning("no host polls the queue; start `retinue worker`", queue=settings.task_queue)
     run = Run(run_id, temporal, home.blobs())
     outcome = await _follow(run, run.outcome(), temporal, settings, signals)
-    return await _conclude(run, outcome, launch, as_json)
+    return await _conclude(run, outcome, launch, settings, as_json)
 
 
 async def resume(settings: Settings, run_id: str | None, given: Launch, as_json: bool) -> int:
@@ -160,7 +160,7 @@ async def _host(
 
             run = await hosting.start(graph, run_id, vetted=before_start)
             outcome = await _follow(run, hosting.see_out(run), hosting.temporal, settings, signals)
-    status = await _conclude(run, outcome, launch, as_json)
+    status = await _conclude(run, outcome, launch, settings, as_json)
     if outcome:
         launches.drop(run.id)
     return status
@@ -176,7 +176,9 @@ async def _follow(
     return outcome
 
 
-async def _conclude(run: Run, outcome: Outcome | None, launch: Launch, as_json: bool) -> int:
+async def _conclude(
+    run: Run, outcome: Outcome | None, launch: Launch, settings: Settings, as_json: bool
+) -> int:
     if outcome is None:
         log.warning(
             f"left the run as it is; go on with: retinue resume {shlex.quote(run.id)}", run=run.id
@@ -186,7 +188,7 @@ async def _conclude(run: Run, outcome: Outcome | None, launch: Launch, as_json: 
     if as_json:
         report.print_json(outcome)
     else:
-        report.print_outcome(outcome, run.link, scripted=launch.script is not None)
+        report.print_outcome(outcome, run.link, scripted=launch.all_scripted(settings))
     if won and launch.patch:
         launch.patch.write_bytes(await run.blob(won.out.patch) if won.out.patch else b"")
         said = (

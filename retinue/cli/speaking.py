@@ -3,15 +3,12 @@
 import sys
 
 import typer
-from temporalio.client import WorkflowExecutionStatus
 
 from retinue.cli import report, telling
-from retinue.cli.opening import Opened, find
+from retinue.cli.opening import find, is_open, read
 from retinue.errors import BadInput
 from retinue.graph.faults import nearest, quoted
 from retinue.graph.status import Approval
-from retinue.runtime import runs
-from retinue.runtime.home import Home
 from retinue.runtime.journal.view import View
 from retinue.runtime.settings import Settings
 
@@ -26,9 +23,8 @@ async def decide(
 ) -> int:
     """Approve a call or, given the reason for a `denial`, deny it."""
     run, temporal = await find(settings, run_id)
-    journal = list(await run.journal())
-    view = View(run.id, journal)
-    opened = Opened(journal, view, Home(settings).blobs(), temporal)
+    opened = await read(settings, run, temporal)
+    view = opened.view
     approval = await telling.in_full(_meant(view, call_id), opened)
     if not as_json:
         telling.print_approval(approval, view)
@@ -87,9 +83,7 @@ async def steer(settings: Settings, run_id: str, text: str, as_json: bool) -> No
 
 async def cancel(settings: Settings, run_id: str, as_json: bool) -> None:
     run, temporal = await find(settings, run_id)
-    described = await runs.describe_run(run.id, temporal)
-    running = described is not None and described.status == WorkflowExecutionStatus.RUNNING
-    if running:
+    if running := await is_open(run.id, temporal):
         await run.cancel()
     if as_json:
         report.print_json({"runId": run.id, "requested": running})

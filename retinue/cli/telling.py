@@ -2,13 +2,13 @@
 
 import json
 import shutil
+from collections.abc import Iterable
 from contextlib import aclosing
 
-from pydantic_core import to_jsonable_python
 from rich.console import Console
 
 from retinue.cli import events, report, tree
-from retinue.cli.opening import Opened, find, open_named
+from retinue.cli.opening import Opened, find, is_open
 from retinue.cli.report import indented, plain, print_lines
 from retinue.cli.stdout import say, stdout
 from retinue.graph.agent import Entry as Line
@@ -95,24 +95,21 @@ async def watch(settings: Settings, run_id: str, as_json: bool) -> int:
     if is_screen(console) and not as_json:
         await draw_live(temporal.client, run.id, console)
         report.print_outcome(await run.outcome(), run.link)
+    elif await is_open(run.id, temporal):
+        async with aclosing(reading.follow(temporal.client, run.id)) as batches:
+            async for batch in batches:
+                _print_events(batch, run.id, as_json)
+                if any(entry.kind == "ended" for entry in batch):
+                    break
     else:
-        opened = await open_named(settings, run_id)
-        batches = reading.follow(temporal.client, run.id)
-        if opened.view.ended:
-            _print_events(opened.journal, run.id, as_json)
-        else:
-            async with aclosing(batches):
-                async for batch in batches:
-                    _print_events(batch, run.id, as_json)
-                    if any(entry.kind == "ended" for entry in batch):
-                        break
+        _print_events(await run.journal(), run.id, as_json)
     return 0 if isinstance((await run.outcome()).result, Winner) else 1
 
 
-def _print_events(entries: list[Entry], run_id: str, as_json: bool) -> None:
+def _print_events(entries: Iterable[Entry], run_id: str, as_json: bool) -> None:
     for entry in entries:
         if as_json:
-            say(json.dumps(to_jsonable_python(entry)))
+            say(json.dumps(entry.model_dump(mode="json")))
         elif line := events.line_of(entry, run_id):
             say(printable(line))
 
