@@ -61,7 +61,7 @@ def script(request: Request) -> Reply | str:
     if "spawn_worker" in request.tools:
         return Reply(calls=[Call("spawn_worker", {"worker": "caller", "task": "Call."})])
     command = shlex.join(["python3", "-c", CLIENT, str(WARM_UP + CALLS)])
-    return Reply(calls=[Call("bash", {"command": command})])
+    return Reply(calls=[Call("bash", {"command": command, "timeout": 600_000})])
 
 
 def graph() -> dict[str, object]:

@@ -132,7 +132,7 @@ async def test_a_tunnel_that_fails_closes_the_listener_and_nothing_is_created(ho
         with pytest.raises(Unavailable, match="the tunnel is down"):
             await host.run(REMOTE)
         assert not listens(*ports)
-    assert not (cloud.boxes or model.requests)
+    assert (cloud.boxes, model.requests) == ({}, [])
 
 
 async def test_a_remote_worker_with_no_way_to_the_bridge_is_refused(home, cloud):

@@ -56,7 +56,7 @@ async def test_the_lead_and_a_cli_base_worker_each_call_their_own_tools(client):
     for workflow_id, names in ((run_id, ["plan"]), (f"{run_id}:s0", ["measure"] * 2 + ["give_up"])):
         events = scheduled(await history_of(client, workflow_id), "host_tool")
         labels = [json.loads(event.user_metadata.summary.data) for event in events]
-        assert labels == [f"tool `{name}`" for name in names]
+        assert labels == [f"tool {name}" for name in names]
 
 
 async def test_a_run_does_not_start_without_a_tool_that_it_grants():

@@ -128,7 +128,7 @@ async def test_slow_many_and_large_calls_and_third_party_servers_all_work(
     labels = {
         json.loads(e.user_metadata.summary.data) for e in scheduled(histories[2], "host_tool")
     }
-    assert labels == {"tool `meet`", "tool `dump`", "tool `digest`"}
+    assert labels == {"tool meet", "tool dump", "tool digest"}
     history = b"".join(event.SerializeToString() for events in histories for event in events)
     assert len(history) < 1_000_000
     blobs = b"".join(file.read_bytes() for file in home.glob("blobs/**/*") if file.is_file())
