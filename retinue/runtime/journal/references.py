@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from google.protobuf.message import Message
@@ -68,8 +68,8 @@ def _payloads(value: object) -> Iterator[Payload]:
         yield value
     elif isinstance(value, Message):
         for field, inner in value.ListFields():
-            if field.message_type:
-                yield from _payloads(inner)
-    elif hasattr(value, "__iter__") and not isinstance(value, str | bytes):
-        for inner in value.values() if hasattr(value, "values") else value:
-            yield from _payloads(inner)
+            if not field.message_type:
+                continue
+            many = inner.values() if isinstance(inner, Mapping) else inner
+            for each in [inner] if isinstance(inner, Message) else many:
+                yield from _payloads(each)
