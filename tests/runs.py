@@ -1,6 +1,7 @@
 """Graphs, scripts and processes for tests of whole runs."""
 
 import asyncio
+import itertools
 import json
 import os
 import sys
@@ -143,6 +144,7 @@ class Cli:
     def __init__(self, folder):
         self.folder = folder
         self._started = []
+        self._numbers = itertools.count()
 
     def write(self, name, data):
         file = self.folder / name
@@ -150,7 +152,8 @@ class Cli:
         return file
 
     async def start(self, *arguments, env=None, program=("-m", "retinue")):
-        out, err = (self.folder / f"{stream}-{len(self._started)}" for stream in ("out", "err"))
+        number = next(self._numbers)
+        out, err = (self.folder / f"{stream}-{number}" for stream in ("out", "err"))
         with out.open("w") as stdout, err.open("w") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, *program, *map(str, arguments)),
