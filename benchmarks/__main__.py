@@ -38,7 +38,10 @@ def main() -> int:
     arguments = parser.parse_args()
     for name in set(arguments.jobs) - JOBS.keys():
         parser.error(f'there is no job "{name}"; choose from {", ".join(JOBS)}')
-    structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
+    structlog.configure(
+        wrapper_class=structlog.make_filtering_bound_logger("warning"),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
     about = report.circumstances() | {"Command": " ".join([parser.prog, *sys.argv[1:]])}
     results, failures = asyncio.run(_measure(arguments.jobs or list(JOBS), arguments.quick))
     if results.keys() >= estimate.NEEDS:

@@ -1,0 +1,41 @@
+"""What the benchmark's jobs leave in history. Counts do not depend on the machine; times do."""
+
+import uuid
+from statistics import mean
+
+import pytest
+
+from benchmarks.contenders import retinue_host
+from benchmarks.history import stored
+from benchmarks.model import Model
+from benchmarks.work import PAGE_BYTES, Task
+
+
+@pytest.fixture
+async def history_of(home, client):
+    async with Model() as model, retinue_host.host_for(model.url) as host:
+
+        async def run(task):
+            run_id = f"counted-{uuid.uuid4().hex[:8]}"
+            assert task.answer in await retinue_host.run(host, run_id, task)
+            return await stored(client, run_id)
+
+        yield run
+
+
+async def test_the_short_job_has_five_activities_and_a_small_history(history_of):
+    history = await history_of(Task(number=6))
+
+    assert history.activities == 5  # four model turns and a shell call
+    assert len(history.events) <= 66
+    assert history.bytes <= 28_000
+
+
+async def test_each_of_200_turns_stores_as_much_as_the_first(history_of):
+    history = await history_of(Task(number=6, pages=200))
+
+    turns = history.bytes_by_turn()
+    assert len(turns) == 199
+    assert min(turns) > PAGE_BYTES
+    assert mean(turns[-50:]) <= 1.05 * mean(turns[:50])
+    assert history.bytes <= 3_000_000
