@@ -25,4 +25,5 @@ chaos: $(READY)  ## Run graphs while killing things at random
 $(READY): pyproject.toml constraints.txt
 	PYTHON=$(PYTHON) sh scripts/make-venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q retinue workflows activities
 	touch $@

@@ -1,0 +1,60 @@
+"""The data in the manual is valid, its commands exist and its links lead somewhere."""
+
+import json
+import re
+import shlex
+
+import pytest
+import typer
+
+from retinue import Outcome
+from retinue.cli.commands import app
+from retinue.graph.rules import parse_graph
+from retinue.graph.shape import Profile
+from retinue.graph.yaml_data import read_yaml
+from retinue.testing import ScriptedModel
+from tests.docs.pages import PAGES, blocks, each
+from tests.runs import graph
+
+
+@each(blocks("yaml"))
+def test_a_yaml_example_is_a_valid_script_graph_or_part_of_one(block):
+    data, whole = read_yaml(block.text), graph("opencode")
+    if isinstance(data, list):
+        assert ScriptedModel(data)
+        return
+    if data.keys() <= Profile.model_fields.keys():
+        whole["nodes"][1]["profile"] |= data
+    else:
+        whole |= data
+    assert parse_graph(whole)
+
+
+@each([block for block in blocks("json") if '"ledger"' in block.text])
+def test_the_outcome_is_shown_with_every_field(block):
+    assert Outcome.model_validate_json(block.text).model_dump(mode="json") == json.loads(block.text)
+
+
+@each([block for block in blocks("sh") if re.search("^retinue ", block.text, re.MULTILINE)])
+def test_each_command_and_flag_exists(block):
+    for line in block.text.replace("\\\n", " ").splitlines():
+        program, *words = shlex.split(line, comments=True) or [""]
+        command = typer.main.get_command(app)
+        while program == "retinue" and hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        if program == "retinue":
+            assert command.make_context(command.name, words)
+
+
+def anchors(page):
+    titles = re.findall("^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub("```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

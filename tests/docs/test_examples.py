@@ -1,0 +1,113 @@
+"""The manual's programs and commands run, with a scripted model behind the providers' variables."""
+
+import ast
+import asyncio
+import functools
+import inspect
+import os
+import subprocess
+import sys
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+import pytest
+
+import retinue
+from retinue.sandboxes import ProcessProvider
+from retinue.testing import Call, Reply, ScriptedModel
+from tests.docs.pages import blocks, each
+from tests.runs import ANSWER, ROOT, graph, is_lead, spawn
+from tests.sandboxes.clouds.fake_tangle import FakeTangle
+
+FILES = {file.read_text() for file in (ROOT / "examples").rglob("*.py")}
+TEST = """import unittest, answer
+class Test(unittest.TestCase):
+    def test(self): assert answer.n == 42
+"""
+
+
+def script(request):
+    if request.turn:
+        return request.results[0]
+    if is_lead(request):
+        return Reply(calls=[spawn("Do it.")])
+    return Reply(calls=[Call("bash", {"command": f"echo n=42 > answer.py; {ANSWER}"})])
+
+
+@pytest.fixture
+async def model(home, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    async with ScriptedModel(script) as model:
+        for url, key in (("OPENAI", "OPENAI"), ("TANGLE_ROUTER", "TANGLE")):
+            monkeypatch.setenv(f"{url}_BASE_URL", model.url)
+            monkeypatch.setenv(f"{key}_API_KEY", "dummy")
+        yield model
+
+
+def get_ticket(number: int) -> str:
+    return "It is broken."
+
+
+def given(folder):
+    """The names that an example may take for granted."""
+    team = graph()
+    team["deliverable"]["describe"] = f"Run `{ANSWER}`"
+    for node in team["nodes"]:
+        node["profile"]["model"]["provider"] = "tangle-router"
+    return {name: getattr(retinue, name) for name in retinue.__all__} | {
+        "asyncio": asyncio,
+        "pytest": pytest,
+        "graph": team,
+        "get_ticket": get_ticket,
+        "AcmeProvider": functools.partial(ProcessProvider, folder / "acme"),
+    }
+
+
+@each([block for block in blocks("python") if block.text not in FILES])
+async def test_a_python_example_runs(block, model, tmp_path, monkeypatch):
+    names = given(tmp_path)
+    code = compile(block.text, str(block), "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    async with AsyncExitStack() as stack:
+        if "TangleProvider" in block.text:
+            for name, value in (await stack.enter_async_context(FakeTangle())).env.items():
+                monkeypatch.setenv(name, value)
+        if inspect.isawaitable(running := eval(code, names)):
+            await running
+
+    for outcome in names.get("outcomes", [names["outcome"]] if "outcome" in names else []):
+        assert outcome.result.kind == "winner"
+
+
+def needs_nothing_else(block):
+    lines = block.text.splitlines()
+    ours = all(line.startswith(("retinue ", "export OPENAI_")) for line in lines)
+    return ours and "--backend" not in block.text
+
+
+@each([block for block in blocks("sh") if needs_nothing_else(block)])
+async def test_a_shell_example_runs(block, model, tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests" / "test_answer.py").write_text(TEST)
+    (tmp_path / "fix.yaml").write_text(blocks("yaml")[0].text)  # the README's
+    commit = (
+        "git init -q; git add tests; git -c user.name=t -c user.email=t@example.org commit -qm t"
+    )
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+
+    shell = await asyncio.create_subprocess_exec(
+        *("sh", "-ec", f"{commit}\n{block.text}"),
+        env=os.environ | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    printed, _ = await shell.communicate()
+
+    assert shell.returncode == 0, printed.decode()
+
+
+async def test_the_python_demo_has_a_winner(home, cli):
+    done = await cli(program=[ROOT / "examples" / "answer.py"])
+
+    assert (done.status, done.json["result"]["out"]["content"].strip()) == (0, "ANSWER=42")
+    assert "scripted" in done.err
