@@ -86,7 +86,8 @@ class Watch:
 
     async def hangs(self) -> bool:
         if time.time() - self._heard > self._host.agent_idle:
-            self._heard = max(self._heard, await self._desk.quiet_since() or time.time())
+            since = await self._desk.quiet_since()
+            self._heard = time.time() if since is None else max(self._heard, since)
         now = time.time()
         if now - self._looked > _AWAY:  # the agent may have been waiting for us all that time
             self._heard = min(self._heard + now - self._looked, now)

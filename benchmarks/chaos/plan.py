@@ -75,7 +75,7 @@ class Round:
     fault: str | None
     moment: Moment  # in the first run
     outage: float  # seconds until the next host is started
-    nap: float  # seconds that a frozen host sleeps on after that
+    nap: float  # seconds that a frozen host sleeps on after that: too long to aid the recovery
 
 
 def rounds(seed: int, runs: int, opencode: float, *, shared_only: bool = False) -> list[Round]:
@@ -105,7 +105,7 @@ def rounds(seed: int, runs: int, opencode: float, *, shared_only: bool = False) 
         else:
             group = (run(next(alone)),)
         fault = None if group[0].fault else next(process_faults)
-        timing = _moment(chance, 2), chance.uniform(0, 1), chance.uniform(3, 8)
+        timing = _moment(chance, 2), chance.uniform(0, 1), chance.uniform(5, 8)
         planned.append(Round(len(planned), hosted, group, fault, *timing))
     return planned
 

@@ -1,10 +1,16 @@
 """A host that is frozen, or only busy."""
 
 import signal
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import psutil
 import pytest
 
+from retinue.activities import agent_watch
+from retinue.sandboxes.folders.folder import Folder
+from retinue.sandboxes.local import LocalProvider
+from retinue.sandboxes.protocol import SandboxSpec
 from retinue.testing import Reply
 from tests.durability.stage import (
     ANSWER,
@@ -115,3 +121,30 @@ async def test_a_busy_host_beside_an_idle_one_repeats_no_paid_call(stage, client
     assert stage.asked == EACH_TURN_ONCE
     events = await history_of(client, stage.id)
     assert max(event.activity_task_started_event_attributes.attempt for event in events) == 1
+
+
+async def test_a_sandboxs_lock_in_a_frozen_hand_stops_neither_attaching_nor_deleting(home):
+    provider, spec = LocalProvider(home / "sandboxes" / "local"), SandboxSpec(key="rt-locked")
+    made = await provider.create(spec)
+    (path,) = home.glob("sandboxes/local/*")
+
+    async with Folder(spec.key, path).locked():
+        assert await provider.create(spec) == made
+        await provider.delete(spec.key)
+
+    assert not leftovers(home)
+
+
+async def test_the_time_that_a_host_slept_does_not_count_as_its_agents_silence(monkeypatch):
+    clock = SimpleNamespace(now=1000.0, time=lambda: clock.now)
+    host = SimpleNamespace(blobs=None, agent_idle=50)
+    monkeypatch.setattr(agent_watch, "time", clock)
+    monkeypatch.setattr(agent_watch.services, "current", lambda: host)
+    watch = agent_watch.Watch(SimpleNamespace(quiet_since=AsyncMock(return_value=0.0)))
+
+    hangs = []
+    for seconds in (20, 3600, 20, 20):
+        clock.now += seconds
+        hangs.append(await watch.hangs())
+
+    assert hangs == [False, False, False, True]
