@@ -211,5 +211,5 @@ async def test_a_missing_bucket_is_named():
 
 def test_a_missing_extra_names_the_mend(monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore.store", None)
-    with pytest.raises(BadInput, match=r"retinue\[s3\]"):
+    with pytest.raises(BadInput, match=r"pip install .*\[s3\]"):
         open_store("s3://bucket")

@@ -19,7 +19,11 @@ from tests.needs import until
 from tests.runs import ROOT, graph, is_lead, node, team, unique
 from tests.runtime.hosts import ANSWER, execute, program, worker
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = [
+    pytest.mark.usefixtures("home"),
+    # The SDK leaves that behind when a workflow's constructor refuses its input.
+    pytest.mark.filterwarnings("ignore:coroutine .*run_workflow. was never awaited"),
+]
 
 WORKER_PY = (str(ROOT / "worker.py"),)
 EXAMPLES = ROOT / "examples" / "clients"
@@ -54,8 +58,6 @@ async def test_worker_py_serves_the_temporal_cli_and_remote_runs_until_sigterm(c
     assert (ended.status, ended.out) == (0, "")
 
 
-# The SDK leaves that behind when a workflow's constructor refuses its input.
-@pytest.mark.filterwarnings("ignore:coroutine .*run_workflow. was never awaited")
 async def test_every_kind_of_bad_input_fails_the_workflow_for_good(client, tmp_path, monkeypatch):
     monkeypatch.setenv("RETINUE_ALLOWED_REPOS", str(tmp_path / "allowed"))
     keyless = graph()
