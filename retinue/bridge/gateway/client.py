@@ -8,6 +8,7 @@ import structlog
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from retinue.bridge.calls import DeskClosed
 from retinue.models.endpoints import Api
 from retinue.models.wire import error_body
 from retinue.redaction import redact
@@ -65,7 +66,7 @@ class Client:
         """Make sure that the request has an answer, however its task ended."""
         if error and not (self.started or self.gone.done()):
             self._response.set_exception(error)
-        elif error:
+        elif error and not isinstance(error, DeskClosed):  # that is only its worker being stopped
             log.error("a model call failed in the gateway", exc_info=error)
         self._whole = self._whole or refusal(self._api, "the call was abandoned", status=503)
         self.end()
