@@ -143,7 +143,8 @@ class EmbeddedServer:
                     *_TUNING,
                 ],
                 cwd=self.folder,
-                env={"HOME": str(self.folder)},  # it outlives us, and must hold none of our keys
+                # It outlives us, and must hold none of our keys. GOGC trades memory for CPU.
+                env={"HOME": str(self.folder), "GOGC": "400", "GOMEMLIMIT": "1GiB"},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
