@@ -18,6 +18,7 @@ from retinue.activities.services import WrongHost
 from retinue.bridge.reach import serve_app, start_relay
 from retinue.errors import BadInput, RetinueError
 from retinue.graph.agent import Entry, Job, McpLink
+from retinue.graph.record import BlobRef
 from retinue.graph.shape import McpServer, McpValue, PublicValue
 from retinue.graph.spend import PricedModel, Spend
 from retinue.harnesses.protocol import Place
@@ -27,6 +28,7 @@ from retinue.sandboxes.protocol import Command, SandboxGone
 from retinue.sandboxes.sandbox import Sandbox
 
 _AGENT = "agent"
+_STOPPED = "the agent was stopped"
 _DRAIN_SECONDS = 5  # how long the last usage may take to arrive
 
 log = structlog.get_logger()
@@ -51,8 +53,21 @@ async def run_agent(step: RunAgent) -> AgentEnd:
     except asyncio.CancelledError:
         if not _told_to_stop():
             raise
-        end = await watch.end("the agent was stopped", overrule=not watch.finished)
+        end = await watch.end(_STOPPED, overrule=not watch.finished)
     return end.model_copy(update={"warnings": egress.warnings})
+
+
+@activity.defn
+async def save_agent_log(step: RunAgent) -> BlobRef | None:
+    """The transcript of an agent that was stopped while no attempt was following it."""
+    host = services.current()
+    sandbox = host.sandbox(step.box)
+    if not await _has_started(sandbox):  # also if its provider runs it
+        return None
+    await sandbox.stop(_AGENT)
+    watch = Watch(WorkflowDesk(host.client, host.blobs, step.bearer))
+    await _follow(step, sandbox, watch, Egress())
+    return (await watch.end(_STOPPED, overrule=True)).log
 
 
 def _told_to_stop() -> bool:

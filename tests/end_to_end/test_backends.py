@@ -173,7 +173,7 @@ async def test_a_missing_key_or_image_in_a_cloud_exits_2(backend, fake, refusal)
 async def test_a_missing_extra_is_named_with_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "daytona", None)
     async with FakeDaytona(), ScriptedModel(team(ANSWER)) as model:
-        with pytest.raises(BadInput, match=r'pip install "retinue\[daytona\]"'):
+        with pytest.raises(BadInput, match=r'pip install "\.\[daytona\]"'):
             await run_graph(graph(), backend="daytona", providers={"openai": model.endpoint})
 
     assert model.requests == []

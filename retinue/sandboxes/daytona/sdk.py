@@ -46,7 +46,7 @@ def connect(key: ApiKey, intended: str) -> Connection:
     except ImportError as error:
         raise BadInput(
             f"the daytona backend needs version 2 of Daytona's SDK ({error});"
-            ' install it with: pip install "retinue[daytona]"'
+            ' in the checkout of Retinue, run: pip install ".[daytona]"'
         ) from None
     _check_endpoint(intended)  # the import gave other threads time to change it
     # The two waits that we need do not justify a WebSocket that stays open.

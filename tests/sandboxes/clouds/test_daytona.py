@@ -43,7 +43,7 @@ async def test_an_address_that_is_unset_later_is_refused(monkeypatch):
 
 @pytest.mark.usefixtures("no_sdk")
 async def test_a_missing_extra_is_named_with_its_mend(daytona):
-    with pytest.raises(BadInput, match=r'pip install "retinue\[daytona\]"'):
+    with pytest.raises(BadInput, match=r'pip install "\.\[daytona\]"'):
         await daytona.provider().check(SPEC)
 
 
