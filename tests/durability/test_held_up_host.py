@@ -127,8 +127,10 @@ async def test_a_sandboxs_lock_in_a_frozen_hand_stops_neither_attaching_nor_dele
     provider, spec = LocalProvider(home / "sandboxes" / "local"), SandboxSpec(key="rt-locked")
     made = await provider.create(spec)
     (path,) = home.glob("sandboxes/local/*")
+    folder = Folder(spec.key, path)
+    await until(folder.has_keeper)
 
-    async with Folder(spec.key, path).locked():
+    async with folder.locked():
         assert await provider.create(spec) == made
         await provider.delete(spec.key)
 
