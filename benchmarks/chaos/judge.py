@@ -16,6 +16,8 @@ from benchmarks.chaos.play import Play
 from benchmarks.chaos.remains import KEY, remains
 
 FAILURES = ("lost or stuck", "leaked sandboxes", "double launches", "recorded turns repeated")
+# These runs wait by design, for a deadline or a slow create, so they say nothing of recovery.
+_WAITING = ("deadline", "cancel-in-create")
 _PROGRESS = (
     EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED,
     EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED,
@@ -76,8 +78,7 @@ def _judge_run(play: Play, actor: Actor, histories: Histories, tally: Tally) -> 
         tally.landed[run.fault] += 1
     if plan.fault and play.crashed and own and _time(own[0]) < play.crashed < _time(own[-1]):
         tally.landed[plan.fault] += 1
-        # A run that is waiting for its deadline has no progress to make.
-        if run.fault != "deadline" and (seconds := _recovery(play, histories)) is not None:
+        if run.fault not in _WAITING and (seconds := _recovery(play, histories)) is not None:
             tally.recoveries.setdefault(plan.fault, []).append(seconds)
 
 
