@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from retinue.activities.agents import run_agent
+from retinue.activities.agents import run_agent, save_agent_log
 from retinue.activities.checks import check_command, check_output
 from retinue.activities.host_tools import host_tool
 from retinue.activities.preflight import pin_workspace, prepare_run
@@ -24,6 +24,7 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     furnish_workspace,
     sandbox_tool,
     run_agent,
+    save_agent_log,
     collect_patch,
     check_output,
     check_command,

@@ -5,12 +5,13 @@ only cancelled, and so still delete their sandboxes.
 """
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError, FailureError, TimeoutError
 
-from retinue.activities.agents import run_agent
+from retinue.activities.agents import run_agent, save_agent_log
 from retinue.activities.checks import FUNCTION_TIMEOUT, check_command, check_output
 from retinue.activities.messages import (
     AgentEnd,
@@ -56,6 +57,8 @@ class Delegation(AgentWorkflow):
         self._patch: BlobRef | None = None
         self._log: BlobRef | None = None
         self._warnings: list[str] = []
+        began = workflow.info().workflow_start_time.timestamp()
+        self._deadline = brief.time_limit and began + brief.time_limit
 
     @workflow.run
     async def run(self, brief: Brief) -> Settlement:
@@ -63,10 +66,12 @@ class Delegation(AgentWorkflow):
         return await self.steps.shield(self._settle())
 
     async def _settle(self) -> Settlement:
+        overdue = "the worker's time is up (perWorker.deadlineMs)"
+        stop_the_clock = self.steps.stop_at(self._deadline, overdue)
         try:
             async with self._sandbox as sandbox:
                 await self._furnish(sandbox, self.brief.start_from)
-                reply = await self._work_and_collect()
+                reply = await self._work_and_collect(stop_the_clock)
             await self.drain()
             output = Output(content=reply.text, whole_content=reply.whole, patch=self._patch)
             verdict = await self._judge(output)
@@ -88,7 +93,7 @@ class Delegation(AgentWorkflow):
                     self._warn(*cause.details)
                 raise
 
-    async def _work_and_collect(self) -> Text:
+    async def _work_and_collect(self, stop_the_clock: Callable[[], object]) -> Text:
         """A worker that failed or was stopped still leaves its patch, if that can be had."""
         try:
             reply = await self._work()
@@ -96,32 +101,24 @@ class Delegation(AgentWorkflow):
             with suppress(FailureError):
                 await self._collect()
             raise
+        stop_the_clock()
         await self._collect()
         return reply
 
     async def _work(self) -> Text:
         brief, in_loop = self.brief, self.brief.harness == LOOP_HARNESS
-        own_deadline = (
-            brief.time_limit and workflow.info().workflow_start_time.timestamp() + brief.time_limit
-        )
         grant = Grant(
             run_id=brief.run_id,
             worker_id=brief.worker_id,
             model=brief.model,
             tools=(*SANDBOX_TOOLS, *brief.tools) if in_loop else brief.tools,
-            deadline=min(filter(None, (own_deadline, brief.run_deadline)), default=None),
+            deadline=min(filter(None, (self._deadline, brief.run_deadline)), default=None),
         )
-        call_off = self.steps.stop_at(
-            own_deadline, "the worker's time is up (perWorker.deadlineMs)"
-        )
-        try:
-            with self.granting(grant):
-                if in_loop:
-                    loop = Loop(self, brief.node, grant, brief.max_turns)
-                    return await loop.run(brief.system_prompt, brief.task)
-                return await self._run_cli(grant)
-        finally:
-            call_off()
+        with self.granting(grant):
+            if in_loop:
+                loop = Loop(self, brief.node, grant, brief.max_turns)
+                return await loop.run(brief.system_prompt, brief.task)
+            return await self._run_cli(grant)
 
     async def _run_cli(self, grant: Grant) -> Text:
         brief, info = self.brief, workflow.info()
@@ -144,9 +141,16 @@ class Delegation(AgentWorkflow):
             end = await self._sandbox.run(
                 run_agent, step, f"{brief.harness} at work", on_stop="wind-up"
             )
+        except Stopped:
+            end = AgentEnd()
         except FailureError as error:
             end = AgentEnd(error=reason_of(error), log=_last_log(error))
         self._log = end.log
+        if self.steps.stops and not end.log:  # the stop came while no host followed the agent
+            with suppress(FailureError):
+                self._log = await self._sandbox.run(
+                    save_agent_log, step, "save the transcript", on_stop="finish"
+                )
         self._warn(*end.warnings)
         if self.account.holds and not brief.backend.on_this_machine:
             # Another host may have served the last call, and not yet have charged it.

@@ -49,12 +49,12 @@ def validate(
     async def work(settings: "Settings") -> int:
         from retinue.cli import report
         from retinue.cli.apps import known_with, load_app
+        from retinue.cli.graph_files import load_under
         from retinue.graph.faults import InvalidGraph
-        from retinue.graph.loading import load_graph
 
         known = known_with(*load_app(app, Path.cwd()), settings)
         try:
-            graph = load_graph(file, known, driver_backend=driver_backend)
+            graph = load_under(settings, file, known, driver_backend=driver_backend)
         except InvalidGraph as error:
             if not as_json:
                 raise
@@ -74,12 +74,12 @@ def validate(
 def graph(file: GraphFile, driver_backend: DriverBackend = None, as_json: Json = False) -> None:
     """Draw a graph file as a Mermaid flowchart."""
 
-    async def work(_: "Settings") -> None:
+    async def work(settings: "Settings") -> None:
         from retinue.cli import report
+        from retinue.cli.graph_files import load_under
         from retinue.cli.mermaid import flowchart
-        from retinue.graph.loading import load_graph
 
-        chart = flowchart(load_graph(file, driver_backend=driver_backend))
+        chart = flowchart(load_under(settings, file, driver_backend=driver_backend))
         if as_json:
             report.print_json({"mermaid": chart})
         else:

@@ -52,12 +52,13 @@ def run(
     async def work(settings: "Settings") -> int:
         from retinue.cli import running
         from retinue.cli.apps import known_with, load_app
+        from retinue.cli.graph_files import load_under
         from retinue.cli.launches import Launch
         from retinue.graph.faults import InvalidGraph
-        from retinue.graph.loading import load_graph
 
         load = partial(
-            load_graph,
+            load_under,
+            settings,
             file,
             task=task,
             repo=repo,

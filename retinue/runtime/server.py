@@ -33,9 +33,11 @@ _USUAL_PORTS = (7233, 8233)
 _TUNING = (
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",
-    "--dynamic-config-value=history.transferProcessorMaxPollRPS=10000",  # else 50 ms a dispatch
+    # The server's defaults pace a large cluster: they ration hand-outs of tasks, and round short
+    # timers up to a second.
+    "--dynamic-config-value=history.transferProcessorMaxPollRPS=10000",
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
-    '--dynamic-config-value=history.timerProcessorMaxTimeShift="10ms"',  # else no timer under 1 s
+    '--dynamic-config-value=history.timerProcessorMaxTimeShift="10ms"',
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
     # Hang up on a frozen host before its work is handed out again. Else each of its open polls
     # would swallow a task, and cost that task's timeout.

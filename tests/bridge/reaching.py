@@ -1,6 +1,7 @@
 """Servers on loopback that tests script byte by byte, and a sandbox to reach them from."""
 
 import asyncio
+import shutil
 import ssl
 import uuid
 from contextlib import asynccontextmanager, suppress
@@ -11,6 +12,7 @@ from retinue.sandboxes.process import ProcessProvider
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.serving import listen
+from tests.needs import missing
 
 
 @dataclass
@@ -93,6 +95,8 @@ async def sandbox_in(root, provider=None, **options):
 
 async def certificate(folder):
     """A server's TLS context for `localhost`, and the file by which clients trust it."""
+    if not shutil.which("openssl"):
+        missing("openssl is not installed")
     cert, key = folder / "cert.pem", folder / "key.pem"
     making = await asyncio.create_subprocess_exec(
         *("openssl", "req", "-x509", "-nodes", "-days", "1", "-subj", "/CN=localhost"),

@@ -4,15 +4,17 @@ import asyncio
 import html
 import shlex
 
+import jsonschema
 import pytest
 from structlog.testing import capture_logs
 
 from retinue.cli.launches import Launch
 from retinue.cli.mermaid import flowchart
+from retinue.graph.loading import read_graph
 from retinue.graph.rules import parse_graph
 from retinue.runtime.settings import Settings
 from retinue.serving import listen
-from tests.runs import ROOT, graph
+from tests.runs import ROOT, graph, run_scripted, team
 
 KEY = {"OPENAI_API_KEY": "sk-dummy-key-for-tests", "OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
 IMPORTS = ("-X", "importtime", "-m", "retinue")
@@ -138,3 +140,43 @@ async def test_a_script_with_the_tangle_backend_warns_of_the_real_model():
             pass
 
     assert any("still use a real model" in line["event"] for line in logged)
+
+
+async def test_validate_and_the_schema_accept_the_example(cli):
+    example = ROOT / "examples" / "answer.yaml"
+
+    valid, schema = await asyncio.gather(cli("validate", example, "--json"), cli("schema"))
+
+    assert (valid.status, valid.json) == (0, {"valid": True, "faults": []})
+    jsonschema.validate(read_graph(example), schema.json)
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(read_graph(example) | {"budgt": {}}, schema.json)
+
+
+async def test_a_lead_on_an_agent_cli_takes_its_backend_from_the_flag_or_the_setting(cli):
+    data = graph()
+    data["nodes"][0]["profile"]["harness"] = "opencode"
+    file = cli.write("graph.json", data)
+
+    neither, flag, setting = await asyncio.gather(
+        cli("validate", file, "--json"),
+        cli("validate", file, "--driver-backend", "local"),
+        cli("validate", file, env={"RETINUE_DRIVER_BACKEND": "local"}),
+    )
+
+    assert (neither.status, flag.status, setting.status) == (2, 0, 0)
+    assert [fault["path"] for fault in neither.json["faults"]] == ["driverBackend"]
+
+
+async def test_sandboxes_lists_a_workers_sandbox_while_it_lives(cli, home):
+    listed = []
+
+    async def worker(request):
+        listed.append((await cli("sandboxes", "--json")).json)
+        return "ANSWER=42"
+
+    outcome, _ = await run_scripted(team("x", worker=worker), graph())
+
+    ((sandbox,),) = listed
+    assert (sandbox["workerId"], sandbox["backend"]) == (outcome.result.worker_id, "local")
+    assert (await cli("sandboxes", "--json")).json == []

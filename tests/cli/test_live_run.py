@@ -44,8 +44,8 @@ async def test_a_person_reads_decides_and_steers_a_remote_run(cli, home, monkeyp
             cli("approve", run_id, of_lead[:-1]),
             cli("steer", run_id, "Be brief."),
         )
-        denied = await cli("deny", run_id, of_worker, "--reason", "Too much.", "--by", "ada")
-        approved = await cli("approve", run_id, "--by", "bob", "--json")
+        denied = await cli("deny", run_id, of_worker, "--reason", "Too much.", "--by", "support")
+        approved = await cli("approve", run_id, "--by", "finance", "--json")
         done, watched = await running.done(), await watching.done()
 
     assert f"retinue approve {run_id} {of_worker}" in done.err
@@ -58,7 +58,7 @@ async def test_a_person_reads_decides_and_steers_a_remote_run(cli, home, monkeyp
     assert "denied, and did not run. Too much." in done.json["result"]["out"]["content"]
     assert told_to_lead(model)[0] == "refunded"
     assert watched.status == 0
-    for words in ("by=ada reason=Too much.", "by=bob", "text=Be brief.", "result=winner"):
+    for words in ("by=support reason=Too much.", "by=finance", "text=Be brief.", "result=winner"):
         assert words in watched.out
 
 

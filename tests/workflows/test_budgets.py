@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from retinue import BadInput
+from retinue.sandboxes import LocalProvider, ProviderWrapper
 from retinue.testing import Call, Reply
-from tests.runs import ANSWER, graph, is_lead, run_scripted, team, told_to_lead
+from tests.runs import ANSWER, graph, history_of, is_lead, run_scripted, team, told_to_lead
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -121,6 +122,38 @@ async def test_a_worker_out_of_time_settles_down_and_the_lead_delegates_again():
 
     assert "perWorker.deadlineMs" in outcome.ledger[0].reason
     assert [row.status for row in outcome.ledger] == ["down", "done"]
+
+
+async def test_a_workers_time_bounds_its_setup_too():
+    data = graph(workspace={"setup": ["sleep 600"]})
+
+    outcome, _ = await run_scripted(team(ANSWER), data, per_worker={"deadline_ms": 1_500})
+
+    assert outcome.result.reason == "all-children-down"
+    assert "perWorker.deadlineMs" in outcome.ledger[0].reason
+
+
+@pytest.mark.parametrize(
+    ("budget", "lifetime", "backstop"), [({}, 86_400, 0), ({"deadlineMs": 100_000}, 700, 86_500)]
+)
+async def test_the_deadline_sets_the_sandboxs_lifetime_and_the_workflows_timeout(
+    budget, lifetime, backstop, client, home
+):
+    lifetimes = []
+
+    class Watched(ProviderWrapper):
+        async def create(self, spec):
+            lifetimes.append(spec.lifetime_seconds)
+            return await super().create(spec)
+
+    backend = Watched(LocalProvider(home / "sandboxes" / "local"))
+    outcome, _ = await run_scripted(team(ANSWER), graph(budget=budget), backend=backend)
+
+    assert lifetime - 100 < lifetimes[0] <= lifetime
+    started = (await history_of(client, outcome.run_id))[
+        0
+    ].workflow_execution_started_event_attributes
+    assert started.workflow_execution_timeout.ToSeconds() == backstop
 
 
 async def test_a_pass_wins_although_the_deadline_ends_the_run_after_it():

@@ -1,0 +1,21 @@
+"""A graph file as this host's settings complete it."""
+
+from pathlib import Path
+from typing import Any
+
+from retinue.graph.faults import InvalidGraph
+from retinue.graph.loading import load_graph
+from retinue.graph.rules import Known
+from retinue.graph.shape import Graph
+from retinue.runtime.settings import Settings
+
+
+def load_under(settings: Settings, file: Path, known: Known | None = None, **changes: Any) -> Graph:
+    """The setting `driver_backend` serves a lead that needs one and was given none."""
+    try:
+        return load_graph(file, known, **changes)
+    except InvalidGraph as error:
+        lacks_one = any(fault.path == "driverBackend" for fault in error.faults)
+        if not lacks_one or not settings.driver_backend or changes.get("driver_backend"):
+            raise
+    return load_graph(file, known, **changes | {"driver_backend": settings.driver_backend})
