@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from retinue.runtime.journal.entries import Ruled
 
 
-def print_json(value: object) -> None:
-    say(json.dumps(to_jsonable_python(value), indent=2))
+def print_json(value: object, *, indent: int | None = 2) -> None:
+    say(json.dumps(to_jsonable_python(value), indent=indent))
 
 
 def print_lines(*lines: str | Text) -> None:

@@ -186,7 +186,7 @@ async def _conclude(
         return LEFT_RUNNING
     won = outcome.result if isinstance(outcome.result, Winner) else None
     if as_json:
-        report.print_json(outcome)
+        report.print_json(outcome, indent=None)  # `resume` may print several
     else:
         report.print_outcome(outcome, run.link, scripted=launch.all_scripted(settings))
     if won and launch.patch:

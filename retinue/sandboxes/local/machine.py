@@ -130,7 +130,7 @@ def _mend() -> str:
         with suppress(OSError):
             if Path("/proc/sys", *name.split(".")).read_text().strip() == forbids:
                 return f"Allow user namespaces with `sudo sysctl -w {name}={allows}`"
-    return "Allow namespaces (a container needs `--privileged`; AppArmor, a profile for bwrap)"
+    return "Allow namespaces (in a container, see docs/operating.md; under AppArmor, a profile)"
 
 
 async def _python() -> tuple[ServerImage, list[Path]]:
