@@ -18,4 +18,5 @@ def load_under(settings: Settings, file: Path, known: Known | None = None, **cha
         lacks_one = any(fault.path == "driverBackend" for fault in error.faults)
         if not lacks_one or not settings.driver_backend or changes.get("driver_backend"):
             raise
-    return load_graph(file, known, **changes | {"driver_backend": settings.driver_backend})
+    changes["driver_backend"] = settings.driver_backend
+    return load_graph(file, known, **changes)
