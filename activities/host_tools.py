@@ -4,23 +4,16 @@ A second attempt must assume that the first one ran the tool. So the blob store'
 ridden out here, and never end an attempt.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
 import structlog
 from temporalio import activity
 
 from retinue.activities import services
 from retinue.activities.messages import UseHostTool
+from retinue.blobs.store import patiently
 from retinue.bridge.calls import ToolResult
 from retinue.bridge.tools import ToolContext, failed
-from retinue.errors import RetinueError, Unavailable
+from retinue.errors import RetinueError
 from retinue.graph.text import Text, cut
-
-T = TypeVar("T")
-
-_PAUSES = (0.1, 0.5, 1, 2, 4, 8)
 
 log = structlog.get_logger()
 
@@ -36,7 +29,7 @@ async def host_tool(step: UseHostTool) -> ToolResult:
         )
     tool = host.equipment.tool(call.name)
     try:
-        arguments = await _patiently(lambda: host.recall(call.arguments))
+        arguments = await patiently(lambda: host.recall(call.arguments))
     except RetinueError as error:
         log.warning("a call's arguments cannot be read", tool=call.name, why=str(error))
         return failed(f"{call.name} did not run: the host could not read its arguments.")
@@ -44,17 +37,8 @@ async def host_tool(step: UseHostTool) -> ToolResult:
     result = await tool.invoke(arguments, context)
     log.info("host tool called", tool=call.name, call=call.id, failed=result.is_error)
     try:
-        shown = await _patiently(lambda: host.stash(result.text))
+        shown = await patiently(lambda: host.stash(result.text))
     except RetinueError as error:
         log.warning("only a part of a result is kept", tool=call.name, why=str(error))
         shown = Text(text=cut(result.text))
     return ToolResult(text=shown.text, whole=shown.whole, is_error=result.is_error)
-
-
-async def _patiently(use_store: Callable[[], Awaitable[T]]) -> T:
-    for pause in _PAUSES:
-        try:
-            return await use_store()
-        except Unavailable:
-            await asyncio.sleep(pause)
-    return await use_store()

@@ -60,6 +60,8 @@ class Facts(Record):
     models: dict[str, PricedModel]  # by node
     tools: dict[str, ToolSchema]
     searchable: bool
+    # Roughly, by node. A workflow must not measure its own records, which grow between releases.
+    brief_sizes: dict[str, int]
 
 
 class Brief(Record):

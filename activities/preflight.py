@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Hashable, Iterator
 from functools import partial
 
 import structlog
+from pydantic_core import to_json
 from temporalio import activity
 
 from retinue import workspaces
@@ -15,6 +16,7 @@ from retinue.activities.sandboxes import runs_natively, spec_for
 from retinue.activities.services import Equipment
 from retinue.errors import BadInput
 from retinue.graph.faults import Fault, InvalidGraph, nearest
+from retinue.graph.prompts import system_prompt
 from retinue.graph.rules import Known, blocked_mcp_servers, unknown_names
 from retinue.graph.shape import LOOP_HARNESS, Graph, Node, SecretRef
 from retinue.graph.spend import PricedModel
@@ -59,7 +61,14 @@ async def prepare_run(graph: Graph) -> Facts:
         models=await _models(graph),
         tools={name: equipment.tool(name).schema for name in granted},
         searchable=host.searchable,
+        brief_sizes={node.id: _brief_size(graph, node, equipment) for node in graph.nodes},
     )
+
+
+def _brief_size(graph: Graph, node: Node, equipment: Equipment) -> int:
+    tools = [equipment.tool(name).schema for name in node.profile.host_tools]
+    parts = (node.profile.mcp, graph.sandbox, graph.workspace, graph.deliverable.check, tools)
+    return len(to_json((system_prompt(graph, node), parts)))
 
 
 @activity.defn

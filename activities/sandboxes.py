@@ -78,6 +78,7 @@ async def create_sandbox(step: Create) -> Box:
     ):
         spec = dataclasses.replace(spec, bridge_url=await host.equipment.bridge_url())
     info = await provider.create(spec)
+    host.seats.expire_in(claim.key, step.lifetime)
     log.info("sandbox created", sandbox=claim.key, backend=provider.name)
     # A wrapper may have changed the policy, and the proxy must enforce what it chose.
     egress = info.egress if provider.capabilities.proxied else spec.egress

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+_OVERTIME = 10  # seconds that a sandbox may take to end at its lifetime
+
 
 class Seats:
     def __init__(self, folder: Path, limit: int) -> None:
@@ -37,11 +39,17 @@ class Seats:
     def release(self, key: str) -> None:
         shutil.rmtree(self._folder / key, ignore_errors=True)
 
+    def expire_in(self, key: str, seconds: float) -> None:
+        """Note when the seat's sandbox will have ended itself."""
+        with suppress(FileNotFoundError):  # it was deleted meanwhile
+            (until := self._folder / key / "until").touch()
+            os.utime(until, (time.time(), time.time() + seconds))
+
     def tidy(self) -> None:
-        """Free the seats that a killed host left half made, whose owner no sweep could learn."""
+        """Free the seats that no sandbox can be using, even if their runs are still open."""
         for seat in self._folder.iterdir():
             with suppress(OSError):
-                if not (seat / "labels.json").exists() and time.time() - seat.stat().st_mtime > 60:
+                if time.time() > _end_of(seat):
                     self.release(seat.name)
 
     def taken(self) -> dict[str, dict[str, str]]:
@@ -51,3 +59,10 @@ class Seats:
             with suppress(OSError, ValueError):  # it is being taken or released just now
                 seats[key] = json.loads((self._folder / key / "labels.json").read_text())
         return seats
+
+
+def _end_of(seat: Path) -> float:
+    if (seat / "until").exists():
+        return (seat / "until").stat().st_mtime + _OVERTIME
+    # Its sandbox is being made, unless a killed host left it so, or even left the seat half made.
+    return seat.stat().st_mtime + (86_400 if (seat / "labels.json").exists() else 60)

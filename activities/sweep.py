@@ -36,6 +36,8 @@ async def sweep(
     One that cannot be judged or deleted is logged and left for the next sweep.
     """
     removed = []
+    if not dry_run:
+        seats.tidy()
     for provider in providers:
         found = await _found(provider, seats, own)
         orphans = {key for key, labels in found.items() if await _orphaned(client, key, labels)}

@@ -8,10 +8,12 @@ from temporalio import activity
 from retinue.activities import services
 from retinue.activities.messages import AskedCall, TakeTurn, Turn
 from retinue.activities.services import WrongHost
-from retinue.errors import BadInput
+from retinue.blobs.store import patiently
+from retinue.errors import BadInput, RetinueError
 from retinue.graph.spend import Spend, tokens_in
 from retinue.graph.text import REASON, cut, json_size, one_line
 from retinue.models.chat import Completion, ModelError, complete
+from retinue.redaction import redact
 
 _MESSAGE = 8_000  # bytes of a model's message above which history holds a reference to it
 _ARGUMENTS = 128_000  # the same for one call's arguments
@@ -57,7 +59,11 @@ async def model_turn(step: TakeTurn) -> Turn:
         calls=one_line(" ".join(call.name for call in completion.calls)),
         tokens=completion.spend.tokens.total,
     )
-    return await _recorded(completion, step, lost)
+    try:
+        return await patiently(lambda: _recorded(completion, step, lost))
+    except RetinueError as error:  # a retry of the activity would pay for the turn again
+        reason = redact(f"the model's answer could not be stored: {error}")
+        return Turn(error=cut(reason, REASON), spend=lost + completion.spend)
 
 
 async def _recorded(completion: Completion, step: TakeTurn, lost: Spend) -> Turn:

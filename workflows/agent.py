@@ -28,6 +28,7 @@ class AgentWorkflow:
         self.steps = Steps()
         self.account = Account({}, "budget")
         self.calls_left: int | None = None  # model calls through the gateway, where they are capped
+        self.refusal: str | None = None  # of the last model call that asked for a hold
         self._grant: Grant | None = None  # set while an agent's token is good
         self._calls: dict[str, asyncio.Task[ToolResult]] = {}
         self._rulings: dict[str, Ruling] = {}
@@ -118,17 +119,30 @@ class AgentWorkflow:
         return None if self.steps.stops else self._grant
 
     @workflow.update
-    def hold(self, hold: Hold) -> Allowance:
+    async def hold(self, hold: Hold) -> Allowance:
         grant = self._count_update()
-        if self.calls_left == 0:
-            allowance = Allowance(refusal="the budget is spent (budget.maxTurns): no turn is left")
-        else:
-            allowance = self.account.hold(hold, grant.model)
-        if self.calls_left and not allowance.refusal:
-            self.calls_left -= 1
+        # A lead that cannot pay waits for its workers, which return what they do not spend.
+        while (allowance := self._allow(hold, grant)).refusal and self.account.reserved:
+            await self._next_settlement()
+            self._require_agent()
+        self.refusal = allowance.refusal
         if allowance.refusal and not allowance.crowded:
             self.steps.stop("budget-exhausted", allowance.refusal)
         return allowance
+
+    def _allow(self, hold: Hold, grant: Grant) -> Allowance:
+        if self.calls_left == 0:
+            return Allowance(refusal="the budget is spent (budget.maxTurns): no turn is left")
+        allowance = self.account.hold(hold, grant.model)
+        if self.calls_left and not allowance.refusal:
+            self.calls_left -= 1
+        return allowance
+
+    async def _next_settlement(self) -> None:
+        settled = self.account.charged.iterations
+        await workflow.wait_condition(
+            lambda: self.account.charged.iterations > settled or bool(self.steps.stops)
+        )
 
     @hold.validator
     def _may_hold(self, hold: Hold) -> None:

@@ -14,6 +14,7 @@ from retinue.graph.prompts import system_prompt
 from retinue.graph.record import BlobRef
 from retinue.graph.shape import Graph, Node
 from retinue.graph.spend import Spend, Tokens
+from retinue.graph.text import json_size
 from retinue.workflows.delegation import Delegation
 from retinue.workflows.details import literal
 from retinue.workflows.steps import TASK_TIMEOUT, Steps, reason_of
@@ -79,7 +80,7 @@ class Children:
 
     async def _delegate(self, brief: Brief) -> Settlement:
         try:
-            if len(brief.model_dump_json()) <= _SMALL_BRIEF:
+            if self.facts.brief_sizes[brief.node] + json_size(brief.task) <= _SMALL_BRIEF:
                 child = await self._start(brief)
             else:
                 async with self._large_brief:

@@ -41,7 +41,7 @@ from retinue.workflows.agent import AgentWorkflow
 from retinue.workflows.details import literal
 from retinue.workflows.loop import AgentFailed, Loop
 from retinue.workflows.sandbox import OwnedSandbox
-from retinue.workflows.steps import Stopped, cause_of, reason_of
+from retinue.workflows.steps import Stopped, cause_of, kind_of, reason_of
 
 
 @workflow.defn(sandboxed=False)
@@ -157,7 +157,7 @@ class Delegation(AgentWorkflow):
             with suppress(asyncio.TimeoutError):
                 await workflow.wait_condition(lambda: not self.account.holds, timeout=2)
         if end.reply is None:
-            raise AgentFailed(end.error)
+            raise Stopped if self.steps.stops else AgentFailed(end.error)
         if self.account.overdrawn():
             # The work is done and paid for, so it is judged. A stop never takes the reply from an
             # agent that had finished, so it does not matter which of the two came first.
@@ -203,9 +203,15 @@ class Delegation(AgentWorkflow):
         return checked.verdict
 
     def _why(self, error: Exception) -> tuple[WorkerStatus, str]:
-        for reason, detail in self.steps.stops.items():
-            return "cancelled" if reason == "cancelled" else "down", detail
-        return "down", reason_of(error) if isinstance(error, FailureError) else str(error)
+        """A stop that came only while it cleaned up must not hide why the worker failed."""
+        if isinstance(error, AgentFailed):
+            return "down", str(error)
+        if isinstance(error, FailureError) and (
+            not self.steps.stops or kind_of(error) == SETUP_FAILED
+        ):
+            return "down", reason_of(error)
+        reason, detail = next(iter(self.steps.stops.items()), ("cancelled", "it was stopped"))
+        return "cancelled" if reason == "cancelled" else "down", detail
 
     def _settlement(
         self, status: WorkerStatus, verdict: Verdict, output: Output | None

@@ -122,6 +122,8 @@ class GraphRun(AgentWorkflow):
             self.steps.go_on()
             settlement = await children.lead(grant, task)
         self._warnings += settlement.warnings
+        if settlement.status != "done" and self.refusal:
+            self.steps.stop("budget-exhausted", self.refusal)
         if settlement.status != "done" and not self.steps.stops:
             raise AgentFailed(settlement.reason)
 

@@ -15,11 +15,12 @@ from retinue.graph.outcome import LedgerRow, Output, Reason
 from retinue.graph.record import BlobRef
 from retinue.graph.shape import Edge
 from retinue.graph.status import RunningWorker
-from retinue.graph.text import REASON, cut, one_line
+from retinue.graph.text import REASON, cut, json_size, one_line
 from retinue.workflows import spawn_tool, visibility
 from retinue.workflows.children import Children
 from retinue.workflows.spawn_tool import BadSpawn, Spawn
 
+_ROW_BYTES = 500  # beside its texts
 _LEDGER_BYTES = 1_000_000  # the outcome must fit in one payload
 
 
@@ -121,7 +122,9 @@ class Team:
         self._rows[place] = row
         if row.worker_id is None:  # no child workflow will tell of it
             visibility.note("refusal", row)
-        self._ledger_bytes += len(row.model_dump_json())
+        self._ledger_bytes += _ROW_BYTES + json_size(
+            (row.edge, row.worker_id, row.reason, row.warnings)
+        )
         if self._ledger_bytes > _LEDGER_BYTES:
             self._steps.stop("history-limit", "the ledger reached its limit of 1 MB")
         self._changed()

@@ -1,11 +1,16 @@
 """What every blob store does."""
 
-from collections.abc import AsyncIterable, AsyncIterator
+import asyncio
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from datetime import datetime
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from retinue.errors import Unavailable
 from retinue.graph.record import BlobRef
+
+T = TypeVar("T")
+
+_PAUSES = (0.1, 0.5, 1, 2, 4, 8)
 
 
 class BlobMissing(Unavailable):
@@ -28,3 +33,13 @@ class BlobStore(Protocol):
 
     async def identity(self) -> str:
         """A random id kept in the store, by which hosts tell whether they share it."""
+
+
+async def patiently(use_store: Callable[[], Awaitable[T]]) -> T:
+    """Ride out a store's troubles in place, where failing would mean repeating costly work."""
+    for pause in _PAUSES:
+        try:
+            return await use_store()
+        except Unavailable:
+            await asyncio.sleep(pause)
+    return await use_store()

@@ -7,12 +7,13 @@ from collections.abc import Awaitable
 from contextlib import suppress
 
 import structlog
+from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from retinue.cli import report
 from retinue.cli.display import showing
 from retinue.cli.launches import Launch, Launches
-from retinue.errors import BadInput, Unavailable
+from retinue.errors import BadInput, RetinueError, Unavailable
 from retinue.graph.ids import check_run_id
 from retinue.graph.outcome import Outcome, Winner
 from retinue.graph.shape import CommandCheck, Graph
@@ -121,20 +122,26 @@ async def resume(settings: Settings, run_id: str | None, given: Launch, as_json:
     if not run_ids:
         log.info("no run that `retinue run` began on this machine is waiting for a host")
     signals = Signals(len(run_ids))
-    graphs = [await runs.graph_of(each, temporal) for each in run_ids]
-    statuses = await asyncio.gather(
-        *(
-            _host(settings, graph, each, given.over(launches.of(each)), as_json, signals)
-            for each, graph in zip(run_ids, graphs, strict=True)
-        )
-    )
-    return max(statuses, default=0)
+
+    async def go_on(each: str) -> int:
+        try:
+            graph, launch = await runs.graph_of(each, temporal), given.over(launches.of(each))
+            return await _host(settings, graph, each, launch, as_json, signals)
+        except RetinueError as error:
+            if run_id:
+                raise
+            log.error(f"cannot go on: {error}", run=each)  # which must not hold up the others
+            return 2 if isinstance(error, BadInput) else 3
+
+    return max(await asyncio.gather(*map(go_on, run_ids)), default=0)
 
 
 async def _lost_its_host(launch: Launch, home: Home, temporal: Temporal) -> bool:
-    """Also true of a run that ended while nobody was there to report it."""
+    """Also true of a run that came to an outcome while nobody was there to report it."""
     found = await runs.describe_run(launch.run_id, temporal)
-    return found is not None and not is_attended(home.folder("leases") / found.task_queue)
+    if found is None or found.status == WorkflowExecutionStatus.FAILED:
+        return False
+    return not is_attended(home.folder("leases") / found.task_queue)
 
 
 async def _host(

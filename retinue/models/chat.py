@@ -10,7 +10,15 @@ from retinue.graph.spend import PricedModel, Spend
 from retinue.models import wire
 from retinue.models.connections import new_http_client
 from retinue.models.endpoints import Endpoint
-from retinue.models.failures import PATIENCE, Failure, Patience, Retries, reported, unfinished
+from retinue.models.failures import (
+    PATIENCE,
+    Failure,
+    Patience,
+    Retries,
+    reported,
+    room_after,
+    unfinished,
+)
 from retinue.models.prices import Bill
 from retinue.models.replies import MAX_CALLS, Completion, Draft, ModelCall
 from retinue.models.usage import object_at
@@ -41,9 +49,7 @@ async def complete(
     patience: Patience = PATIENCE,
 ) -> Completion:
     """Ask for the next turn. `max_output` is the budget's room, and `deadline` is epoch seconds."""
-    limit = wire.output_limit(endpoint, max_output)
-    if (endpoint.base_url, model.name) in _short_models and (limit or 0) > wire.SAFE_OUTPUT:
-        limit = None
+    limit = _limit(endpoint, model, max_output)
     retries, spent = Retries(patience, deadline), Spend()
     try:
         while True:
@@ -56,10 +62,18 @@ async def complete(
             if wire.refuses_limit(failure, limit):
                 _short_models.add((endpoint.base_url, model.name))
                 limit = None
-            else:
-                await retries.pause_after(failure)
+                continue
+            if failure.billed and failure.passing:
+                limit = _limit(endpoint, model, room_after(failure, spent, max_output))
+            await retries.pause_after(failure)
     except Failure as failure:
         raise ModelError(f"{model.provider}/{model.name}: {failure}", spent) from None
+
+
+def _limit(endpoint: Endpoint, model: PricedModel, room: int | None) -> int | None:
+    limit = wire.output_limit(endpoint, room)
+    short = (endpoint.base_url, model.name) in _short_models
+    return None if short and (limit or 0) > wire.SAFE_OUTPUT else limit
 
 
 class _Attempt:

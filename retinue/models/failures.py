@@ -16,6 +16,8 @@ from typing import Any
 import httpx
 import structlog
 
+from retinue.graph.budget import LEAST_OUTPUT
+from retinue.graph.spend import Spend
 from retinue.redaction import redact
 
 LONGEST_REASON = 600
@@ -128,6 +130,13 @@ class Retries:
             await asyncio.sleep(pause)
             return
         raise GivenUp(f"{failure}; {why}")
+
+
+def room_after(failure: Failure, spend: Spend, room: int | None) -> int | None:
+    """The budget's room for another attempt's output, once failed attempts have spent."""
+    if room is not None and spend.tokens.total and room - spend.tokens.total < LEAST_OUTPUT:
+        raise GivenUp(f"{failure}; the budget has no room for another attempt")
+    return room and room - spend.tokens.total
 
 
 def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:

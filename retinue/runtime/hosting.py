@@ -128,7 +128,8 @@ class Hosting:
             # If it was terminated, its children are only now being cancelled.
             with suppress(TimeoutError):
                 await asyncio.wait_for(runs.children_closed(run.id, self.temporal), 60)
-        if not isinstance(result, Winner) or any(row.warnings for row in outcome.ledger):
+        warned = outcome.warnings or any(row.warnings for row in outcome.ledger)
+        if warned or not isinstance(result, Winner):
             await self.shift.sweep()
         return outcome
 

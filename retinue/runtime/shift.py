@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Coroutine
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import structlog
 from temporalio.worker import Interceptor
 
 from retinue.activities.interceptor import HostInterceptor
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from retinue.runtime.monitor import Monitor
 
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 
 class Shift:
@@ -137,9 +140,11 @@ class Shift:
     async def _keep_house(self) -> None:
         host = self.services
         while True:
-            await self.sweep()
-            await asyncio.to_thread(self._home.tidy)
-            host.seats.tidy()
+            try:
+                await self.sweep()
+                await asyncio.to_thread(self._home.tidy)
+            except OSError as error:
+                log.warning("cannot sweep just now", why=str(error))
             await asyncio.sleep(self._home.settings.sweep_seconds)
             # A server takes a while to learn of new attributes, and an operator may add them.
             host.searchable = host.searchable or await has_attributes(host.client)

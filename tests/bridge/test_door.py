@@ -221,7 +221,7 @@ async def test_trouble_on_the_host_asks_for_a_repeat_and_never_fails_a_call_that
 async def test_a_blob_store_that_stays_down_costs_only_the_middle_of_a_result(
     monkeypatch, repeat, ran
 ):
-    monkeypatch.setattr("retinue.activities.host_tools._PAUSES", [0])
+    monkeypatch.setattr("retinue.blobs.store._PAUSES", [0])
     async with visiting(monkeypatch, [repeat]) as visit:
         failing(monkeypatch, visit.services.blobs, "put", *[Unavailable("down")] * 2)
         assert "characters cut" in await visit.worker.call("repeat", {"text": "a", "times": 50_000})

@@ -3,6 +3,7 @@
 import asyncio
 import html
 import shlex
+import signal
 
 import jsonschema
 import pytest
@@ -14,7 +15,9 @@ from retinue.graph.loading import read_graph
 from retinue.graph.rules import parse_graph
 from retinue.runtime.settings import Settings
 from retinue.serving import listen
-from tests.runs import ROOT, graph, run_scripted, team
+from retinue.testing import ScriptedModel
+from tests.needs import until
+from tests.runs import ROOT, graph, reaching, run_scripted, team, unique
 
 KEY = {"OPENAI_API_KEY": "sk-dummy-key-for-tests", "OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
 IMPORTS = ("-X", "importtime", "-m", "retinue")
@@ -180,3 +183,32 @@ async def test_sandboxes_lists_a_workers_sandbox_while_it_lives(cli, home):
     ((sandbox,),) = listed
     assert (sandbox["workerId"], sandbox["backend"]) == (outcome.result.worker_id, "local")
     assert (await cli("sandboxes", "--json")).json == []
+
+
+async def test_one_run_that_cannot_be_resumed_does_not_hold_up_the_others(cli, home):
+    ids, asked, go_on = [unique("broken"), unique("sound")], [], asyncio.Event()
+
+    async def script(request):
+        asked.append(request)
+        await go_on.wait()
+        return "Done."
+
+    app = cli.write("app.py", "from retinue import check\nok = check(lambda out: True)\n")
+    file = cli.write("graph.json", graph())
+    async with ScriptedModel(script) as model:
+        env = reaching(model)
+        hosts = [
+            await cli.start("run", file, "--id", ids[0], "--app", app, env=env),
+            await cli.start("run", file, "--id", ids[1], env=env),
+        ]
+        await until(lambda: len(asked) == 2)
+        for host in hosts:
+            host.signal(signal.SIGKILL)
+            await host.done()
+        app.unlink()
+        go_on.set()
+
+        done = await cli("resume", "--json", env=env)
+
+    assert (done.status, done.json["runId"]) == (2, ids[1])
+    assert "app.py is not a Python file" in done.err

@@ -226,6 +226,18 @@ async def test_a_host_clears_away_what_killed_processes_left(home):
     assert sorted((home / "leases").iterdir()) == [frozen, young]
 
 
+def test_a_seat_is_freed_after_its_sandboxs_lifetime_though_its_run_is_never_resumed(tmp_path):
+    seats = Seats(tmp_path, 3)
+    for key in ("ended", "living", "being-made"):
+        seats.take(key, {})
+    seats.expire_in("ended", -60)
+    seats.expire_in("living", 60)
+
+    seats.tidy()
+
+    assert seats.taken().keys() == {"living", "being-made"}
+
+
 def test_seats_run_out_at_the_limit_but_for_their_holders_and_for_leads(tmp_path):
     ours, theirs = Seats(tmp_path, 1), Seats(tmp_path, 1)
 

@@ -7,7 +7,8 @@ import pytest
 from retinue import BadInput
 from retinue.sandboxes import LocalProvider, ProviderWrapper
 from retinue.testing import Call, Reply
-from tests.runs import ANSWER, graph, history_of, is_lead, run_scripted, team, told_to_lead
+from tests.needs import until
+from tests.runs import ANSWER, graph, history_of, is_lead, run_scripted, team, told_to_lead, unique
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -195,3 +196,33 @@ async def test_a_dollar_cap_on_a_model_with_no_price_is_refused_before_the_run()
         BadInput, match=r'nodes\[0\].profile.model has no known price for "scripted"'
     ):
         await run_scripted(lambda request: pytest.fail("called"), graph(budget={"maxUsd": 1}))
+
+
+async def test_a_lead_on_an_agent_cli_that_cannot_pay_waits_for_its_workers_share(client):
+    run_id = unique()
+    lead = client.get_workflow_handle(run_id)
+
+    async def hold_is_waiting():
+        accepted = [
+            e.workflow_execution_update_accepted_event_attributes
+            for e in await history_of(client, run_id)
+        ]
+        return any(each.accepted_request.meta.update_id == "large" for each in accepted)
+
+    async def worker(request):
+        # As a subagent of the lead would ask, for more than the tenth that is left to it.
+        large = {"id": "large", "inputTokens": 100_000}
+        holds.append(asyncio.create_task(lead.execute_update("hold", large, id="large")))
+        await until(hold_is_waiting)
+        assert not holds[0].done()
+        return "ANSWER=42"
+
+    holds = []
+    data = graph(
+        budget={"maxTokens": 400_000}, perWorker={"maxTokens": 400_000}, driverBackend="local"
+    )
+    data["nodes"][0]["profile"]["harness"] = "codex"
+    outcome, _ = await run_scripted(team("x", worker=worker), data, run_id=run_id)
+
+    assert outcome.result.kind == "winner"
+    assert (await holds[0])["refusal"] is None

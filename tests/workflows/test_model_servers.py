@@ -2,6 +2,8 @@
 
 import pytest
 
+from retinue import Unavailable
+from retinue.blobs.directory import DirectoryStore
 from retinue.testing import Reply
 from tests.runs import ANSWER, graph, is_lead, run_scripted, spawn, team, told_to_lead
 
@@ -57,6 +59,32 @@ async def test_an_agent_cli_that_cannot_go_on_settles_down_and_says_why(reply, s
 
     assert outcome.ledger[0].status == "down"
     assert said in outcome.ledger[0].reason
+
+
+async def test_attempts_that_are_billed_and_lost_stop_at_the_budget():
+    data = graph(budget={"maxTokens": 12_000})
+    data["deliverable"]["describe"] = "word " * 8_000
+
+    outcome, model = await run_scripted(lambda request: Reply("lost " * 99, cut=True), data)
+
+    assert len(model.requests) == 1
+    assert "no room for another attempt" in outcome.result.detail
+    assert outcome.result.spent_total.tokens.total < 12_000
+
+
+async def test_a_turn_that_cannot_be_stored_is_charged_and_not_paid_for_again(monkeypatch):
+    async def full(self, content):
+        raise Unavailable("the disk is full")
+
+    def script(request):
+        monkeypatch.setattr(DirectoryStore, "put", full)
+        return "long " * 10_000
+
+    monkeypatch.setattr("retinue.blobs.store._PAUSES", [0])
+    outcome, model = await run_scripted(script, graph())
+
+    assert "the disk is full" in outcome.result.detail
+    assert (len(model.requests), outcome.result.spent_total.tokens) == (1, model.billed)
 
 
 async def test_malformed_calls_are_tool_errors_in_a_transcript_that_a_strict_server_accepts():

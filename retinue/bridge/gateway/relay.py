@@ -12,7 +12,15 @@ from retinue.bridge.gateway.vetting import VettedCall
 from retinue.graph.spend import Spend
 from retinue.models import wire
 from retinue.models.endpoints import Endpoint
-from retinue.models.failures import Failure, GivenUp, Patience, Retries, reported, unfinished
+from retinue.models.failures import (
+    Failure,
+    GivenUp,
+    Patience,
+    Retries,
+    reported,
+    room_after,
+    unfinished,
+)
 from retinue.models.prices import Bill
 
 
@@ -59,8 +67,11 @@ class Relay:
                 raise failure
             if self._call.api != "messages" and wire.refuses_limit(failure, limit):
                 limit = None
-            else:
-                await self._retries.pause_after(failure)
+                continue
+            if failure.billed and failure.passing:
+                left = room_after(failure, self.spend, room)
+                limit = self._call.output_limit(self._endpoint, left)
+            await self._retries.pause_after(failure)
 
     async def _attempt(self, body: bytes) -> Failure | None:
         api, time_left = self._call.api, self._retries.time_left()
