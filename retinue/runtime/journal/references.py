@@ -26,7 +26,7 @@ class References:
 
     async def add_history(self, history: WorkflowHistory) -> None:
         first, *rest = history.events
-        with suppress(Unreadable):  # any client may start a run, with any input
+        with suppress(Unreadable, RecursionError):  # any client may start a run, with any input
             await self.add(first, history.workflow_id)
         for event in rest:
             await self.add(event, history.workflow_id)
@@ -41,7 +41,7 @@ class References:
                 (payload,) = await self._codec.decode([payload])
         if not payload.data:
             return None
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             if payload.metadata.get("encoding") == b"json/plain":
                 return json.loads(payload.data)
         raise Unreadable(
