@@ -8,7 +8,7 @@ demo: $(READY)  ## Run the example graph with a scripted model
 	$(BIN)/retinue run examples/answer.yaml --script examples/answer.script.yaml
 
 test: $(READY)  ## Run the tests
-	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -7,9 +7,14 @@ import pytest
 
 from tests.runs import Cli, leftovers
 
-_FOREIGN = ("RETINUE_", "TEMPORAL_", "OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_", "NGROK_")
-_FOREIGN += ("OTEL_",)
+_MODELS = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_")
+_FOREIGN = ("RETINUE_", "TEMPORAL_", "NGROK_", "OTEL_", *_MODELS)
 _CLOUDS = ("TANGLE_", "DAYTONA_")
+
+
+def pytest_collection_modifyitems(items):
+    """The file with the 75 s tool goes first, so that the others run while it waits."""
+    items.sort(key=lambda item: item.path.name != "test_tools_at_scale.py")
 
 
 @pytest.fixture(autouse=True)
