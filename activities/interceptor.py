@@ -86,6 +86,8 @@ class _Inbound(ActivityInboundInterceptor):
         await self._refuse_if_moved()
         try:
             work = self.next.execute_activity(input)
+            if name == "create_sandbox":
+                return await _to_its_end(work)
             return await (_until_shutdown(work) if name in _ATTACHING else work)
         finally:
             if name in _MAKING and self._host.pulse.held_up_since(time.time() - _LATELY):
@@ -98,6 +100,18 @@ class _Inbound(ActivityInboundInterceptor):
         in_doubt = not info.is_local and pulse.held_up_since(info.started_time.timestamp())
         if in_doubt and not await pulse.confirms(info.task_token):
             raise ApplicationError("the host was held up for too long", type="HostHeldUp")
+
+
+async def _to_its_end(work: Awaitable[Any]) -> Any:
+    """A provider may go on with a create that is abandoned, and finish it after the sweep."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        if activity.is_worker_shutdown():
+            task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+        raise
 
 
 async def _until_shutdown(work: Awaitable[Any]) -> Any:

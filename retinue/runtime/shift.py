@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Awaitable, Coroutine
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import structlog
 from temporalio.worker import Interceptor
 
 from retinue.activities.interceptor import HostInterceptor
+from retinue.activities.pulse import Pulse
 from retinue.activities.services import Equipment, Services
 from retinue.activities.sweep import sweep
 from retinue.errors import Unavailable
@@ -123,6 +125,7 @@ class Shift:
         host = HostInterceptor(services)
         await stack.enter_async_context(host.pulse.running())
         stack.callback(host.once.close)
+        stack.push_async_callback(self._sweep_if_held_up, host.pulse, time.time())
         identity = await fleet.identity_of(self._home, services)
         interceptors: list[Interceptor] = [host, *filter(None, [self._monitor])]
         if services.machine_queue:
@@ -136,6 +139,12 @@ class Shift:
             self._pollers.poll(services.machine_queue, workflows=False)
         else:
             self.attend(self._queue)
+
+    async def _sweep_if_held_up(self, pulse: Pulse, since: float) -> None:
+        """A host that was frozen may have made a sandbox for a worker that had ended."""
+        if pulse.held_up_since(since):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.sweep(), 10)
 
     async def _keep_house(self) -> None:
         host = self.services
