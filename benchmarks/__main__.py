@@ -13,7 +13,6 @@ from benchmarks import estimate, report
 from benchmarks.figure import Figure
 from benchmarks.jobs import gateway, long, opencode, parts, short, wide
 from benchmarks.stage import set_stage
-from retinue.errors import RetinueError
 
 JOBS = {
     job.__name__.replace("_", "-"): job
@@ -64,8 +63,9 @@ async def _measure(
         try:
             async with set_stage(quick=quick) as stage:
                 results[name] = await JOBS[name](stage)
-        except (RetinueError, TimeoutError) as error:
-            failures[f"FAILED {name}"] = str(error) or "it took too long"
+        except Exception as error:  # one job's failure must not cost the others' results
+            failures[f"FAILED {name}"] = f"{type(error).__name__}: {error}"
+        print(report.as_markdown({}, {name: results.get(name, [])}), file=sys.stderr)
         print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
     return results, failures
 

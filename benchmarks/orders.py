@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from collections.abc import Awaitable, Callable
@@ -19,9 +20,12 @@ async def obey(greeting: Json, carry_out: Callable[[Json], Awaitable[Json]]) -> 
     orders = asyncio.StreamReader()
     loop = asyncio.get_running_loop()
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
-    print(json.dumps(greeting), flush=True)
-    async for line in orders:
-        print(json.dumps(await carry_out(json.loads(line))), flush=True)
+    # Temporal's SDK writes its own warnings to stdout, from native code.
+    with os.fdopen(os.dup(1), "w") as answers:
+        os.dup2(2, 1)
+        print(json.dumps(greeting), file=answers, flush=True)
+        async for line in orders:
+            print(json.dumps(await carry_out(json.loads(line))), file=answers, flush=True)
 
 
 async def contend(run: RunTask) -> None:
