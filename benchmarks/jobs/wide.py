@@ -51,12 +51,18 @@ async def _memory_of_each(stage: Stage, workers: int) -> tuple[float, float]:
 async def load(stage: Stage) -> list[Figure]:
     """Ten times as many runs at once as in `crowd`."""
     many = AT_ONCE * (2 if stage.quick else 10)
+    seconds: dict[int, list[float]] = {AT_ONCE: [], many: []}
+    repeats = 0
     async with stage.contenders(OURS) as (ours,):
-        few, lot = [await stage.run(ours, Task(), runs=n, at_once=n) for n in (AT_ONCE, many)]
-    growth = (lot.seconds / many) / (few.seconds / AT_ONCE)
-    repeats = lot.model_calls - many * Task().model_calls
+        # A machine's speed drifts from minute to minute, so small batches surround each large one.
+        for runs in [AT_ONCE, many, AT_ONCE] * (1 if stage.quick else 3):
+            batch = await stage.run(ours, Task(), runs=runs, at_once=runs)
+            seconds[runs].append(batch.seconds / runs)
+            repeats += batch.model_calls - runs * Task().model_calls
+    time = {runs: median(each) for runs, each in seconds.items()}
+    growth = time[many] / time[AT_ONCE]
     return [
-        Figure(f"rate at {many} at once", many / lot.seconds, "runs/s"),
+        *(Figure(f"rate at {runs} at once", 1 / each, "runs/s") for runs, each in time.items()),
         Figure(f"time a run, {many} against {AT_ONCE}", growth, "times", at_most=WITHIN),
         Figure("model calls made twice", repeats, "", at_most=0),
     ]
