@@ -67,18 +67,22 @@ async def spool(content: bytes | AsyncIterable[bytes], file: IO[bytes], store: s
     digest = hashlib.sha256()
 
     def write(piece: bytes) -> None:
-        digest.update(piece)
         try:
             file.write(piece)
             file.flush()
         except OSError as error:
             raise Unavailable(f"cannot write a blob for the store {store}: {error}") from error
 
+    async def take(piece: bytes) -> None:
+        await asyncio.gather(
+            asyncio.to_thread(digest.update, piece), asyncio.to_thread(write, piece)
+        )
+
     if isinstance(content, bytes):
-        await asyncio.to_thread(write, content)
+        await take(content)
     else:
         async for piece in content:
-            await asyncio.to_thread(write, piece)
+            await take(piece)
     return BlobRef(digest=f"sha256:{digest.hexdigest()}", size=file.tell())
 
 

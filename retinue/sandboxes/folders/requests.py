@@ -4,6 +4,7 @@ import asyncio
 import marshal
 import os
 import socket
+from contextlib import suppress
 from typing import Any
 
 from retinue.errors import Unavailable
@@ -31,6 +32,8 @@ async def ask(folder: Folder, *request: Any, wait: float = 0) -> Output:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.setblocking(False)
+            with suppress(OSError):  # where it is allowed, a file's part then goes in one write
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * PART)
             async with asyncio.timeout(wait + PATIENCE_SECONDS):
                 await _connect(connection, folder)
                 loop = asyncio.get_running_loop()
