@@ -22,7 +22,7 @@ from retinue.sandboxes.sandbox import Sandbox
 from retinue.workspaces import lay, pin
 
 FILES = 10_000
-ROUNDS = 7
+ROUNDS = 15
 
 
 async def measure() -> dict[str, dict[str, float]]:

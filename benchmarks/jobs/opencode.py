@@ -22,7 +22,7 @@ async def opencode(stage: Stage) -> list[Figure]:
     await _bare(stage)  # installs it, and brings it into the page cache
     through, bare = [], []
     async with stage.contenders(OURS) as (ours,):
-        for _ in range(2 if stage.quick else 7):
+        for _ in range(2 if stage.quick else 21):
             through.append((await stage.run(ours, Task(harness="opencode"))).seconds)
             bare.append(await _bare(stage))
     return [
