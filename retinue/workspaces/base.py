@@ -10,13 +10,17 @@ class WorkspaceError(RetinueError):
     """A step failed inside the sandbox. Trying again there will not help."""
 
 
+class Pack(Record):
+    objects: BlobRef
+    index: BlobRef
+
+
 class Checkout(Record):
-    """One commit without its history, as a git pack and that pack's index."""
+    """One commit without its history, as git packs."""
 
     path: str  # "." for the repository itself
     commit: str
-    pack: BlobRef
-    index: BlobRef
+    packs: tuple[Pack, ...]
 
 
 class Base(Record):

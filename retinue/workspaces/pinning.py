@@ -5,28 +5,24 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
 
 from retinue.blobs.store import BlobStore
 from retinue.errors import BadInput
-from retinue.graph.record import BlobRef
 from retinue.graph.shape import Workspace
 from retinue.workspaces import attributes
-from retinue.workspaces.base import Base, Checkout, some
+from retinue.workspaces.base import Base, Checkout, Pack, some
 from retinue.workspaces.contents import Contents
 from retinue.workspaces.git import Git, GitFailed, new_repository
 from retinue.workspaces.local import Local
 from retinue.workspaces.remote import Remote
 from retinue.workspaces.sources import find
+from retinue.workspaces.together import all_of, both
 
 ABANDONED_SECONDS = 24 * 3600
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 async def pin(
@@ -87,7 +83,7 @@ class _Shipment:
                 commit = await self._commit_changes(source, commit, git)
                 submodules, changed = await self._add(source.lend(git), commit, "."), None
             else:
-                submodules, changed = await _together(
+                submodules, changed = await both(
                     self._add(source.lend(git), commit, "."), source.uncommitted(commit, git)
                 )
         except GitFailed as error:
@@ -128,7 +124,7 @@ class _Shipment:
             )
         # A copy, since git touches a borrowed object when it finds that it need not write it.
         contents = await Contents.of(source.lend(git), commit)
-        await contents.pack("objects/pack/pack")
+        await all_of(contents.pack(ids, "objects/pack/pack") for ids in await contents.shares())
         return await source.commit_changes(commit, changed, git)
 
     async def _add_submodules(self, submodules: dict[str, str], root: Path, git: Git) -> None:
@@ -146,20 +142,21 @@ class _Shipment:
         """Store one checkout. Returns the commits of its submodules, by path."""
         prefix = b"" if path == "." else os.fsencode(path) + b"/"
         contents = await Contents.of(git, commit)
-        (pack, index), marked = await _together(
-            self._store(contents), attributes.read(contents, prefix)
-        )
-        self.checkouts.append(Checkout(path=path, commit=commit, pack=pack, index=index))
+        packs, marked = await both(self._store(contents), attributes.read(contents, prefix))
+        self.checkouts.append(Checkout(path=path, commit=commit, packs=packs))
         self.marked.update(marked)
         return contents.submodules(prefix)
 
-    async def _store(self, contents: Contents) -> tuple[BlobRef, BlobRef]:
-        # With the index sent along, a sandbox need not unpack and hash every object to make it.
-        pack = await contents.pack("shipped")
-        return await _together(
-            self.blobs.put(_pieces(pack)),
-            self.blobs.put(_pieces(pack.with_suffix(".idx"))),
-        )
+    async def _store(self, contents: Contents) -> tuple[Pack, ...]:
+        async def store(ids: Sequence[bytes]) -> Pack:
+            # With the index sent along, a sandbox need not unpack and hash every object to make it.
+            pack = await contents.pack(ids, "shipped")
+            objects, index = await all_of(
+                self.blobs.put(_pieces(file)) for file in (pack, pack.with_suffix(".idx"))
+            )
+            return Pack(objects=objects, index=index)
+
+        return await all_of(map(store, await contents.shares()))
 
 
 async def _explained(error: GitFailed, source: Local, ref: str) -> Exception:
@@ -175,13 +172,3 @@ async def _pieces(path: Path) -> AsyncIterator[bytes]:
     with await asyncio.to_thread(path.open, "rb") as file:
         while piece := await asyncio.to_thread(file.read, 4 << 20):
             yield piece
-
-
-async def _together(first: Coroutine[Any, Any, A], second: Coroutine[Any, Any, B]) -> tuple[A, B]:
-    """Both results. If one fails, the other is ended before the error is raised."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            one, other = group.create_task(first), group.create_task(second)
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return one.result(), other.result()

@@ -16,12 +16,14 @@ from retinue.redaction import redact
 from retinue.sandboxes.protocol import Command
 from retinue.sandboxes.sandbox import Finished, Sandbox
 from retinue.workspaces.base import Base, WorkspaceError
+from retinue.workspaces.together import all_of
 
 PATCH_LIMIT = 256 << 20
 PATHS_LIMIT = 32 << 20
 STEP_SECONDS = 1800
 
 _PIECE = 4 << 20
+_UPLOADS = 3  # at once
 _SCRIPT = files(__package__).joinpath("steps.sh").read_text(encoding="utf-8")
 
 
@@ -31,7 +33,9 @@ async def lay(sandbox: Sandbox, base: Base, blobs: BlobStore) -> None:
     uploads = {"conversions": base.conversions} if base.conversions else {}
     words = ["lay", folder, "sha256" if len(base.commit or "") == 64 else "sha1"]
     for number, checkout in enumerate(base.checkouts):
-        uploads |= {f"{number}.pack": checkout.pack, f"{number}.idx": checkout.index}
+        for part, pack in enumerate(checkout.packs):
+            stem = f"{number}/pack-{checkout.commit}-{part}"
+            uploads |= {f"{stem}.pack": pack.objects, f"{stem}.idx": pack.index}
         words += [checkout.path, checkout.commit]
     await _upload(sandbox, uploads, blobs, to=folder, unless_started=name)
     await _step(sandbox, words, "check out the repository", name=name)
@@ -105,15 +109,20 @@ def _ending(done: Finished, timeout: float) -> str:
 async def _upload(
     sandbox: Sandbox, refs: Mapping[str, BlobRef], blobs: BlobStore, *, to: str, unless_started: str
 ) -> None:
-    try:
-        await sandbox.provider.attach(sandbox.info.key, unless_started)
-    except LookupError:
-        for name, ref in refs.items():
+    room = asyncio.Semaphore(_UPLOADS)
+
+    async def send(name: str, ref: BlobRef) -> None:
+        async with room:
             pieces = blobs.stream(ref)
             piece = await anext(pieces, b"")
             while piece:  # the next piece is fetched while this one is written
                 writing = sandbox.write(f"{to}/{name}", piece, append=True)
                 _, piece = await asyncio.gather(writing, anext(pieces, b""))
+
+    try:
+        await sandbox.provider.attach(sandbox.info.key, unless_started)
+    except LookupError:
+        await all_of(send(name, ref) for name, ref in refs.items())
 
 
 async def _download(sandbox: Sandbox, path: str, limit: int, what: str) -> AsyncIterator[bytes]:

@@ -40,13 +40,11 @@ begin() {
     printf '[user]\n\tname = Retinue worker\n\temail = worker@localhost\n' >>"$1/.git/config"
 }
 
-# Check out the commit $2 in the folder $1, from the pack whose files start with $3.
+# Check out the commit $2 in the folder $1, from the packs in the folder $3.
 check_out() {
     begin "$1"
-    for part in pack idx; do
-        cp "$3.$part" "$1/.git/objects/pack/pack-$2.$part"
-        mv "$3.$part" "$state/git/objects/pack/pack-$2.$part"
-    done
+    cp "$3"/* "$1/.git/objects/pack"
+    mv "$3"/* "$state/git/objects/pack"
     echo "$2" >"$1/.git/shallow"
     echo "$2" >"$1/.git/refs/heads/main"
     git -C "$1" --git-dir=.git -c checkout.workers=0 read-tree --reset -u "$2"

@@ -35,6 +35,21 @@ async def test_the_sandbox_gets_one_commit_and_nothing_else_of_the_users(repo, p
     assert fingerprint(repo) == before
 
 
+@pytest.mark.parametrize("keeping", ["true", "git gc -q"])
+async def test_a_large_commit_arrives_whole_in_several_packs(tmp_path, pin, laid, keeping):
+    repo = repository(tmp_path / "large", "for n in $(seq 2500); do seq $n 2600 > file$n; done")
+    sh(repo, keeping)
+    base = await pin(repo)
+    sandbox = await laid(base)
+    assert len(base.checkouts[0].packs) == 3
+    assert await sandbox.tree() == tree(repo)
+    assert await sandbox.sh("git status --porcelain; git fsck 2>&1; git gc -q") == ""
+
+    sh(repo, "echo more >> file1")
+    changed = await laid(await pin(repo, include_uncommitted=True))
+    assert await changed.tree() == tree(repo)
+
+
 @pytest.mark.parametrize("ref", ["v1", "HEAD~1", "refs/tags/v1"])
 async def test_a_ref_is_pinned_to_its_commit(repo, pin, ref):
     assert (await pin(repo, ref=ref)).commit == sh(repo, "git rev-parse HEAD~1")
