@@ -1,13 +1,15 @@
 """A host that is frozen, or only busy."""
 
+import asyncio
 import signal
 from types import SimpleNamespace
 from unittest.mock import AsyncMock
 
 import psutil
 import pytest
+from temporalio.testing import ActivityEnvironment
 
-from retinue.activities import agent_watch
+from retinue.activities import agent_watch, interceptor
 from retinue.sandboxes.folders.folder import Folder
 from retinue.sandboxes.local import LocalProvider
 from retinue.sandboxes.protocol import SandboxSpec
@@ -103,6 +105,25 @@ async def test_a_host_that_wakes_in_a_create_removes_the_sandbox_that_it_made_to
 
     assert (await frozen.done()).status == 0
     assert not leftovers(stage.home)
+
+
+async def test_a_create_that_has_moved_to_another_host_ends_before_its_step_does():
+    began, go_on, made = asyncio.Event(), asyncio.Event(), []
+
+    async def create():
+        began.set()
+        await go_on.wait()
+        made.append("sandbox")
+
+    environment = ActivityEnvironment()
+    step = asyncio.create_task(environment.run(interceptor._to_its_end, create()))
+    await began.wait()
+    environment.cancel()
+    asyncio.get_running_loop().call_soon(go_on.set)
+
+    with pytest.raises(asyncio.CancelledError):
+        await step
+    assert made == ["sandbox"]
 
 
 async def test_a_busy_host_beside_an_idle_one_repeats_no_paid_call(stage, client):
