@@ -5,6 +5,7 @@ import shlex
 import signal
 from collections.abc import Awaitable
 from contextlib import suppress
+from pathlib import Path
 
 import structlog
 from temporalio.client import WorkflowExecutionStatus
@@ -192,17 +193,22 @@ async def _conclude(
         )
         return LEFT_RUNNING
     won = outcome.result if isinstance(outcome.result, Winner) else None
-    if as_json:
-        report.print_json(outcome, indent=None)  # `resume` may print several
-    else:
-        report.print_outcome(outcome, run.link, scripted=launch.all_scripted(settings))
-    if won and launch.patch:
-        launch.patch.write_bytes(await run.blob(won.out.patch) if won.out.patch else b"")
-        said = (
-            "wrote the patch" if won.out.patch else "the winner changed nothing; the patch is empty"
-        )
-        log.info(said, file=str(launch.patch))
+    try:
+        if won and launch.patch:  # first, since printing fails if the reader has gone
+            await _write_patch(run, won, launch.patch)
+    finally:
+        if as_json:
+            report.print_json(outcome, indent=None)  # `resume` may print several
+        else:
+            report.print_outcome(outcome, run.link, scripted=launch.all_scripted(settings))
     return 0 if won else 1
+
+
+async def _write_patch(run: Run, won: Winner, file: Path) -> None:
+    patch = await run.blob(won.out.patch) if won.out.patch else b""
+    await asyncio.to_thread(file.write_bytes, patch)
+    said = "wrote the patch" if patch else "the winner changed nothing; the patch is empty"
+    log.info(said, file=str(file))
 
 
 def _check_patch(graph: Graph, launch: Launch) -> None:

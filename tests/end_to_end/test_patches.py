@@ -212,3 +212,18 @@ async def test_a_toolchain_in_the_settings_serves_setup_worker_and_check_read_on
 
     assert outcome.result.out.content.startswith("built\n")
     assert "Read-only file system" in outcome.result.out.content
+
+
+@pytest.mark.parametrize("streams", [[1], [1, 2]], ids=["stdout", "stderr too"])
+async def test_the_patch_is_written_although_nobody_reads_the_output(repo, cli, streams):
+    unread = (
+        "import os, sys; _, writer = os.pipe(); "
+        f"[os.dup2(writer, stream) for stream in {streams}]; "
+        "os.execv(sys.executable, [sys.executable, '-m', 'retinue', *sys.argv[1:]])"
+    )
+    file = cli.write("graph.json", job(repo))
+    async with ScriptedModel(team(MEND)) as model:
+        done = await cli("run", file, "--patch", "out", env=reaching(model), program=["-c", unread])
+
+    assert done.status == 141
+    assert_mends(repo, (cli.folder / "out").read_text())
