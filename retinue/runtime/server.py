@@ -48,6 +48,10 @@ _TUNING = (
 log = structlog.get_logger()
 
 
+class _PortTaken(Unavailable):
+    """A port was free when it was chosen, and no longer when the server came to bind it."""
+
+
 class ServerState(Record):
     pid: int | None = None  # known once it is ready
     port: int
@@ -82,13 +86,10 @@ class EmbeddedServer:
             return state
         program = await _program()
         async with self._sole_control():
-            state = self.running() or await self._spawn(program)
-            if not state.ready:
-                await self._wait_until_ready(state)
-                learnt = {"pid": self._pid(), "ready": True, "has_schema": True}
-                state = self._save(state.model_copy(update=learnt))
-                log.info("Temporal is up", address=state.address, ui=state.ui_url)
-            return state
+            for _ in range(3):
+                with suppress(_PortTaken):
+                    return await self._bring_up(program)
+            return await self._bring_up(program)
 
     async def stop(self) -> bool:
         """Whether there was a server to stop."""
@@ -117,6 +118,15 @@ class EmbeddedServer:
                 except (Unavailable, OSError) as error:
                     log.error(str(error))
                     await asyncio.sleep(2)
+
+    async def _bring_up(self, program: Path) -> ServerState:
+        state = self.running() or await self._spawn(program)
+        if not state.ready:
+            await self._wait_until_ready(state)
+            learnt = {"pid": self._pid(), "ready": True, "has_schema": True}
+            state = self._save(state.model_copy(update=learnt))
+            log.info("Temporal is up", address=state.address, ui=state.ui_url)
+        return state
 
     async def _spawn(self, program: Path) -> ServerState:
         last = self._state()
@@ -162,8 +172,9 @@ class EmbeddedServer:
             with suppress(RuntimeError, RPCError, TimeoutError):
                 return await asyncio.wait_for(_set_retention(state.address), 5)
             await asyncio.sleep(0.05)
-        said = (self.folder / "server.log").read_text(errors="replace").strip()[-600:]
-        raise Unavailable(f"the embedded Temporal server in {self.folder} did not start: {said}")
+        said = (self.folder / "server.log").read_text(errors="replace").strip()
+        kind = _PortTaken if "address already in use" in said else Unavailable
+        raise kind(f"the embedded Temporal server in {self.folder} did not start: {said[-600:]}")
 
     @asynccontextmanager
     async def _sole_control(self) -> AsyncIterator[None]:
