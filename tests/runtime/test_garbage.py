@@ -22,7 +22,7 @@ from retinue.runtime.home import Home
 from retinue.runtime.settings import load_settings
 from retinue.runtime.temporal import connect
 from retinue.sandboxes.protocol import SandboxSpec
-from tests.blobs.s3_server import s3_server
+from tests.blobs.conftest import bucket, server  # noqa: F401
 from tests.needs import until
 from tests.runs import graph, run_scripted, team
 from tests.workspaces.repositories import repository
@@ -126,24 +126,20 @@ async def test_gc_sweeps_orphans_and_deletes_no_blob_while_in_doubt(own_home, cl
     assert old in await stored(home)
 
 
-async def test_gc_keeps_what_a_sealed_history_needs_in_s3(own_home, tmp_path, monkeypatch):
-    async with s3_server(tmp_path / "s3") as s3:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            monkeypatch.delenv(name)
-        for name, value in (s3.env | {"RETINUE_BLOBS": f"{s3.url}/team"}).items():
-            monkeypatch.setenv(name, value)
-        without_codec = Home(load_settings())
-        monkeypatch.setenv("RETINUE_CODEC", "tests.runtime.sealing:Sealing")
-        home = Home(load_settings())
-        blobs, temporal = home.blobs(), await connect(home)
-        workspace = {"repo": str(repository(tmp_path / "repo"))}
-        outcome, _ = await run_scripted(team("touch new"), graph(workspace=workspace))
-        await listed(temporal, 2)
-        needed = await stored(home)
-        assert outcome.ledger[0].patch in needed
-        old, all_old = await blobs.put(b"of a run that has expired"), -GRACE
+async def test_gc_keeps_what_a_sealed_history_needs_in_s3(own_home, bucket, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("RETINUE_BLOBS", bucket)
+    without_codec = Home(load_settings())
+    monkeypatch.setenv("RETINUE_CODEC", "tests.runtime.sealing:Sealing")
+    home = Home(load_settings())
+    blobs, temporal = home.blobs(), await connect(home)
+    workspace = {"repo": str(repository(tmp_path / "repo"))}
+    outcome, _ = await run_scripted(team("touch new"), graph(workspace=workspace))
+    await listed(temporal, 2)
+    needed = await stored(home)
+    assert outcome.ledger[0].patch in needed
+    old, all_old = await blobs.put(b"of a run that has expired"), -GRACE
 
-        with pytest.raises(Unavailable, match="RETINUE_CODEC"):
-            await collect_blobs(blobs, await connect(without_codec), grace=all_old, dry_run=False)
-        assert await collect_blobs(blobs, temporal, grace=all_old, dry_run=False) == [old]
-        assert await stored(home) == needed
+    with pytest.raises(Unavailable, match="RETINUE_CODEC"):
+        await collect_blobs(blobs, await connect(without_codec), grace=all_old, dry_run=False)
+    assert await collect_blobs(blobs, temporal, grace=all_old, dry_run=False) == [old]
+    assert await stored(home) == needed

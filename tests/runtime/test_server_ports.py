@@ -8,14 +8,12 @@ from temporalio.client import Client
 from retinue import Unavailable
 from retinue.runtime import server
 from retinue.runtime.home import Home
-from retinue.runtime.settings import Settings
+from retinue.runtime.settings import load_settings
 
 
 @pytest.fixture
-async def embedded(tmp_path):
-    embedded = server.EmbeddedServer(Home(Settings.model_construct(home=tmp_path / "home")))
-    yield embedded
-    await embedded.stop()
+def embedded(own_home):
+    return server.EmbeddedServer(Home(load_settings()))
 
 
 @pytest.fixture
