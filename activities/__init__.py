@@ -7,9 +7,9 @@ so that they load nothing that does I/O.
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from retinue.graph.models.graph import Graph
-from retinue.payloads.agent import AgentResult, RunAgentInput
-from retinue.payloads.batch import (
+from retinue.core.graph.models.graph import Graph
+from retinue.core.payloads.agent import AgentResult, RunAgentInput, SavedConversation
+from retinue.core.payloads.batch import (
     BatchState,
     FinishBatchInput,
     LoadChecksInput,
@@ -18,54 +18,65 @@ from retinue.payloads.batch import (
     ReadRunInput,
     StoreItemsInput,
 )
-from retinue.payloads.builtin_tools import ReadInstructionsInput
-from retinue.payloads.checks import (
+from retinue.core.payloads.builtin_tools import ReadInstructionsInput
+from retinue.core.payloads.checks import (
     FUNCTION_TIMEOUT,
     CheckCommandInput,
     CheckOutputInput,
     CheckResult,
     ExtraCheck,
 )
-from retinue.payloads.commands import CommandResult, LoadTextInput, RunCommandInput, StoreTextInput
-from retinue.payloads.conversation import SavedConversation
-from retinue.payloads.install import InstallInput, InstallResult
-from retinue.payloads.model import (
+from retinue.core.payloads.commands import (
+    CommandResult,
+    LoadTextInput,
+    RunCommandInput,
+    StoreTextInput,
+)
+from retinue.core.payloads.lead import Observation, ObserveWorkerInput
+from retinue.core.payloads.model import (
     CompactInput,
     CompactResult,
     ConversationInput,
     ModelTurnInput,
     ModelTurnResult,
+    ToolsAndTurnInput,
+    ToolsAndTurnResult,
 )
-from retinue.payloads.observation import Observation, ObserveWorkerInput
-from retinue.payloads.patches import (
+from retinue.core.payloads.patches import (
     MergePatchesInput,
     MergeResult,
     PatchSummary,
     SummarizePatchInput,
 )
-from retinue.payloads.run import RunConfig
-from retinue.payloads.sandbox import (
+from retinue.core.payloads.run import RunConfig
+from retinue.core.payloads.sandbox import (
     CleanupInput,
     CreateSandboxInput,
     DeleteSandboxInput,
     SandboxRef,
     SlotRequest,
 )
-from retinue.payloads.tools import HostToolInput, SandboxToolInput, SandboxToolResult, ToolResult
-from retinue.payloads.tools_and_turn import ToolsAndTurnInput, ToolsAndTurnResult
-from retinue.payloads.waiting import RunEnd, WaitForWorkflowInput, WorkerEnd
-from retinue.payloads.workspace import (
+from retinue.core.payloads.tools import (
+    HostToolInput,
+    SandboxToolInput,
+    SandboxToolResult,
+    ToolResult,
+)
+from retinue.core.payloads.waiting import RunEnd, WaitForWorkflowInput, WorkerEnd
+from retinue.core.payloads.workspace import (
     Base,
     CollectPatchInput,
+    InstallInput,
+    InstallResult,
     PinWorkspaceInput,
     PrepareWorkspaceInput,
     StepReport,
 )
-from retinue.records.batch import BatchOutcome
-from retinue.records.outcome import Verdict
-from retinue.records.record import BlobRef
-from retinue.records.spend import Spend
-from retinue.records.text import Text
+from retinue.core.records.batch import BatchOutcome
+from retinue.core.records.outcome import Verdict
+from retinue.core.records.record import BlobRef
+from retinue.core.records.spend import Spend
+from retinue.core.records.text import Text
 
 In = TypeVar("In")
 Out = TypeVar("Out")

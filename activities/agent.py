@@ -6,10 +6,13 @@ from functools import partial
 from temporalio import activity
 
 from retinue.activities import RUN_AGENT, SAVE_AGENT_LOG
-from retinue.agents.conversation import save_conversation
-from retinue.agents.log import AgentLog
-from retinue.agents.monitor import AgentMonitor
-from retinue.agents.runner import (
+from retinue.core.errors import RetinueError
+from retinue.core.payloads.agent import AgentResult, RunAgentInput
+from retinue.core.records.record import BlobRef
+from retinue.harnesses.registry import HARNESSES
+from retinue.host.agents.conversation import save_conversation
+from retinue.host.agents.monitor import AgentMonitor
+from retinue.host.agents.runner import (
     STOPPED,
     cancel_requested,
     command_name,
@@ -19,16 +22,13 @@ from retinue.agents.runner import (
     run_by_provider,
     run_in_sandbox,
 )
-from retinue.errors import RetinueError
-from retinue.harnesses.registry import HARNESSES
 from retinue.host.context import current_host
 from retinue.host.egress import EgressAccess, egress_for
 from retinue.host.sandbox_spec import agent_kind
 from retinue.host.workflow_client import WorkflowSession
-from retinue.payloads.agent import AgentResult, RunAgentInput
-from retinue.records.record import BlobRef
 from retinue.sandboxes.protocol import SandboxGone
 from retinue.sandboxes.sandbox import Sandbox
+from retinue.storage.agent_log import AgentLog
 
 
 @activity.defn(name=RUN_AGENT.name)

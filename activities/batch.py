@@ -15,17 +15,9 @@ from retinue.activities import (
     READ_RUN,
     STORE_ITEMS,
 )
-from retinue.batches import backlog as backlogs
-from retinue.batches.checks import numbered
-from retinue.batches.scheduling import Schedule
-from retinue.batches.tasks import retry_task
-from retinue.host.context import current_host
-from retinue.journal import reading
-from retinue.journal.batch import PAGE, BatchReader, items_in
-from retinue.journal.batch_start import check_batch
-from retinue.journal.origin import conversations_of
-from retinue.journal.view import View
-from retinue.payloads.batch import (
+from retinue.core.backlog import plan as backlogs
+from retinue.core.backlog.checks import numbered
+from retinue.core.payloads.batch import (
     Backlog,
     BatchState,
     FinishBatchInput,
@@ -36,15 +28,29 @@ from retinue.payloads.batch import (
     ReadRunInput,
     StoreItemsInput,
 )
-from retinue.payloads.checks import ExtraCheck
-from retinue.payloads.patches import Merge, Revision
-from retinue.records.batch import BatchOutcome
-from retinue.records.record import BlobRef
-from retinue.records.spend import Spend
+from retinue.core.payloads.checks import ExtraCheck
+from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.records.batch import BatchOutcome
+from retinue.core.records.record import BlobRef
+from retinue.core.records.spend import Spend
+from retinue.host.context import current_host
+from retinue.journal import reading
+from retinue.journal.batch import PAGE, BatchReader, items_in
+from retinue.journal.batch_start import check_batch
+from retinue.journal.origin import conversations_of
+from retinue.journal.view import View
 
 _INLINE_ITEMS = 1_000_000  # bytes
 _CACHED = 8
 _backlogs: OrderedDict[BlobRef, Backlog] = OrderedDict()
+
+
+def retry_task(task: str, reason: str) -> str:
+    return (
+        "Your change passed its checks alone, but it cannot land together with the other changes "
+        "that have landed since. Your workspace now holds both. Make them work together, and keep "
+        f"what the other changes do.\n\nWhy it could not land:\n{reason}\n\nYour task was:\n{task}"
+    )
 
 
 @activity.defn(name=PREPARE_BATCH.name)
@@ -62,7 +68,7 @@ async def prepare_batch(text: str) -> BatchState:
     if earlier := checked.earlier:
         state.base, state.landed_count = earlier.base, len(checked.kept)
         state.first_tree = state.landed_tree = earlier.landed_tree
-        Schedule(state).keep_reports(checked.kept)
+        state.keep_reports(checked.kept)
         state.pages = [await host.blobs.put(PAGE.dump_json(checked.kept))]
     return state
 

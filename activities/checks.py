@@ -7,8 +7,8 @@ from retinue.checks.command import run_check_command
 from retinue.checks.evaluate import (
     evaluate_output,
 )
-from retinue.payloads.checks import CheckCommandInput, CheckOutputInput, CheckResult
-from retinue.records.outcome import Verdict
+from retinue.core.payloads.checks import CheckCommandInput, CheckOutputInput, CheckResult
+from retinue.core.records.outcome import Verdict
 
 
 @activity.defn(name=CHECK_OUTPUT.name)

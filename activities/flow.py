@@ -5,12 +5,17 @@ import json
 from temporalio import activity
 
 from retinue.activities import LOAD_TEXT, RUN_COMMAND, STORE_TEXT
-from retinue.agents.command_log import CommandLog
+from retinue.core.payloads.commands import (
+    CommandResult,
+    LoadTextInput,
+    RunCommandInput,
+    StoreTextInput,
+)
+from retinue.core.records.text import MAX_REASON_BYTES, Text, cut
+from retinue.core.redaction import redact
+from retinue.host.agents.command_log import CommandLog
 from retinue.host.context import current_host
 from retinue.host.egress import egress_for
-from retinue.payloads.commands import CommandResult, LoadTextInput, RunCommandInput, StoreTextInput
-from retinue.records.text import MAX_REASON_BYTES, Text, cut
-from retinue.redaction import redact
 from retinue.sandboxes.protocol import Command
 
 _OUTPUT_END = 24_000  # bytes

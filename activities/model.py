@@ -8,19 +8,10 @@ import structlog
 from temporalio import activity
 
 from retinue.activities import COMPACT_CONVERSATION, MODEL_TURN, SAVE_CONVERSATION
-from retinue.errors import BadInput, RetinueError
-from retinue.graph.models.profile import LOOP_HARNESS
-from retinue.host.context import WrongHost, current_host
-from retinue.host.conversations import ConversationStore
-from retinue.host.heartbeats import set_heartbeat_details
-from retinue.models.compaction import SummaryPlan, drop_old_output, plan_summary, with_team
-from retinue.models.conversation import Conversation, header_for, images_in, without_images
-from retinue.models.prompt import ModelPrompt
-from retinue.models.turn import Completion, ModelError, complete
-from retinue.models.unfinished import why_unfinished
-from retinue.payloads.agent import AgentProgress
-from retinue.payloads.conversation import SavedConversation
-from retinue.payloads.model import (
+from retinue.core.errors import BadInput, RetinueError
+from retinue.core.graph.models.profile import LOOP_HARNESS
+from retinue.core.payloads.agent import AgentProgress, SavedConversation
+from retinue.core.payloads.model import (
     CompactInput,
     CompactResult,
     ConversationInput,
@@ -29,9 +20,17 @@ from retinue.payloads.model import (
     ModelTurnInput,
     ModelTurnResult,
 )
-from retinue.records.spend import Spend, tokens_in
-from retinue.records.text import MAX_REASON_BYTES, cut, json_size, one_line
-from retinue.redaction import redact
+from retinue.core.records.spend import Spend, tokens_in
+from retinue.core.records.text import MAX_REASON_BYTES, cut, json_size, one_line
+from retinue.core.redaction import redact
+from retinue.host.context import WrongHost, current_host
+from retinue.host.conversations import ConversationStore
+from retinue.host.heartbeats import set_heartbeat_details
+from retinue.models.compaction import SummaryPlan, drop_old_output, plan_summary, with_team
+from retinue.models.conversation import Conversation, header_for, images_in, without_images
+from retinue.models.prompt import ModelPrompt
+from retinue.models.turn import Completion, ModelError, complete
+from retinue.models.unfinished import why_unfinished
 
 _MESSAGE = 8_000  # bytes above which a model's message goes to the blob store
 _ARGUMENTS = 128_000  # the same for one call's arguments

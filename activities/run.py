@@ -1,16 +1,28 @@
-"""The activity that starts a run: it checks the graph and records the host's configuration."""
+"""The activities that start a run: they validate its input and record the host's settings."""
+
+import asyncio
+import json
 
 from pydantic_core import to_json
 from temporalio import activity
 
-from retinue.activities import PREPARE_RUN
-from retinue.graph.models.graph import Graph, Node
-from retinue.graph.prompts import system_prompt
+from retinue.activities import PREPARE_RUN, RESOLVE_GRAPH
+from retinue.activities.preflight import open_bridge, preflight, resolved_models
+from retinue.core.graph.grants import with_grants
+from retinue.core.graph.models.graph import Graph, Node
+from retinue.core.graph.prompts import system_prompt
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.deployment import Backend, DeploymentConfig
+from retinue.core.payloads.run import RunConfig
 from retinue.host.context import HostRegistry, current_host
-from retinue.host.preflight import open_bridge, preflight, resolved_models
-from retinue.payloads.deployment import Backend, DeploymentConfig
-from retinue.payloads.run import RunConfig
 from retinue.sandboxes.protocol import SandboxProvider
+
+
+@activity.defn(name=RESOLVE_GRAPH.name)
+async def resolve_graph(text: str) -> Graph:
+    """History records the result with every default, so a later release cannot change them."""
+    graph = await asyncio.to_thread(parse_graph, json.loads(text))
+    return with_grants(graph, current_host().registry.tools)
 
 
 @activity.defn(name=PREPARE_RUN.name)

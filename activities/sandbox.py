@@ -16,24 +16,25 @@ from retinue.activities import (
     CLEAN_UP_DELEGATION,
     CREATE_SANDBOX,
     DELETE_SANDBOX,
+    WAIT_FOR_CAPACITY,
     WAIT_FOR_SLOT,
 )
+from retinue.core.payloads.run import SPAWN_TOOL
+from retinue.core.payloads.sandbox import (
+    CleanupInput,
+    CreateSandboxInput,
+    DeleteSandboxInput,
+    Labels,
+    SandboxRef,
+    SlotRequest,
+)
+from retinue.core.records.ids import lead_id
+from retinue.core.records.spend import Spend
 from retinue.host.context import current_host
 from retinue.host.heartbeats import report_wait
 from retinue.host.sandbox_spec import agent_kind, needs_bridge, spec_for
 from retinue.host.sweep import sweep_after
-from retinue.install.tools import search_path, with_tools
-from retinue.payloads.labels import Labels
-from retinue.payloads.run import SPAWN_TOOL
-from retinue.payloads.sandbox import (
-    CleanupInput,
-    CreateSandboxInput,
-    DeleteSandboxInput,
-    SandboxRef,
-    SlotRequest,
-)
-from retinue.records.ids import lead_id
-from retinue.records.spend import Spend
+from retinue.repo.install.tools import search_path, with_tools
 from retinue.sandboxes.snapshots import SnapshotMissing
 
 _MACHINE_FULL = "this machine is at its limit of sandboxes (RETINUE_MAX_SANDBOXES)"
@@ -122,3 +123,12 @@ async def clean_up_delegation(args: CleanupInput) -> Spend | None:
         )
         return spent
     return None
+
+
+@activity.defn(name=WAIT_FOR_CAPACITY.name)
+async def wait_for_capacity(args: CreateSandboxInput) -> None:
+    """A create that can be cancelled, so the host retries it while the account has no room.
+
+    Retries add nothing to history. The `create_sandbox` that follows finds the sandbox.
+    """
+    await create_sandbox(args)

@@ -1,16 +1,25 @@
-"""One call of a host tool, or of a `cli-base` worker's tool in its sandbox."""
+"""Tool calls: a host tool's, or a `cli-base` worker's in its sandbox, alone or with a turn."""
+
+import asyncio
+from contextlib import suppress
 
 import pydantic
 import structlog
 from temporalio import activity
 
-from retinue.activities import HOST_TOOL, SANDBOX_TOOL
-from retinue.agents.builtin_tools import run_tool
-from retinue.agents.text_files import ToolError
-from retinue.errors import RetinueError
-from retinue.host.context import current_host
-from retinue.payloads.builtin_tools import TOOLS_BY_NAME
-from retinue.payloads.tools import (
+from retinue.activities import HOST_TOOL, READ_INSTRUCTIONS, SANDBOX_TOOL, TOOLS_AND_TURN
+from retinue.activities.model import ModelCalls, take_turn
+from retinue.core.errors import RetinueError
+from retinue.core.payloads.agent import AgentProgress
+from retinue.core.payloads.builtin_tools import TOOLS_BY_NAME, ReadInstructionsInput
+from retinue.core.payloads.model import (
+    ToolsAndTurnInput,
+    ToolsAndTurnResult,
+    result_message,
+    size_of,
+    thinking,
+)
+from retinue.core.payloads.tools import (
     HostToolInput,
     SandboxToolInput,
     SandboxToolResult,
@@ -18,11 +27,23 @@ from retinue.payloads.tools import (
     argument_errors,
     failed,
 )
-from retinue.records.text import Text, cut
-from retinue.redaction import redact
-from retinue.tools.decorator import ToolContext
+from retinue.core.records.text import Text, cut
+from retinue.core.redaction import redact
+from retinue.host.agents.builtin_tools import repository_instructions, run_tool
+from retinue.host.agents.text_files import ToolError
+from retinue.host.context import current_host
+from retinue.host.heartbeats import set_heartbeat_details
+from retinue.host.tools.decorator import ToolContext
 
 log = structlog.get_logger()
+# A slower call gains nothing from this activity. It goes on in the sandbox and an activity of its
+# own attaches to it, so that no budget is held and no message to the agent is delayed meanwhile.
+_QUICK_SECONDS = 0.5
+
+
+@activity.defn(name=READ_INSTRUCTIONS.name)
+async def read_instructions(args: ReadInstructionsInput) -> str:
+    return redact(await repository_instructions(current_host().sandbox(args.box)))
 
 
 @activity.defn(name=HOST_TOOL.name)
@@ -69,3 +90,20 @@ async def sandbox_tool(args: SandboxToolInput) -> SandboxToolResult:
         result = SandboxToolResult(text=str(refusal), is_error=True)
     shown = await host.store_text(redact(result.text) or "[no output]")
     return result.model_copy(update={"text": shown.text, "whole": shown.whole})
+
+
+@activity.defn(name=TOOLS_AND_TURN.name)
+async def tools_and_turn(args: ToolsAndTurnInput) -> ToolsAndTurnResult:
+    model, results = ModelCalls(args), list[SandboxToolResult]()
+    # The call's own activity also retries a failing sandbox, and reports the error.
+    with suppress(TimeoutError, RetinueError, OSError):
+        async with asyncio.timeout(_QUICK_SECONDS):
+            for call in args.calls:
+                results.append(await sandbox_tool(SandboxToolInput(box=args.box, call=call)))
+    if len(results) < len(args.calls):
+        return ToolsAndTurnResult(results=tuple(results), spend=model.spend)
+    set_heartbeat_details(AgentProgress(doing=thinking(args.turn)))
+    answers = list(map(result_message, args.model_ids, results))
+    whole = {"new": (*args.new, *answers), "input_tokens": args.input_tokens + size_of(answers)}
+    turn = await take_turn(args.model_copy(update=whole), model)
+    return ToolsAndTurnResult(results=tuple(results), turn=turn)

@@ -11,12 +11,12 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.activities import CANCEL_WITH_BATCH, WAIT_FOR_ITEM, WAIT_FOR_RUN, WAIT_FOR_WORKER
+from retinue.core.payloads.delegation import DelegationResult
+from retinue.core.payloads.waiting import RunEnd, WaitForWorkflowInput, WorkerEnd
+from retinue.core.records.outcome import Outcome
 from retinue.host.context import current_host
 from retinue.host.executions import open_execution
 from retinue.host.server_errors import workflow_not_found
-from retinue.payloads.delegation import DelegationResult
-from retinue.payloads.waiting import RunEnd, WaitForWorkflowInput, WorkerEnd
-from retinue.records.outcome import Outcome
 
 T = TypeVar("T")
 

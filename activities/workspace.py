@@ -1,32 +1,80 @@
-"""The activities that put the repository into a sandbox and collect the patch from it."""
+"""The activities on a workspace: pinning, installing, preparing, collecting and merging."""
 
+import asyncio
 from functools import partial
 
 import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from retinue import workspaces
-from retinue.activities import COLLECT_PATCH, PIN_WORKSPACE, PREPARE_WORKSPACE
-from retinue.agents.command_log import CommandLog
-from retinue.host.context import current_host
-from retinue.host.egress import egress_for
-from retinue.host.store_outage import when_store_works
-from retinue.install.patches import reinstall
-from retinue.install.steps import check_out_installed
-from retinue.payloads.workspace import (
+from retinue.activities import (
+    COLLECT_PATCH,
+    INSTALL,
+    MERGE_PATCHES,
+    PIN_WORKSPACE,
+    PREPARE_WORKSPACE,
+    SUMMARIZE_PATCH,
+)
+from retinue.core.errors import BadInput
+from retinue.core.payloads.patches import (
+    MergePatchesInput,
+    MergeResult,
+    PatchSummary,
+    SummarizePatchInput,
+)
+from retinue.core.payloads.sandbox import Labels
+from retinue.core.payloads.workspace import (
+    INSTALL_FAILED,
     SETUP_FAILED,
     Base,
     CollectPatchInput,
+    InstallInput,
+    InstallResult,
     PinWorkspaceInput,
     PrepareWorkspaceInput,
     StepReport,
 )
-from retinue.records.record import BlobRef
-from retinue.sandboxes.protocol import SandboxGone
-from retinue.sandboxes.restart import RestartsSandboxes
+from retinue.core.records.record import BlobRef
+from retinue.core.redaction import redact
+from retinue.host.agents.command_log import CommandLog
+from retinue.host.context import current_host
+from retinue.host.egress import egress_for
+from retinue.host.store_outage import when_store_works
+from retinue.host.sweep import sweep_after
+from retinue.repo import workspaces
+from retinue.repo.install.build import WorkspaceInstaller
+from retinue.repo.install.patches import reinstall
+from retinue.repo.install.steps import check_out_installed
+from retinue.repo.workspaces import WorkspaceError
+from retinue.sandboxes.protocol import RestartsSandboxes, SandboxGone
 
 log = structlog.get_logger()
+
+
+@activity.defn(name=INSTALL.name)
+async def install_workspace(args: InstallInput) -> InstallResult:
+    """It deletes its own sandbox, unless a retry may still attach to it."""
+    installer = WorkspaceInstaller(args)
+    try:
+        result = await installer.run()
+    except (WorkspaceError, BadInput) as error:
+        raise await _failed(installer, redact(str(error))) from None
+    except asyncio.CancelledError:
+        why = activity.cancellation_details()
+        if why and why.cancel_requested:  # as a failure, since a cancellation carries no log
+            raise await _failed(installer, "the install was stopped") from None
+        if why and why.not_found:  # the run was terminated, or this attempt timed out
+            await sweep_after(args.claim.owners[Labels.WORKER])
+        raise
+    if installer.used_sandbox or activity.info().attempt > 1:
+        await installer.delete_sandbox()
+    return result
+
+
+async def _failed(installer: WorkspaceInstaller, message: str) -> ApplicationError:
+    await installer.delete_sandbox()
+    report = StepReport(warnings=installer.refusals, log=installer.output.last_page)
+    return ApplicationError(message, report, type=INSTALL_FAILED, non_retryable=True)
 
 
 @activity.defn(name=PIN_WORKSPACE.name)
@@ -92,3 +140,23 @@ async def collect_patch(args: CollectPatchInput) -> BlobRef | None:
             raise
     log.info("sandbox restarted to recover its patch", sandbox=key)
     return await collect()
+
+
+@activity.defn(name=MERGE_PATCHES.name)
+async def merge_patches(args: MergePatchesInput) -> MergeResult:
+    """Merge in a prepared sandbox. An agent's workspace gets the result, conflicts included."""
+    host = current_host()
+    sandbox = host.sandbox(args.box)
+    merged = await workspaces.merge(sandbox, args.merge, host.blobs)
+    if merged.patch is None or args.base is None:
+        return merged
+    changed, output = await workspaces.apply(sandbox, merged.patch, host.blobs), CommandLog()
+    # A failure is only a warning: the worker may be here to resolve a conflict in a manifest.
+    installed = await reinstall(args.box, args.base, changed, output, for_agent=True)
+    warnings = (*filter(None, [installed.error]), *installed.warnings)
+    return merged.model_copy(update={"warnings": warnings, "log": output.last_page})
+
+
+@activity.defn(name=SUMMARIZE_PATCH.name)
+async def summarize_patch(args: SummarizePatchInput) -> PatchSummary:
+    return await workspaces.summarize(args.patch, current_host().blobs)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.child_protocol import Json
-from retinue.errors import Unavailable
+from retinue.core.errors import Unavailable
 
 ROOT = Path(__file__).parent.parent
 

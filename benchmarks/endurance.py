@@ -19,12 +19,12 @@ from typing import Any
 import psutil
 from temporalio.client import Client
 
-from retinue.client.connection import connect
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
 from retinue.journal.chain import executions
-from retinue.records.outcome import Outcome, Winner
+from retinue.runtime.client.connection import connect
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.testing import Call, Reply, Request, ScriptedModel
 
 _KILLED_AT = (0.25, 0.6, 0.98)  # of the calls

@@ -6,7 +6,7 @@ import sys
 import venv
 from pathlib import Path
 
-from retinue.errors import Unavailable
+from retinue.core.errors import Unavailable
 
 _HERE = Path(__file__).parent
 

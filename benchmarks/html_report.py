@@ -15,8 +15,8 @@ from statistics import median
 
 from playwright.async_api import async_playwright
 
-from retinue.reports.html import ROOM, html_of
-from tests.reports.samples import CODE, batch_report
+from retinue.journal.reports.html import ROOM, html_of
+from tests.journal.reports.samples import CODE, batch_report
 
 OPENINGS = 5
 _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"

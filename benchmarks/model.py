@@ -10,7 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from benchmarks.child_protocol import Json, serve_commands
 from benchmarks.work import PAGE_BYTES, Task, page_text
-from retinue.bridge.listeners import serve_app
+from retinue.host.bridge.listeners import serve_app
 from retinue.testing import Call, Reply, Request, ScriptedModel
 
 DRIP_SECONDS = 0.1

@@ -14,8 +14,8 @@ import psutil
 from benchmarks.child_protocol import Json
 from benchmarks.environments import pinned
 from benchmarks.figure import Figure
-from retinue.client import embedded_server
 from retinue.harnesses import opencode
+from retinue.runtime.client import embedded_server
 
 Results = Mapping[str, Sequence[Figure]]
 

@@ -18,10 +18,10 @@ from benchmarks.child import Child, started
 from benchmarks.child_protocol import Json
 from benchmarks.environments import python_for
 from benchmarks.work import Task
-from retinue.client.embedded_server import EmbeddedServer, ServerState
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.runtime.client.embedded_server import EmbeddedServer, ServerState
 from retinue.runtime.wiring import provider_of
 from retinue.sandboxes.protocol import SandboxProvider
 

@@ -14,12 +14,12 @@ import time
 import uuid
 from pathlib import Path
 
-from retinue.blobs.directory import DirectoryStore
-from retinue.graph.models.workspace import Workspace
+from retinue.core.graph.models.workspace import Workspace
+from retinue.repo.workspaces import checkout, pin
 from retinue.sandboxes.local import LocalProvider
 from retinue.sandboxes.protocol import Command, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
-from retinue.workspaces import checkout, pin
+from retinue.storage.blobs.directory import DirectoryStore
 
 FILES = 10_000
 ROUNDS = 15

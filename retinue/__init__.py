@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from retinue.checks.decorator import check
-    from retinue.client.run_handle import Run, open_run
-    from retinue.errors import BadInput, RetinueError, Unavailable
-    from retinue.graph.loading import load_graph
-    from retinue.graph.models.graph import Graph
+    from retinue.core.errors import BadInput, RetinueError, Unavailable
+    from retinue.core.graph.loading import load_graph
+    from retinue.core.graph.models.graph import Graph
+    from retinue.core.records.batch import BatchOutcome
+    from retinue.core.records.outcome import Outcome, Output, Verdict
+    from retinue.host.tools.decorator import ToolContext, tool
     from retinue.models.endpoints import Endpoint
-    from retinue.records.batch import BatchOutcome
-    from retinue.records.outcome import Outcome, Output, Verdict
     from retinue.runtime.batch_launcher import run_batch
+    from retinue.runtime.client.run_handle import Run, open_run
     from retinue.runtime.host import Host, run_graph, serve
     from retinue.runtime.plugin import RetinuePlugin
-    from retinue.tools.decorator import ToolContext, tool
 
 __all__ = [
     "BadInput",
@@ -42,18 +42,18 @@ __all__ = [
 
 # Each name is imported when it is first used, so that `retinue --help` need not load Temporal.
 _MODULES = {
-    "tools.decorator": ("ToolContext", "tool"),
-    "errors": ("BadInput", "RetinueError", "Unavailable"),
-    "graph.loading": ("load_graph",),
-    "records.outcome": ("Outcome", "Output", "Verdict"),
-    "graph.models.graph": ("Graph",),
+    "host.tools.decorator": ("ToolContext", "tool"),
+    "core.errors": ("BadInput", "RetinueError", "Unavailable"),
+    "core.graph.loading": ("load_graph",),
+    "core.records.outcome": ("Outcome", "Output", "Verdict"),
+    "core.graph.models.graph": ("Graph",),
     "models.endpoints": ("Endpoint",),
     "checks.decorator": ("check",),
-    "records.batch": ("BatchOutcome",),
+    "core.records.batch": ("BatchOutcome",),
     "runtime.batch_launcher": ("run_batch",),
     "runtime.host": ("Host", "run_graph", "serve"),
     "runtime.plugin": ("RetinuePlugin",),
-    "client.run_handle": ("Run", "open_run"),
+    "runtime.client.run_handle": ("Run", "open_run"),
 }
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from retinue import redaction
+from retinue.core import redaction
 from tests.runs import Cli, embedded_server, leftovers
 
 gc.set_threshold(50_000)  # as the command line does; it saves much CPU
@@ -48,9 +48,9 @@ async def own_home(tmp_path_factory, monkeypatch):
 
     A test that leaves a sandbox behind fails.
     """
-    from retinue.client.embedded_server import EmbeddedServer
-    from retinue.config.home import Home
-    from retinue.config.settings import Settings
+    from retinue.host.config.home import Home
+    from retinue.host.config.settings import Settings
+    from retinue.runtime.client.embedded_server import EmbeddedServer
     from retinue.runtime.wiring import provider_of
 
     path = tmp_path_factory.mktemp("home")

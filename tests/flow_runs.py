@@ -3,7 +3,7 @@
 import json
 
 from retinue.testing import Call, Reply
-from tests.graph.flow_samples import flow as any_flow
+from tests.core.graph.flow_samples import flow as any_flow
 from tests.runs import node
 
 BUDGET = {"maxTokens": 2_000_000, "deadlineMs": 150_000}

@@ -13,9 +13,9 @@ from pathlib import Path
 import psutil
 
 from retinue import run_graph
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.settings import Settings
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.testing import Call, Reply, ScriptedModel
 
 ROOT = Path(__file__).parent.parent

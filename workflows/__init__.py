@@ -1,1 +1,1 @@
-"""Deterministic code: the run, one delegation, and the agent loop."""
+"""Deterministic code, in a folder for each feature."""

@@ -17,7 +17,7 @@ from benchmarks.chaos import outages
 from benchmarks.chaos.deployment import Deployment, Process
 from benchmarks.chaos.plan import OUTAGES, PROCESS_FAULTS, Moment, dealt
 from benchmarks.chaos.play import STUCK, until
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
 from retinue.journal.batch import read_batch
 from retinue.testing import Call, Reply, Request, ScriptedModel
 

@@ -14,10 +14,10 @@ from typing import Any
 
 from temporalio.client import Client
 
-from retinue.client.converter import data_converter, sdk_runtime
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.settings import Settings
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.runtime.client.converter import data_converter, sdk_runtime
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.runtime.wiring import provider_of, slots_of
 
 _ROOT = Path(__file__).parents[2]

@@ -9,16 +9,15 @@ from typing import Any
 import structlog
 
 from retinue import serve
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
-from retinue.errors import RetinueError, Unavailable
-from retinue.payloads.labels import Labels
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import RetinueError, Unavailable
+from retinue.core.payloads.sandbox import Labels, SandboxInfo
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
 from retinue.runtime.wiring import provider_of
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 from retinue.sandboxes.wrapper import ProviderWrapper
-from retinue.workflows.cancellation import StopScope
-from retinue.workflows.sandbox import OwnedSandbox
+from retinue.workflows.common.cancellation import StopScope
+from retinue.workflows.sandbox.owned import OwnedSandbox
 
 log = structlog.get_logger()
 

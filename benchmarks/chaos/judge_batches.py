@@ -13,9 +13,9 @@ from benchmarks.chaos.batches import ITEMS, PARALLEL, BatchPlay, file_of
 from benchmarks.chaos.deployment import Deployment
 from benchmarks.chaos.judge import Tally, histories_of
 from benchmarks.chaos.leaks import KEY, find_leaks
+from retinue.core.records.batch import BatchOutcome
 from retinue.journal.batch import read_batch
 from retinue.journal.chain import next_execution
-from retinue.records.batch import BatchOutcome
 
 _LARGEST_CALL = 2_500  # tokens
 _EXPECTED = dict.fromkeys(ITEMS, "landed") | {"fails": "failed", "blocked": "blocked"}

@@ -19,8 +19,8 @@ from benchmarks.chaos.deployment import Deployment, Process
 from benchmarks.chaos.flow import answer_gate, gate_waits
 from benchmarks.chaos.model import RunScript
 from benchmarks.chaos.plan import PROVIDER_FAULTS, Round, RunPlan
-from retinue.client.connection import Temporal
-from retinue.client.run_handle import open_children
+from retinue.runtime.client.connection import Temporal
+from retinue.runtime.client.run_handle import open_children
 
 STUCK = 150  # seconds after which a round is given up on
 _TIMEOUT = timedelta(seconds=2)

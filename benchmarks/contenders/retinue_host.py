@@ -8,7 +8,7 @@ from benchmarks import work
 from benchmarks.child_protocol import Json, contend
 from benchmarks.work import Task
 from retinue import Host
-from retinue.records.outcome import Winner
+from retinue.core.records.outcome import Winner
 
 _SPAWN = "agent_runtime_coordination_spawn_worker"
 

@@ -16,8 +16,8 @@ from benchmarks.chaos.deployment import make_repository
 from benchmarks.figure import Figure
 from benchmarks.jobs.wide import WITHIN
 from benchmarks.testbed import NotDone, Testbed
+from retinue.core.records.batch import BatchOutcome
 from retinue.journal.chain import executions
-from retinue.records.batch import BatchOutcome
 
 # Temporal warns at these sizes, and ends a workflow at five times as much.
 _WARNING_EVENTS, _WARNING_MB = 10_240, 10

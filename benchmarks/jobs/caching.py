@@ -8,10 +8,10 @@ from benchmarks.child_protocol import Json
 from benchmarks.figure import Figure
 from benchmarks.testbed import NotDone, Testbed
 from retinue import run_graph
-from retinue.graph.models.model import Model
+from retinue.core.graph.models.model import Model
+from retinue.core.records.outcome import Winner
 from retinue.models.defaults import DEFAULT_MODELS
 from retinue.models.prices import priced
-from retinue.records.outcome import Winner
 from retinue.testing import Call, Reply, Request, ScriptedModel
 from retinue.testing.scripted.prompt import blocks_of
 

@@ -14,9 +14,9 @@ from benchmarks.figure import Figure
 from benchmarks.testbed import NotDone, Testbed
 from benchmarks.workspace import git
 from retinue import Host
-from retinue.graph.models.profile import SPAWN_GRANT
-from retinue.install.indexes import read_host_indexes
+from retinue.core.graph.models.profile import SPAWN_GRANT
 from retinue.journal.entries import Entry
+from retinue.repo.install.indexes import read_host_indexes
 from retinue.testing import Call, Reply, Request, ScriptedModel
 
 _REQUIREMENTS = "flask==3.1.0\npytest==8.3.4\nsqlalchemy==2.0.36\nmypy==1.14.1\n"

@@ -7,10 +7,10 @@ from benchmarks.figure import Figure
 from benchmarks.model import worker_task
 from benchmarks.testbed import OURS, NotDone, Testbed
 from benchmarks.work import WORKER_PROMPT, Task
-from retinue.bridge.relay import start_relay
+from retinue.core.records.agent import AgentTask
 from retinue.harnesses.protocol import AgentEnvironment
 from retinue.harnesses.registry import HARNESSES, programs_for
-from retinue.records.agent import AgentTask
+from retinue.host.bridge.relay import start_relay
 from retinue.sandboxes.protocol import Command, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 

@@ -6,25 +6,24 @@ from dataclasses import replace
 
 import structlog
 
-from retinue import workspaces
-from retinue.agents.command_log import CommandLog
 from retinue.checks.junit import BadReport, JUnitReport, parse_report
 from retinue.checks.runner_config import changed_runner_config
 from retinue.checks.verdicts import CommandRun, judge_new_tests, judge_run, new_tests_warnings
-from retinue.graph.models.check import CommandCheck
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.payloads.checks import CheckCommandInput, CheckResult, Evidence, ExtraCheck
+from retinue.core.records.outcome import Verdict
+from retinue.core.records.record import BlobRef
+from retinue.core.records.text import cut
+from retinue.core.redaction import redact
+from retinue.host.agents.command_log import CommandLog
 from retinue.host.context import current_host
 from retinue.host.egress import egress_for
-from retinue.install.patches import reinstall
-from retinue.payloads.checks import CheckCommandInput, CheckResult, ExtraCheck
-from retinue.payloads.evidence import Evidence
-from retinue.records.outcome import Verdict
-from retinue.records.record import BlobRef
-from retinue.records.text import cut
-from retinue.redaction import redact
+from retinue.repo import workspaces
+from retinue.repo.install.patches import reinstall
+from retinue.repo.workspaces import parts
+from retinue.repo.workspaces.base import WorkspaceError, some
+from retinue.repo.workspaces.rules import changes_existing
 from retinue.sandboxes.protocol import Command
-from retinue.workspaces import parts
-from retinue.workspaces.base import WorkspaceError, some
-from retinue.workspaces.rules import changes_existing
 
 REPORT_LIMIT = 64 << 20
 

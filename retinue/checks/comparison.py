@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from retinue.checks.junit import JUnitReport
-from retinue.graph.models.check import CommandCheck
-from retinue.payloads.evidence import TestNames, TestResults
-from retinue.records.text import one_line
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.payloads.checks import TestNames, TestResults
+from retinue.core.records.text import one_line
 
 _MOST_NAMES = 20  # that history keeps of one list
 _NAMED_IN_REASON = 8

@@ -8,16 +8,13 @@ from typing import Any
 
 import structlog
 
-from retinue.graph.models.check import ContainsCheck, MatchesCheck, RefCheck, SchemaCheck
+from retinue.core.graph.models.check import ContainsCheck, MatchesCheck, RefCheck, SchemaCheck
+from retinue.core.payloads.checks import FUNCTION_TIMEOUT, CheckOutputInput
+from retinue.core.records.outcome import Output, Verdict
+from retinue.core.records.text import MAX_REASON_BYTES, cut, one_line, unfenced
+from retinue.core.redaction import redact
 from retinue.host.context import CheckFunction, current_host
-from retinue.payloads.checks import (
-    FUNCTION_TIMEOUT,
-    CheckOutputInput,
-)
-from retinue.records.outcome import Output, Verdict
-from retinue.records.text import MAX_REASON_BYTES, cut, one_line, unfenced
-from retinue.redaction import redact
-from retinue.tools.functions import call_function, describe_error
+from retinue.host.tools.functions import call_function, describe_error
 
 log = structlog.get_logger()
 _PATTERN_TIMEOUT = 10  # an agent's reply can make an innocent pattern backtrack for ever

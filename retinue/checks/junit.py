@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 
 from pydantic import Field
 
-from retinue.records.record import Record
-from retinue.redaction import redact
+from retinue.core.records.record import Record
+from retinue.core.redaction import redact
 
 Status = Literal["passed", "skipped", "failed"]
 

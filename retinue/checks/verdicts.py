@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from retinue.checks import comparison
 from retinue.checks.junit import JUnitReport
-from retinue.graph.models.check import CommandCheck
-from retinue.payloads.evidence import BaseCheck, Evidence
-from retinue.records.outcome import Verdict
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.payloads.checks import BaseCheck, Evidence
+from retinue.core.records.outcome import Verdict
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from retinue.cli.lookup import OpenedBatch, OpenedRun, open_run_or_batch
 from retinue.cli.render import output
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.values import is_remote
+from retinue.core.errors import BadInput
+from retinue.core.graph.values import is_remote
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.outcome import Winner
+from retinue.host.config.settings import Settings
 from retinue.journal.commits import commit_message, message_for_worker
 from retinue.journal.origin import passed_the_check
-from retinue.payloads.workspace import Base
-from retinue.records.outcome import Winner
-from retinue.workspaces.branches import Change, commit_to_branch
+from retinue.repo.workspaces.branches import Change, commit_to_branch
 
 
 @dataclass(frozen=True)

@@ -9,20 +9,20 @@ from typing import Any
 
 import structlog
 
-from retinue.batches.backlog import parse_input
 from retinue.cli.batch_view import print_batch, showing
 from retinue.cli.render import output
 from retinue.cli.saved_options import SavedOptions, SavedOptionsStore
 from retinue.cli.signals import LEFT_RUNNING, Signals
-from retinue.client import batch_handle
-from retinue.client.batch_handle import Batch
-from retinue.client.connection import connect
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
+from retinue.core.backlog.plan import parse_input
+from retinue.core.errors import BadInput
+from retinue.core.records.batch import BatchOutcome
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
 from retinue.journal.batch_start import check_batch
-from retinue.records.batch import BatchOutcome
 from retinue.runtime import batch_launcher, compatibility
+from retinue.runtime.client import batch_handle
+from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.connection import connect
 from retinue.runtime.launcher import RunLauncher
 
 log = structlog.get_logger()

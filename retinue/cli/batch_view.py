@@ -10,14 +10,14 @@ import structlog
 from rich.console import Console, Group
 from rich.live import Live
 
-from retinue.batches.view import BatchView
 from retinue.cli.render import batch as render
 from retinue.cli.render import output
 from retinue.cli.render.live import is_screen, without_routine_events
 from retinue.cli.stdout import stdout
-from retinue.client.batch_handle import Batch
+from retinue.core.records.text import one_line
 from retinue.journal.batch import BatchReader, follow_batch
-from retinue.records.text import one_line
+from retinue.journal.batch_view import BatchView
+from retinue.runtime.client.batch_handle import Batch
 
 _FRAME = 0.5  # seconds
 

@@ -13,32 +13,32 @@ from pathlib import Path
 
 import structlog
 
-from retinue.blobs.store import BlobStore
 from retinue.cli.graph_files import params_of
 from retinue.cli.lookup import open_named
 from retinue.cli.render.live import without_routine_events
 from retinue.cli.render.output import indented, plain, print_json, print_lines
-from retinue.client.connection import Temporal
-from retinue.client.run_handle import Run
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.errors import InvalidGraph
-from retinue.graph.loading import load_graph, read_graph
-from retinue.graph.models.check import CommandCheck
-from retinue.graph.models.graph import Graph
-from retinue.graph.overrides import placeholders
-from retinue.graph.rules import parse_graph
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import InvalidGraph
+from retinue.core.graph.loading import load_graph, read_graph
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.overrides import placeholders
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.checks import GraphCheckInput
+from retinue.core.records.ids import is_base_id, run_of
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.core.records.text import printable
+from retinue.core.redaction import holds_host_secret
+from retinue.host.config.settings import Settings
 from retinue.journal import reading
 from retinue.journal.origin import patch_of
 from retinue.journal.transcript import TranscriptReader
-from retinue.payloads.graph_check import GraphCheckInput
-from retinue.records.ids import is_base_id, run_of
-from retinue.records.outcome import Outcome, Winner
-from retinue.records.text import printable
-from retinue.redaction import holds_host_secret
+from retinue.repo.workspaces.steps import PATCH_LIMIT
+from retinue.runtime.client.connection import Temporal
+from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.options import HostOptions
-from retinue.workspaces.steps import PATCH_LIMIT
+from retinue.storage.blobs.store import BlobStore
 
 log = structlog.get_logger()
 

@@ -7,11 +7,11 @@ import typer
 from retinue.cli.lookup import find, find_batch, is_open, read
 from retinue.cli.render import output
 from retinue.cli.show import in_full, print_approval
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.errors import nearest, quoted
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import nearest, quoted
+from retinue.core.payloads.status import Approval
+from retinue.host.config.settings import Settings
 from retinue.journal.view import View
-from retinue.payloads.status import Approval
 
 
 async def decide_call(

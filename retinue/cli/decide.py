@@ -2,10 +2,10 @@
 
 from retinue.cli.lookup import find, read
 from retinue.cli.render import output
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.errors import quoted
-from retinue.payloads.gates import find_gate
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import quoted
+from retinue.core.payloads.gates import find_gate
+from retinue.host.config.settings import Settings
 
 
 async def decide_gate(

@@ -14,20 +14,20 @@ from temporalio.envconfig import ClientConfig
 
 from retinue.cli.doctor_live import CheckFailed, call_model, models_in_use
 from retinue.cli.render import output
-from retinue.client.connection import connect
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.logs import configure_logs
-from retinue.config.settings import load_settings, warn_of_unknown_variables
-from retinue.errors import BadInput, RetinueError, Unavailable
+from retinue.core.errors import BadInput, RetinueError, Unavailable
+from retinue.core.records.record import Record
+from retinue.core.redaction import redact
+from retinue.host.config.home import Home
+from retinue.host.config.logs import configure_logs
+from retinue.host.config.settings import load_settings, warn_of_unknown_variables
 from retinue.models.endpoints import BUILT_IN, resolve_endpoint
-from retinue.programs.cache import cache_folder
-from retinue.records.record import Record
-from retinue.redaction import redact
+from retinue.runtime.client.connection import connect
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.runtime.wiring import close_providers, provider_of
 from retinue.sandboxes.daemon.disk import reserve_on
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.registry import default_backend
+from retinue.storage.programs.cache import cache_folder
 
 _ROOM = 1 << 30
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from retinue.activities.preflight import apis_of
 from retinue.cli.graph_files import load_to_inspect
 from retinue.cli.render import output
-from retinue.config.settings import Settings
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.model import Model
-from retinue.graph.models.profile import LOOP_HARNESS
-from retinue.host.preflight import apis_of
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.model import Model
+from retinue.core.graph.models.profile import LOOP_HARNESS
+from retinue.core.records.spend import Api
+from retinue.host.config.settings import Settings
 from retinue.models.connections import new_http_client
 from retinue.models.defaults import usable_defaults
 from retinue.models.endpoints import resolve_endpoint
 from retinue.models.resolution import resolve_model
 from retinue.models.trial import try_model
 from retinue.models.turn import ModelError
-from retinue.records.spend import Api
 
 
 class CheckFailed(Exception):

@@ -13,12 +13,12 @@ import structlog
 from retinue.cli.lookup import OpenedBatch, OpenedRun, find, find_batch
 from retinue.cli.render.output import print_json, print_lines, size
 from retinue.cli.stdout import stdout
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.core.records.outcome import Winner
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
 from retinue.journal import archive
 from retinue.journal.view import Agent, View
-from retinue.records.outcome import Winner
 
 log = structlog.get_logger()
 

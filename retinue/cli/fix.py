@@ -16,21 +16,21 @@ from retinue.cli.render.live import without_routine_events
 from retinue.cli.run import run_here, run_remotely
 from retinue.cli.saved_options import SavedOptions
 from retinue.cli.stdout import say
-from retinue.client import follow_up, run_handle
-from retinue.client.connection import connect
-from retinue.client.run_handle import Run
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.errors import InvalidGraph
-from retinue.graph.models.graph import Graph
-from retinue.graph.rules import parse_graph
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import InvalidGraph
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.checks import GraphCheckInput
+from retinue.core.records.ids import check_run_id
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.core.records.text import printable
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
 from retinue.journal.view import View
-from retinue.payloads.graph_check import GraphCheckInput
-from retinue.records.ids import check_run_id
-from retinue.records.outcome import Outcome, Winner
-from retinue.records.text import printable
 from retinue.runtime import compatibility
+from retinue.runtime.client import follow_up, run_handle
+from retinue.runtime.client.connection import connect
+from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
 
 log = structlog.get_logger()

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from retinue.checks.comparison import listed
-from retinue.errors import BadInput
-from retinue.graph.models.check import CommandCheck
-from retinue.graph.models.model import Model
-from retinue.payloads.evidence import Evidence
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.model import Model
+from retinue.core.payloads.checks import Evidence
 
 NAME = "fix"
 CODER, REVIEWER = "coder", "reviewer"

@@ -8,19 +8,19 @@ from typing import Any
 
 from retinue.cli.fix_graph import CODER, NAME, REVIEWER, Job
 from retinue.cli.run import model_of
-from retinue.config.settings import Settings
-from retinue.detection import Detected, detect
-from retinue.errors import BadInput
-from retinue.graph.models.check import CommandCheck
-from retinue.graph.models.graph import Graph
-from retinue.graph.models.model import Model
-from retinue.graph.models.profile import LOOP_HARNESS
-from retinue.graph.models.workspace import Workspace
-from retinue.graph.normalize import MAX_BYTES
-from retinue.graph.values import is_remote
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.models.model import Model
+from retinue.core.graph.models.profile import LOOP_HARNESS
+from retinue.core.graph.models.workspace import Workspace
+from retinue.core.graph.normalize import MAX_BYTES
+from retinue.core.graph.values import is_remote
+from retinue.core.records.text import one_line
+from retinue.host.config.settings import Settings
 from retinue.models.defaults import DEFAULT_MODELS, EXAMPLE_MODEL, usable_defaults
 from retinue.models.resolution import resolve_model
-from retinue.records.text import one_line
+from retinue.repo.detection import Detected, detect
 
 DEFAULT_ATTEMPTS = 3
 DEFAULT_USD = 5

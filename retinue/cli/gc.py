@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import timedelta
 
 from retinue.cli.render import output
-from retinue.client.connection import connect
-from retinue.config.home import Home
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
+from retinue.host.config.home import Home
 from retinue.runtime.blob_gc import collect_blobs
+from retinue.runtime.client.connection import connect
 from retinue.runtime.inventory import clear_installs, sweep_sandboxes
 
 

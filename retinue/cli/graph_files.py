@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.errors import InvalidGraph, quoted
-from retinue.graph.loading import load_graph, read_graph
-from retinue.graph.models.graph import Graph
-from retinue.graph.overrides import placeholders
-from retinue.graph.rules import Known
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import InvalidGraph, quoted
+from retinue.core.graph.loading import load_graph, read_graph
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.overrides import placeholders
+from retinue.core.graph.rules import Known
+from retinue.host.config.settings import Settings
 
 
 def load_under(settings: Settings, file: Path, known: Known | None = None, **changes: Any) -> Graph:

@@ -13,15 +13,15 @@ from ruamel.yaml import YAML
 
 from retinue.cli.render import output
 from retinue.cli.starter import refuse_existing, write_new
-from retinue.config.settings import Settings
-from retinue.detection import Detected, detect
-from retinue.errors import BadInput
-from retinue.graph.models.model import Model
-from retinue.graph.models.workspace import Workspace
-from retinue.graph.rules import parse_graph
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.model import Model
+from retinue.core.graph.models.workspace import Workspace
+from retinue.core.graph.rules import parse_graph
+from retinue.core.records.text import one_line
+from retinue.host.config.settings import Settings
 from retinue.models.defaults import DEFAULT_MODELS, usable_defaults
-from retinue.records.text import one_line
-from retinue.workspaces.sources import is_path
+from retinue.repo.detection import Detected, detect
+from retinue.repo.workspaces.sources import is_path
 
 _CHECK_HINTS = """\
 # onBase: fail    # stop before any model call unless the check fails on the base

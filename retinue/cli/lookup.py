@@ -4,19 +4,19 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinue.agents.log import BlobSource
-from retinue.batches.view import BatchView
-from retinue.client import run_handle
-from retinue.client.batch_handle import Batch, is_batch
-from retinue.client.connection import Temporal, connect
-from retinue.client.run_handle import Run
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
 from retinue.journal import reading
 from retinue.journal.archive import Archive
+from retinue.journal.batch_view import BatchView
 from retinue.journal.entries import Entry
 from retinue.journal.view import View
+from retinue.runtime.client import run_handle
+from retinue.runtime.client.batch_handle import Batch, is_batch
+from retinue.runtime.client.connection import Temporal, connect
+from retinue.runtime.client.run_handle import Run
+from retinue.storage.agent_log import BlobSource
 
 
 @dataclass(frozen=True)

@@ -6,16 +6,16 @@ from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.cli.render import output
-from retinue.client.connection import connect
-from retinue.client.run_handle import WORKFLOW
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.payloads.batch import BATCH_WORKFLOW
-from retinue.payloads.status import Summary
-from retinue.records.record import Record
-from retinue.records.spend import Spend
-from retinue.records.text import one_line
+from retinue.core.errors import BadInput
+from retinue.core.payloads.batch import BATCH_WORKFLOW
+from retinue.core.payloads.status import Summary
+from retinue.core.records.record import Record
+from retinue.core.records.spend import Spend
+from retinue.core.records.text import one_line
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.runtime.client.connection import connect
+from retinue.runtime.client.run_handle import WORKFLOW
 
 _STATES = {
     WorkflowExecutionStatus.CANCELED: "cancelled",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 GraphFile = Annotated[Path, typer.Argument(metavar="FILE", help="A graph, as YAML or JSON.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -64,11 +64,11 @@ def run_command(work: Callable[["Settings"], Coroutine[Any, Any, int | None]]) -
     import asyncio
 
     from retinue.cli.stdout import reserving_stdout
-    from retinue.exits import exit_statuses
+    from retinue.runtime.exits import exit_statuses
 
     with exit_statuses():
-        from retinue.config.logs import configure_logs
-        from retinue.config.settings import load_settings, warn_of_unknown_variables
+        from retinue.host.config.logs import configure_logs
+        from retinue.host.config.settings import load_settings, warn_of_unknown_variables
 
         settings = load_settings()
         configure_logs(settings, own_process=True)

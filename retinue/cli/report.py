@@ -7,14 +7,14 @@ from retinue.cli.export import replacing
 from retinue.cli.lookup import OpenedBatch, OpenedRun, open_run_or_batch
 from retinue.cli.render.output import print_lines, size
 from retinue.cli.stdout import stdout
-from retinue.config.settings import Settings
-from retinue.graph.tokens import tokens_in
+from retinue.core.graph.tokens import tokens_in
+from retinue.core.redaction import protect
+from retinue.host.config.settings import Settings
 from retinue.journal.entries import Entry
-from retinue.redaction import protect
-from retinue.reports.batches import BatchReport, read_batch
-from retinue.reports.html import ROOM, html_of
-from retinue.reports.markdown import markdown_of
-from retinue.reports.runs import RunReport, read_run
+from retinue.journal.reports.batches import BatchReport, read_batch
+from retinue.journal.reports.html import ROOM, html_of
+from retinue.journal.reports.markdown import markdown_of
+from retinue.journal.reports.runs import RunReport, read_run
 
 _SHORTEST_TOKEN = 16  # a shorter value of a variable such as AUTH_MODE is an ordinary word
 

@@ -10,30 +10,43 @@ from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from retinue.cli.batch import resume_batch
-from retinue.cli.finished import already_finished
 from retinue.cli.render import output
 from retinue.cli.render.fix import closing_lines, is_fix
 from retinue.cli.render.live import showing
 from retinue.cli.saved_options import SavedOptions, SavedOptionsStore
 from retinue.cli.signals import LEFT_RUNNING, Signals
-from retinue.client import follow_up, run_handle
-from retinue.client.batch_handle import is_batch
-from retinue.client.connection import Temporal, connect
-from retinue.client.run_handle import Run
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import BadInput, RetinueError
-from retinue.graph.models.check import CommandCheck
-from retinue.graph.models.graph import Graph
+from retinue.core.errors import BadInput, RetinueError
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.records.ids import check_run_id
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.journal import reading
 from retinue.journal.view import View
 from retinue.models.defaults import EXAMPLE_MODEL
-from retinue.records.ids import check_run_id
-from retinue.records.outcome import Outcome, Winner
 from retinue.runtime import compatibility
+from retinue.runtime.client import follow_up, run_handle
+from retinue.runtime.client.batch_handle import is_batch
+from retinue.runtime.client.connection import Temporal, connect
+from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.pollers import has_live_owner
 
 log = structlog.get_logger()
+
+
+async def already_finished(run_id: str, temporal: Temporal) -> str | None:
+    """What to tell the user, if a run with this id has already finished."""
+    found = await run_handle.describe_run(run_id, temporal)
+    if found is None or found.close_time is None:
+        return None
+    base = View(run_id, await reading.read(temporal.client, run_id, only=run_id)).pinned
+    on_base = f", on the base {base.commit[:12]}" if base and base.commit else ""
+    return (
+        f"This run had already finished at {found.close_time.astimezone():%Y-%m-%d %H:%M:%S %Z}"
+        f"{on_base}. Nothing ran now, and this is its stored result. Use a new --id to run again."
+    )
 
 
 def model_of(option: str | None) -> tuple[str, str] | None:

@@ -11,11 +11,11 @@ from pathlib import Path
 import structlog
 
 from retinue.cli.user_module import load_app
-from retinue.config.home import Home, write_whole
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.core.records.record import Record
+from retinue.host.config.home import Home, write_whole
+from retinue.host.config.settings import Settings
 from retinue.models.endpoints import BUILT_IN
-from retinue.records.record import Record
 from retinue.runtime.options import HostOptions
 
 log = structlog.get_logger()

@@ -14,18 +14,18 @@ from retinue.cli.render import events, output, tree
 from retinue.cli.render.gates import gate_lines
 from retinue.cli.render.output import indented, plain, print_lines
 from retinue.cli.stdout import say, stdout
-from retinue.config.settings import Settings
+from retinue.core.payloads.patches import PatchSummary
+from retinue.core.payloads.status import Approval
+from retinue.core.records.agent import AgentEvent as Line
+from retinue.core.records.outcome import Winner
+from retinue.core.records.text import cut, one_line, printable
+from retinue.core.redaction import redact
+from retinue.host.config.settings import Settings
 from retinue.journal import reading
 from retinue.journal.changes import changes_of
 from retinue.journal.entries import Entry
 from retinue.journal.transcript import TranscriptReader, whole
 from retinue.journal.view import Agent, View
-from retinue.payloads.patches import PatchSummary
-from retinue.payloads.status import Approval
-from retinue.records.agent import AgentEvent as Line
-from retinue.records.outcome import Winner
-from retinue.records.text import cut, one_line, printable
-from retinue.redaction import redact
 
 _STYLES = {"call": "cyan", "result": "dim", "note": "dim", "error": "red", "end": "bold"}
 

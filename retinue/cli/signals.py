@@ -8,7 +8,7 @@ from typing import Protocol, TypeVar
 
 import structlog
 
-from retinue.errors import Unavailable
+from retinue.core.errors import Unavailable
 
 T = TypeVar("T")
 

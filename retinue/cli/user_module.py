@@ -11,13 +11,13 @@ from types import ModuleType
 from typing import Any
 
 from retinue.checks.decorator import is_check, name_of
-from retinue.config.settings import Settings
-from retinue.errors import BadInput
-from retinue.graph.rules import Known
+from retinue.core.errors import BadInput
+from retinue.core.graph.rules import Known
 from retinue.harnesses.registry import harness_names
+from retinue.host.config.settings import Settings
+from retinue.host.tools.decorator import Tool
+from retinue.host.tools.functions import describe_error
 from retinue.models.endpoints import BUILT_IN
-from retinue.tools.decorator import Tool
-from retinue.tools.functions import describe_error
 
 
 def is_file(app: str) -> bool:

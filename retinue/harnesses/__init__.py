@@ -3,9 +3,9 @@
 Only the names in `__all__` are public; the modules below this one are not.
 """
 
+from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
 from retinue.harnesses.package import NpmPackage
 from retinue.harnesses.protocol import AgentEnvironment, Harness, Installer, Launch, Reader
-from retinue.records.agent import AgentEvent, AgentTask, McpLink
 
 __all__ = [
     "AgentEnvironment",

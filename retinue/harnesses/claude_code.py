@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
 
+from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
 from retinue.harnesses.events import (
     CUT_OFF,
     OVERFLOW,
@@ -19,7 +20,6 @@ from retinue.harnesses.events import (
 from retinue.harnesses.limits import HOST_TOOLS, timeout_ms
 from retinue.harnesses.package import NpmPackage
 from retinue.harnesses.protocol import AgentEnvironment, Launch, Reader
-from retinue.records.agent import AgentEvent, AgentTask, McpLink
 
 PACKAGE = NpmPackage(
     name="@anthropic-ai/claude-code",

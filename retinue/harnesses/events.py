@@ -3,7 +3,7 @@
 import json
 from typing import Any, Literal
 
-from retinue.records.agent import AgentEvent
+from retinue.core.records.agent import AgentEvent
 
 CUT_OFF = "the model's reply was cut off by its length limit"
 OVERFLOW = "the conversation overflowed the model's context window"

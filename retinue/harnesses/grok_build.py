@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Final
 from urllib.parse import quote
 
+from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
 from retinue.harnesses.events import (
     CUT_OFF,
     OVERFLOW,
@@ -22,7 +23,6 @@ from retinue.harnesses.limits import HOST_TOOLS, tool_output_bytes
 from retinue.harnesses.package import NpmPackage
 from retinue.harnesses.protocol import AgentEnvironment, Launch, Reader
 from retinue.harnesses.toml import toml_document
-from retinue.records.agent import AgentEvent, AgentTask, McpLink
 
 PACKAGE = NpmPackage(
     name="@xai-official/grok",

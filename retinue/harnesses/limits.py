@@ -1,6 +1,6 @@
 """The limits that every agent CLI is configured with, in place of its own."""
 
-from retinue.records.agent import AgentTask
+from retinue.core.records.agent import AgentTask
 
 HOST_TOOLS = "retinue"  # the MCP server without which an agent must not start
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from retinue.core.records.agent import AgentTask
 from retinue.harnesses.protocol import AgentEnvironment
 from retinue.models.messages import thinking_settings
-from retinue.records.agent import AgentTask
 
 _OWN_OUTPUT_LIMIT = 32_000
 

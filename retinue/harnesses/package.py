@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from retinue.errors import Unavailable
-from retinue.programs import installed, npm_package, run_node
+from retinue.core.errors import Unavailable
+from retinue.storage.programs import installed, npm_package, run_node
 
 _UNPACK = (
     "const fs = require('fs'), [, from, to] = process.argv;"

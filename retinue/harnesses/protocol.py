@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from retinue.records.agent import AgentEvent, AgentTask
-from retinue.records.spend import Api
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import Api
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,8 +8,8 @@ from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import Literal
 
-from retinue.errors import BadInput, RetinueError
-from retinue.graph.models.profile import LOOP_HARNESS
+from retinue.core.errors import BadInput, RetinueError
+from retinue.core.graph.models.profile import LOOP_HARNESS
 from retinue.harnesses.claude_code import ClaudeCode
 from retinue.harnesses.codex import Codex
 from retinue.harnesses.grok_build import GrokBuild

@@ -1,1 +1,1 @@
-"""What activities run with: the host context, heartbeats, retries, slots and the sweep."""
+"""What activities run with: settings, the bridge, host tools, agent CLIs and heartbeats."""

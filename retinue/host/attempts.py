@@ -7,7 +7,7 @@ attempts are counted apart, in a record that travels in the activity's heartbeat
 from collections.abc import Sequence
 from typing import Any, Self
 
-from retinue.records.record import State
+from retinue.core.records.record import State
 
 MAX_LOST = 20  # attempts in a row whose host gave no answer
 HEALTHY_SECONDS = 60  # an attempt that lasts this long has made progress

@@ -11,20 +11,20 @@ from typing import Any
 import httpx
 from temporalio.client import Client
 
-from retinue.blobs.store import BlobStore
-from retinue.bridge.app import BridgeApp
-from retinue.bridge.gateway import Gateway
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
+from retinue.core.payloads.deployment import HistoryLimits
+from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.records.record import BlobRef
+from retinue.core.records.text import Text, cut
+from retinue.host.bridge.app import BridgeApp
+from retinue.host.bridge.gateway import Gateway
 from retinue.host.slots import SandboxSlots
+from retinue.host.tools.decorator import Tool
 from retinue.host.transcript_cache import TranscriptCache
 from retinue.models.endpoints import Endpoint
-from retinue.payloads.deployment import HistoryLimits
-from retinue.payloads.sandbox import SandboxRef
-from retinue.records.record import BlobRef
-from retinue.records.text import Text, cut
 from retinue.sandboxes.protocol import SandboxProvider
 from retinue.sandboxes.sandbox import Sandbox
-from retinue.tools.decorator import Tool
+from retinue.storage.blobs.store import BlobStore
 
 CheckFunction = Callable[..., Any]
 

@@ -4,15 +4,15 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 
-from retinue.blobs.store import BlobStore
+from retinue.core.payloads.model import ConversationInput
+from retinue.core.records.record import BlobRef
 from retinue.models.conversation import (
     Conversation,
     ConversationPage,
     header_for,
     without_images,
 )
-from retinue.payloads.model import ConversationInput
-from retinue.records.record import BlobRef
+from retinue.storage.blobs.store import BlobStore
 
 _KEPT = 256  # beyond this many, one that has been idle for a minute is dropped
 _IDLE_SECONDS = 60

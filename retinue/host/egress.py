@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from retinue.bridge.egress_proxy import ProxyOptions
-from retinue.bridge.listeners import serve_proxy
-from retinue.bridge.relay import start_relay
-from retinue.graph.egress import own_loopback
+from retinue.core.graph.egress import own_loopback
+from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.records.text import one_line
+from retinue.core.redaction import redact
+from retinue.host.bridge.egress_proxy import ProxyOptions
+from retinue.host.bridge.listeners import serve_proxy
+from retinue.host.bridge.relay import start_relay
 from retinue.host.context import current_host
 from retinue.host.executions import superseded
-from retinue.payloads.sandbox import SandboxRef
-from retinue.records.text import one_line
-from retinue.redaction import redact
 
 log = structlog.get_logger()
 

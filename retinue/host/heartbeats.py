@@ -18,9 +18,9 @@ from temporalio import activity
 from temporalio.client import AsyncActivityCancelledError, Client
 from temporalio.service import RPCError
 
+from retinue.core.payloads.agent import AgentProgress
+from retinue.core.records.waits import describe_wait
 from retinue.host.attempts import Attempts
-from retinue.payloads.agent import AgentProgress
-from retinue.records.waits import describe_wait
 
 _INTERVAL = 0.8  # how often heartbeats are looked at
 _SHARE = 0.8 / 3  # of its timeout, the time between an activity's heartbeats

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from retinue.graph.models.profile import LOOP_HARNESS
-from retinue.graph.models.sandbox import SandboxOptions
-from retinue.graph.tokens import tokens_in
+from retinue.core.graph.models.profile import LOOP_HARNESS
+from retinue.core.graph.models.sandbox import SandboxOptions
+from retinue.core.graph.tokens import tokens_in
+from retinue.core.redaction import protect_graph_value
 from retinue.harnesses.registry import HARNESSES, programs_for
 from retinue.host.context import WrongHost
-from retinue.redaction import protect_graph_value
 from retinue.sandboxes.agents import RunsAgents
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 

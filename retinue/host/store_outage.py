@@ -10,12 +10,12 @@ from typing import TypeVar
 import structlog
 from temporalio import activity
 
-from retinue.blobs.store import BlobStore, StoreUnavailable
+from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.records.record import BlobRef
+from retinue.core.redaction import redact
 from retinue.host.heartbeats import end_wait, report_wait
 from retinue.models.retries import DEFAULT_RETRIES
-from retinue.payloads.sandbox import SandboxRef
-from retinue.records.record import BlobRef
-from retinue.redaction import redact
+from retinue.storage.blobs.store import BlobStore, StoreUnavailable
 
 T = TypeVar("T")
 

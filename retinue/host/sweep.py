@@ -6,12 +6,12 @@ import structlog
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from retinue.core.payloads.sandbox import Labels
 from retinue.host.context import current_host
 from retinue.host.executions import open_execution
 from retinue.host.slots import SandboxSlots
-from retinue.payloads.labels import Labels
+from retinue.host.tools.functions import describe_error
 from retinue.sandboxes.protocol import SandboxProvider
-from retinue.tools.functions import describe_error
 
 log = structlog.get_logger()
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 
 from temporalio.client import Client
 
-from retinue.blobs.store import BlobStore
-from retinue.payloads.model import ConversationInput, Message
-from retinue.payloads.tools import ToolSchema
-from retinue.records.record import BlobRef
+from retinue.core.payloads.model import ConversationInput, Message
+from retinue.core.payloads.tools import ToolSchema
+from retinue.core.records.record import BlobRef
+from retinue.storage.blobs.store import BlobStore
 
 _KEPT = 256  # beyond this many, one that has been idle for a minute is dropped
 _IDLE = 60

@@ -22,17 +22,17 @@ from temporalio.client import (
 from temporalio.common import QueryRejectCondition
 from temporalio.service import RPCError, RPCStatusCode
 
-from retinue.blobs.store import BlobStore
-from retinue.bridge.session import SessionClosed
-from retinue.budget.account import Allowance, Charge, Hold
+from retinue.core.budget.account import Allowance, Charge, Hold
+from retinue.core.payloads.agent import TokenClaims
+from retinue.core.payloads.deployment import BUSY
+from retinue.core.payloads.tools import Grant, Image, ToolCall, ToolResult
+from retinue.core.records.spend import Spend
+from retinue.core.records.text import MAX_INLINE_BYTES, json_size
+from retinue.core.redaction import redact
+from retinue.host.bridge.session import SessionClosed
 from retinue.host.executions import open_execution
 from retinue.host.server_errors import update_failure_type, update_was_dropped
-from retinue.payloads.agent import TokenClaims
-from retinue.payloads.deployment import BUSY
-from retinue.payloads.tools import Grant, Image, ToolCall, ToolResult
-from retinue.records.spend import Spend
-from retinue.records.text import MAX_INLINE_BYTES, json_size
-from retinue.redaction import redact
+from retinue.storage.blobs.store import BlobStore
 
 T = TypeVar("T")
 Handle = WorkflowHandle[Any, Any]

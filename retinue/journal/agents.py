@@ -8,24 +8,26 @@ from typing import Any
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 
-from retinue.budget.account import Charge
-from retinue.journal import entries as e
-from retinue.journal.decoding import Decoder, Unreadable, attributes_of
-from retinue.payloads.agent import AgentResult
-from retinue.payloads.checks import CheckResult
-from retinue.payloads.deployment import ActivityInput
-from retinue.payloads.model import (
+from retinue.core.budget.account import Charge
+from retinue.core.payloads.agent import AgentResult
+from retinue.core.payloads.checks import CheckResult
+from retinue.core.payloads.deployment import ActivityInput
+from retinue.core.payloads.model import (
     CompactResult,
     ConversationInput,
     Message,
     ModelToolCall,
     ModelTurnResult,
+    ToolsAndTurnInput,
+    ToolsAndTurnResult,
+    result_message,
 )
-from retinue.payloads.tools import ToolCall, ToolResult
-from retinue.payloads.tools_and_turn import ToolsAndTurnInput, ToolsAndTurnResult, result_message
-from retinue.records.outcome import Verdict
-from retinue.records.record import BlobRef
-from retinue.records.spend import Spend
+from retinue.core.payloads.tools import ToolCall, ToolResult
+from retinue.core.records.outcome import Verdict
+from retinue.core.records.record import BlobRef
+from retinue.core.records.spend import Spend
+from retinue.journal import entries as e
+from retinue.journal.decoding import Decoder, Unreadable, attributes_of
 
 _STEPS = {
     "prepare_run": "checking the graph",

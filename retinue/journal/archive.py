@@ -24,18 +24,18 @@ from temporalio.client import Client, WorkflowHistory
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCError
 
-from retinue.agents.log import pages
-from retinue.batches.view import BatchView
-from retinue.blobs.store import BlobMissing, BlobStore
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.core.records.record import BlobRef, Record
 from retinue.host.server_errors import workflow_not_found
 from retinue.journal import entries as e
+from retinue.journal.batch_view import BatchView
 from retinue.journal.chain import executions
 from retinue.journal.decoding import Decoder, Unreadable
 from retinue.journal.reading import read
 from retinue.journal.references import References
 from retinue.journal.team import RunReader
-from retinue.records.record import BlobRef, Record
+from retinue.storage.agent_log import pages
+from retinue.storage.blobs.store import BlobMissing, BlobStore
 
 FORMAT = 1
 BATCH_FORMAT = 2

@@ -8,14 +8,14 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
-from retinue.agents.log import BlobSource
-from retinue.batches.view import BatchView
-from retinue.errors import BadInput, Unavailable
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.payloads.batch import BATCH_WORKFLOW, Backlog, BatchProgress, ItemState
+from retinue.core.payloads.run import INVALID_GRAPH
+from retinue.core.records.record import BlobRef
+from retinue.journal.batch_view import BatchView
 from retinue.journal.decoding import Decoder, attributes_of
 from retinue.journal.reading import PASSING
-from retinue.payloads.batch import BATCH_WORKFLOW, Backlog, BatchProgress, ItemState
-from retinue.payloads.run import INVALID_GRAPH
-from retinue.records.record import BlobRef
+from retinue.storage.agent_log import BlobSource
 
 PAGE = TypeAdapter(tuple[ItemState, ...])
 _ENDINGS = {

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from temporalio.client import Client
 
-from retinue.agents.log import BlobSource
-from retinue.batches.backlog import check_batch_id, make_backlog
-from retinue.batches.items import parse_items
-from retinue.batches.view import BatchView
-from retinue.errors import BadInput
+from retinue.core.backlog.items import parse_items
+from retinue.core.backlog.plan import check_batch_id, make_backlog
+from retinue.core.errors import BadInput
+from retinue.core.payloads.batch import Backlog, BatchInput, BatchProgress, Item, ItemState
+from retinue.core.records.record import BlobRef
+from retinue.core.records.spend import Spend
 from retinue.journal.batch import read_batch
-from retinue.payloads.batch import Backlog, BatchInput, BatchProgress, Item, ItemState
-from retinue.records.record import BlobRef
-from retinue.records.spend import Spend
+from retinue.journal.batch_view import BatchView
+from retinue.storage.agent_log import BlobSource
 
 
 @dataclass(frozen=True)

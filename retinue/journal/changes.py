@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from retinue.agents.log import BlobSource
-from retinue.blobs.store import BlobMissing
+from retinue.core.payloads.patches import PatchSummary
+from retinue.core.records.record import BlobRef
 from retinue.journal.view import Agent, View
-from retinue.payloads.patches import PatchSummary
-from retinue.records.record import BlobRef
-from retinue.workspaces.hunks import interdiff
-from retinue.workspaces.summary import summary_of
+from retinue.repo.workspaces.hunks import interdiff
+from retinue.repo.workspaces.summary import summary_of
+from retinue.storage.agent_log import BlobSource
+from retinue.storage.blobs.store import BlobMissing
 
 
 async def diff_between(old: BlobRef | None, new: BlobRef | None, blobs: BlobSource) -> bytes:

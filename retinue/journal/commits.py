@@ -3,9 +3,9 @@
 import textwrap
 from collections.abc import Sequence
 
+from retinue.core.records.outcome import Output
+from retinue.core.records.text import cut, one_line, printable
 from retinue.journal.view import View
-from retinue.records.outcome import Output
-from retinue.records.text import cut, one_line, printable
 
 MAX_SECTION = 4_000  # bytes
 _SUBJECT = 72

@@ -9,8 +9,8 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.converter import DataConverter
 
-from retinue.errors import Unavailable
-from retinue.records.ids import lead_id, run_of
+from retinue.core.errors import Unavailable
+from retinue.core.records.ids import lead_id, run_of
 
 T = TypeVar("T")
 

@@ -5,19 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from retinue.graph.models.budget import Budget
-from retinue.graph.outline import Outline
-from retinue.payloads.checks import Stage
-from retinue.payloads.conversation import SavedConversation
-from retinue.payloads.evidence import Evidence
-from retinue.payloads.gates import WaitingGate
-from retinue.payloads.origin import FollowUp
-from retinue.payloads.patches import PatchSummary
-from retinue.payloads.status import Approval
-from retinue.payloads.workspace import Base
-from retinue.records.outcome import LedgerRow, Outcome, Output, WorkerStatus
-from retinue.records.record import BlobRef, Record
-from retinue.records.spend import Spend
+from retinue.core.graph.models.budget import Budget
+from retinue.core.graph.outline import Outline
+from retinue.core.payloads.agent import SavedConversation
+from retinue.core.payloads.checks import Evidence, Stage
+from retinue.core.payloads.gates import WaitingGate
+from retinue.core.payloads.origin import FollowUp
+from retinue.core.payloads.patches import PatchSummary
+from retinue.core.payloads.status import Approval
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.outcome import LedgerRow, Outcome, Output, WorkerStatus
+from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.spend import Spend
 
 Ending = Literal["completed", "cancelled", "failed", "terminated", "timed-out"]
 

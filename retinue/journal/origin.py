@@ -1,10 +1,10 @@
 """What a later run takes over from a finished one."""
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.core.payloads.agent import SavedConversation
+from retinue.core.records.outcome import Winner
+from retinue.core.records.record import BlobRef
 from retinue.journal.view import Agent, View
-from retinue.payloads.conversation import SavedConversation
-from retinue.records.outcome import Winner
-from retinue.records.record import BlobRef
 
 
 def patch_of(view: View, name: str | None) -> tuple[str, BlobRef | None]:

@@ -13,14 +13,14 @@ from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.client import Client, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
+from retinue.core.payloads.agent import AgentProgress
+from retinue.core.records.waits import describe_wait
 from retinue.host.server_errors import workflow_not_found
 from retinue.journal import entries as e
 from retinue.journal.agents import MODEL_CALLS, AgentReader, Stamp
 from retinue.journal.chain import executions, next_execution
 from retinue.journal.decoding import Decoder, attributes_of
 from retinue.journal.team import RunReader, delegation_result_in, message_in
-from retinue.payloads.agent import AgentProgress
-from retinue.records.waits import describe_wait
 
 Handle = WorkflowHandle[Any, Any]
 

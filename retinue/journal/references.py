@@ -11,12 +11,12 @@ from temporalio.api.common.v1 import Payload
 from temporalio.client import WorkflowHistory
 from temporalio.converter import PayloadCodec
 
-from retinue.agents.log import BlobSource
-from retinue.blobs.store import BlobMissing
+from retinue.core.payloads.agent import SavedConversation
+from retinue.core.records.record import BlobRef
 from retinue.journal.decoding import Unreadable
 from retinue.models.conversation import ConversationPage, images_in
-from retinue.payloads.conversation import SavedConversation
-from retinue.records.record import BlobRef
+from retinue.storage.agent_log import BlobSource
+from retinue.storage.blobs.store import BlobMissing
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 

@@ -9,22 +9,22 @@ from pydantic import ValidationError
 from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent, WorkflowExecutionStartedEventAttributes
 
-from retinue.errors import BadInput
-from retinue.graph.models.graph import Graph
-from retinue.graph.outline import outline_of
-from retinue.graph.rules import parse_graph
-from retinue.graph.tokens import tokens_in
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.outline import outline_of
+from retinue.core.graph.rules import parse_graph
+from retinue.core.graph.tokens import tokens_in
+from retinue.core.payloads.agent import WorkerMessage
+from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.gates import WaitingGate
+from retinue.core.payloads.origin import checks_in_words, origin_in
+from retinue.core.payloads.status import Approval, Decision, name_of
+from retinue.core.payloads.waiting import WorkerEnd
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.outcome import LedgerRow, Outcome
+from retinue.core.redaction import protect_graph_value
 from retinue.journal import entries as e
 from retinue.journal.decoding import Decoder, Unreadable, attributes_of
-from retinue.payloads.delegation import DelegationInput, DelegationResult
-from retinue.payloads.gates import WaitingGate
-from retinue.payloads.messages import WorkerMessage
-from retinue.payloads.origin import checks_in_words, origin_in
-from retinue.payloads.status import Approval, Decision, name_of
-from retinue.payloads.waiting import WorkerEnd
-from retinue.payloads.workspace import Base
-from retinue.records.outcome import LedgerRow, Outcome
-from retinue.redaction import protect_graph_value
 
 Stamp = dict[str, Any]
 

@@ -4,11 +4,11 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator
 
-from retinue.agents.log import BlobSource, entries
-from retinue.graph.models.profile import LOOP_HARNESS
+from retinue.core.graph.models.profile import LOOP_HARNESS
+from retinue.core.records.agent import AgentEvent as Line
+from retinue.core.records.record import BlobRef
 from retinue.journal import entries as e
-from retinue.records.agent import AgentEvent as Line
-from retinue.records.record import BlobRef
+from retinue.storage.agent_log import BlobSource, entries
 
 _DROPPED = "by dropping old tool output."
 

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from retinue.errors import BadInput
-from retinue.graph.errors import nearest, quoted
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import nearest, quoted
+from retinue.core.payloads.gates import WaitingGate
+from retinue.core.payloads.model import thinking
+from retinue.core.payloads.status import Approval
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.ids import is_base_id, lead_id
+from retinue.core.records.outcome import LedgerRow, NoWinner, Outcome
+from retinue.core.records.record import BlobRef
+from retinue.core.records.spend import Spend
+from retinue.core.records.text import MAX_REASON_BYTES, cut, gist, one_line
 from retinue.journal import entries as e
-from retinue.payloads.gates import WaitingGate
-from retinue.payloads.model import thinking
-from retinue.payloads.status import Approval
-from retinue.payloads.workspace import Base
-from retinue.records.ids import is_base_id, lead_id
-from retinue.records.outcome import LedgerRow, NoWinner, Outcome
-from retinue.records.record import BlobRef
-from retinue.records.spend import Spend
-from retinue.records.text import MAX_REASON_BYTES, cut, gist, one_line
 
 
 @dataclass

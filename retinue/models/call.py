@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
-from retinue.budget.account import LEAST_OUTPUT
+from retinue.core.budget.account import LEAST_OUTPUT
+from retinue.core.records.spend import Api, PricedModel, Spend
 from retinue.models import wire
 from retinue.models.endpoints import Endpoint, with_current_key
 from retinue.models.failures import Failure, GivenUp, key_function_failed, unfinished
@@ -18,9 +19,30 @@ from retinue.models.limits import ServerLimits, output_limit, with_limit
 from retinue.models.prices import UsageTracker
 from retinue.models.retries import DEFAULT_RETRIES, Retries, RetryConfig
 from retinue.models.stream import StreamEvent, StreamParser
-from retinue.models.tool_schemas import with_accepted_schemas
 from retinue.models.usage import Usage
-from retinue.records.spend import Api, PricedModel, Spend
+
+_INCLUSIVE = {"exclusiveMinimum": ("minimum", 1), "exclusiveMaximum": ("maximum", -1)}
+_MAX_DEPTH = 100
+
+
+def with_accepted_schemas(body: dict[str, Any], model: str) -> dict[str, Any]:
+    """Gemini refuses exclusive bounds. The tool itself still checks its arguments against them."""
+    if "gemini" not in model.lower() or "tools" not in body:
+        return body
+    return body | {"tools": _inclusive(body["tools"], _MAX_DEPTH)}
+
+
+def _inclusive(value: Any, depth: int) -> Any:
+    if isinstance(value, list) and depth:
+        return [_inclusive(item, depth - 1) for item in value]
+    if not (isinstance(value, dict) and depth):
+        return value
+    schema = {key: _inclusive(item, depth - 1) for key, item in value.items()}
+    for keyword, (inclusive, step) in _INCLUSIVE.items():
+        if isinstance(schema.get(keyword), int | float):  # and so not a property of that name
+            bound = schema.pop(keyword)
+            schema[inclusive] = bound + step if schema.get("type") == "integer" else bound
+    return schema
 
 
 @dataclass(frozen=True)

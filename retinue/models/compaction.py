@@ -6,10 +6,10 @@ Sizes are in estimated tokens. The system prompt and the task are never changed.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from retinue.core.payloads.model import Message
+from retinue.core.records.text import cut
 from retinue.models.conversation import estimated_tokens, without_images
 from retinue.models.prompt import ModelPrompt
-from retinue.payloads.model import Message
-from retinue.records.text import cut
 
 # Shares of the context window.
 _RECENT_OUTPUT = 0.25  # stays when old tool output is dropped

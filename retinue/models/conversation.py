@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from retinue.core.payloads.model import Message
+from retinue.core.payloads.tools import ToolSchema
+from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.spend import IMAGE_TOKENS, Api, PricedModel, tokens_in
 from retinue.models.families import family_of
-from retinue.payloads.model import Message
-from retinue.payloads.tools import ToolSchema
-from retinue.records.record import BlobRef, Record
-from retinue.records.spend import IMAGE_TOKENS, Api, PricedModel, tokens_in
 
 _PORTABLE_KEYS = ("role", "content", "tool_calls", "tool_call_id", "images", "is_error", "kind")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking")

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
-from retinue.errors import BadInput
-from retinue.graph.models.model import Model
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.model import Model
 from retinue.models.endpoints import Endpoint, resolve_endpoint
 
 # One for each built-in provider that needs a key, in order of preference. Each has a listed price,

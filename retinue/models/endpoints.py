@@ -11,10 +11,10 @@ from typing import Any, Literal
 import httpx
 from pydantic import ConfigDict, Field, ImportString, SecretStr
 
-from retinue.errors import BadInput
-from retinue.records.record import Record
-from retinue.records.spend import Api as Api
-from retinue.redaction import protect
+from retinue.core.errors import BadInput
+from retinue.core.records.record import Record
+from retinue.core.records.spend import Api as Api
+from retinue.core.redaction import protect
 
 PATHS: Mapping[Api, str] = {
     "chat": "/chat/completions",

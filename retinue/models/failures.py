@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx
 
-from retinue.redaction import redact
+from retinue.core.redaction import redact
 
 LONGEST_REASON = 600
 OVERFLOW_CODE = "context_length_exceeded"

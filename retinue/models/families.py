@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from retinue.records.spend import Api
+from retinue.core.records.spend import Api
 
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _GPT = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")

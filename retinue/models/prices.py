@@ -6,10 +6,10 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from retinue.graph.models.model import Model
+from retinue.core.graph.models.model import Model
+from retinue.core.records.spend import PricedModel, Rates, Spend, Tokens, tokens_in
 from retinue.models.endpoints import Api
 from retinue.models.usage import Usage, estimate_input, read_usage, reported_cost
-from retinue.records.spend import PricedModel, Rates, Spend, Tokens, tokens_in
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice

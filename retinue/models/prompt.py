@@ -13,8 +13,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from retinue.payloads.model import CACHE_SECONDS, Message
-from retinue.payloads.tools import ToolSchema
+from retinue.core.payloads.model import CACHE_SECONDS, Message
+from retinue.core.payloads.tools import ToolSchema
 
 OWN_KEYS = ("parts", "images", "is_error", "kind")
 

@@ -6,9 +6,9 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from retinue.payloads.model import Message
-from retinue.records.record import Record
-from retinue.redaction import redact
+from retinue.core.payloads.model import Message
+from retinue.core.records.record import Record
+from retinue.core.redaction import redact
 
 MAX_CALLS = 200
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

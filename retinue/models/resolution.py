@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import httpx
 
-from retinue.graph.models.model import Model
+from retinue.core.graph.models.model import Model
+from retinue.core.records.spend import Api, PricedModel
 from retinue.models import ollama
 from retinue.models.connections import new_http_client
 from retinue.models.endpoints import PATHS, Endpoint, OverriddenEndpoint, request_headers
@@ -14,7 +15,6 @@ from retinue.models.families import Family, family_of
 from retinue.models.limits import STEADY_OUTPUT
 from retinue.models.messages import VERSION_HEADER
 from retinue.models.prices import listed_window, priced
-from retinue.records.spend import Api, PricedModel
 
 _LONG_WINDOW_SUFFIX = "[1m]"  # Claude Code's way to ask for a window of a million tokens
 _REQUIRED_FIELD = {"responses": r"\binput\b", "messages": r"\b(max_tokens|messages)\b"}

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import structlog
 
+from retinue.core.records.waits import describe_wait
 from retinue.models.failures import Failure, GivenUp
-from retinue.records.waits import describe_wait
 
 log = structlog.get_logger()
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import httpx
 
-from retinue.errors import Unavailable
+from retinue.core.errors import Unavailable
+from retinue.core.payloads.model import Message
+from retinue.core.payloads.tools import ToolSchema
+from retinue.core.records.spend import PricedModel, Spend
+from retinue.core.records.text import one_line
 from retinue.models.endpoints import Endpoint
 from retinue.models.families import family_of
 from retinue.models.prompt import ModelPrompt
 from retinue.models.retries import RetryConfig
 from retinue.models.turn import Completion, complete
-from retinue.payloads.model import Message
-from retinue.payloads.tools import ToolSchema
-from retinue.records.spend import PricedModel, Spend
-from retinue.records.text import one_line
 
 SECONDS = 180
 MAX_OUTPUT = 4096  # leaves room for reasoning

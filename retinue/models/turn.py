@@ -5,7 +5,8 @@ from typing import Protocol
 
 import httpx
 
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
+from retinue.core.records.spend import Api, PricedModel, Spend
 from retinue.models import chat, messages, responses
 from retinue.models.call import ApiRequest, ModelCall
 from retinue.models.endpoints import Endpoint
@@ -15,7 +16,6 @@ from retinue.models.replies import RepairedReply, ReplyBuilder, repair
 from retinue.models.retries import DEFAULT_RETRIES, RetryConfig
 from retinue.models.stream import StreamEvent, StreamParser
 from retinue.models.usage import Usage
-from retinue.records.spend import Api, PricedModel, Spend
 
 
 class _ApiModule(Protocol):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from retinue.payloads.model import Unfinished
+from retinue.core.payloads.model import Unfinished
 
 _THINKING = re.compile(r"\A\s*<think>.*?(</think>|\Z)", re.DOTALL)
 _CALL_MARKUP = re.compile(

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from retinue.core.records.spend import IMAGE_TOKENS, tokens_in
 from retinue.models.endpoints import Api
-from retinue.records.spend import IMAGE_TOKENS, tokens_in
 
 _ABSURD = 10**9
 

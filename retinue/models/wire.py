@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 
-from retinue import sse
+from retinue.core import sse
 from retinue.models.endpoints import PATHS, Api, Endpoint, request_headers
 from retinue.models.failures import Failure, broken, refused
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, Unpack
 
-from retinue.batches.backlog import check_batch_id, first_graph, parse_input
-from retinue.batches.files import load_items
 from retinue.checks.decorator import name_of
-from retinue.client import batch_handle, run_handle
-from retinue.client.batch_handle import Batch
-from retinue.errors import BadInput
-from retinue.graph.errors import InvalidGraph
-from retinue.graph.normalize import normalize
+from retinue.core.backlog.plan import check_batch_id, first_graph, parse_input
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import InvalidGraph
+from retinue.core.graph.normalize import normalize
+from retinue.core.payloads.batch import DEFAULT_PARALLEL, DEFAULT_RETRIES, BatchInput
+from retinue.core.records.batch import BatchOutcome
+from retinue.jobs.item_files import load_items
 from retinue.journal.batch_start import check_batch
-from retinue.payloads.batch import DEFAULT_PARALLEL, DEFAULT_RETRIES, BatchInput
-from retinue.records.batch import BatchOutcome
+from retinue.runtime.client import batch_handle, run_handle
+from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.launcher import GraphLike, RunLauncher
 from retinue.runtime.options import HostArguments, HostOptions
 

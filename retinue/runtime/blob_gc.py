@@ -1,24 +1,34 @@
 """Deleting the blobs that no retained run needs. Whenever it cannot be sure, it deletes none."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError
 
-from retinue.agents.log import Page
-from retinue.blobs.old_claims import old_claims
-from retinue.blobs.store import BlobStore
-from retinue.client.connection import Temporal
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.errors import nearest, quoted
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.errors import nearest, quoted
+from retinue.core.records.record import BlobRef
 from retinue.host.server_errors import workflow_not_found
 from retinue.journal.references import References
-from retinue.records.record import BlobRef
+from retinue.runtime.client.connection import Temporal
+from retinue.storage.agent_log import Page
+from retinue.storage.blobs.store import BlobStore
 
+_HEAD = b"This store is used by the Temporal namespace with the id "
+_SIZE = 211
 _OURS = " OR ".join(
     f"WorkflowType = '{name}'" for name in ("GraphRun", "Delegation", "GraphBatch", "GraphCheck")
 )
+
+
+async def old_claims(blobs: BlobStore, stored: Iterable[BlobRef]) -> dict[str, BlobRef]:
+    """Such blobs among `stored`, by namespace id."""
+    found = {}
+    for ref in stored:
+        if ref.size == _SIZE and (content := await blobs.get(ref)).startswith(_HEAD):
+            found[content.removeprefix(_HEAD).decode(errors="replace").strip()] = ref
+    return found
 
 
 async def collect_blobs(

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 import structlog
 
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
 from retinue.runtime.lifecycle import HostLifecycle
 
 log = structlog.get_logger()

@@ -17,11 +17,11 @@ from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from retinue.activities.run import prepare_run
-from retinue.config.home import Home
-from retinue.graph.errors import InvalidGraph
+from retinue.core.graph.errors import InvalidGraph
+from retinue.core.payloads.run import SPAWN_TOOL
+from retinue.core.payloads.sandbox import SlotRequest
+from retinue.host.config.home import Home
 from retinue.host.context import HostContext, WrongHost
-from retinue.payloads.run import SPAWN_TOOL
-from retinue.payloads.sandbox import SlotRequest
 
 _RECENT = 90  # seconds; a live host polls at least once a minute
 _HANDOFF_SECONDS = 5  # seconds for which a new run is left to other hosts

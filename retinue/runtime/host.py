@@ -7,13 +7,13 @@ from typing import Any, Self, Unpack
 
 import structlog
 
-from retinue.client.run_handle import Run
-from retinue.config.logs import configure_logs
-from retinue.config.settings import load_settings, warn_of_unknown_variables
-from retinue.errors import BadInput
-from retinue.exits import exit_statuses
-from retinue.graph.overrides import apply_overrides
-from retinue.records.outcome import Outcome
+from retinue.core.errors import BadInput
+from retinue.core.graph.overrides import apply_overrides
+from retinue.core.records.outcome import Outcome
+from retinue.host.config.logs import configure_logs
+from retinue.host.config.settings import load_settings, warn_of_unknown_variables
+from retinue.runtime.client.run_handle import Run
+from retinue.runtime.exits import exit_statuses
 from retinue.runtime.launcher import GraphLike, PerWorker, RunLauncher
 from retinue.runtime.options import HostArguments, HostOptions
 

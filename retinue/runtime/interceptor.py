@@ -13,20 +13,26 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from retinue.activities import BY_NAME, CREATE_SANDBOX, WAIT_FOR_CAPACITY, ActivitySpec
-from retinue.blobs.store import StoreUnavailable
-from retinue.errors import RetinueError, Unavailable
+from retinue.core.errors import RetinueError, Unavailable
+from retinue.core.payloads.deployment import (
+    TOO_SLOW,
+    VERSION,
+    WRONG_HOST,
+    ActivityInput,
+    fingerprint_of,
+)
+from retinue.core.records.ids import run_of
+from retinue.core.records.text import MAX_REASON_BYTES, cut
+from retinue.core.redaction import redact
 from retinue.host.attempts import HEALTHY_SECONDS, MAX_LOST, Attempts
 from retinue.host.context import HostContext, WrongHost, set_current_host
 from retinue.host.deduplication import AttemptDeduplicator
 from retinue.host.heartbeats import Heartbeater, report_wait, send_heartbeat
 from retinue.host.store_outage import limit_store_waits, when_store_works
 from retinue.host.sweep import sweep_after
-from retinue.payloads.deployment import TOO_SLOW, VERSION, WRONG_HOST, ActivityInput, fingerprint_of
-from retinue.records.ids import run_of
-from retinue.records.text import MAX_REASON_BYTES, cut
-from retinue.redaction import redact
-from retinue.sandboxes.limits import SandboxLimitReached
-from retinue.tools.functions import describe_error
+from retinue.host.tools.functions import describe_error
+from retinue.sandboxes.protocol import SandboxLimitReached
+from retinue.storage.blobs.store import StoreUnavailable
 
 _RECENT_SECONDS = 30
 

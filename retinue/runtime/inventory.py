@@ -6,13 +6,13 @@ from datetime import timedelta
 
 import structlog
 
-from retinue.client.connection import Temporal
-from retinue.config.home import Home
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
+from retinue.core.payloads.sandbox import Labels
+from retinue.core.records.record import Record
+from retinue.host.config.home import Home
 from retinue.host.sweep import sweep
-from retinue.install.cache import CacheEntry, InstallCache
-from retinue.payloads.labels import Labels
-from retinue.records.record import Record
+from retinue.repo.install.cache import CacheEntry, InstallCache
+from retinue.runtime.client.connection import Temporal
 from retinue.runtime.wiring import close_providers, label_of, labels_of, provider_of, slots_of
 from retinue.sandboxes.protocol import SandboxProvider
 

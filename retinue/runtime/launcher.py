@@ -11,25 +11,25 @@ import structlog
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from retinue.activities.preflight import open_bridge, preflight
 from retinue.checks import decorator as function_checks
-from retinue.client import follow_up, run_handle
-from retinue.client.connection import Temporal
-from retinue.client.run_handle import Run
-from retinue.config.home import Home
-from retinue.config.logs import configure_logs
-from retinue.config.settings import load_settings
-from retinue.errors import BadInput, RetinueError
-from retinue.graph.loading import apply_overrides
-from retinue.graph.models.budget import Limits
-from retinue.graph.models.check import RefCheck
-from retinue.graph.models.graph import Graph
-from retinue.graph.rules import parse_graph
+from retinue.core.errors import BadInput, RetinueError
+from retinue.core.graph.loading import apply_overrides
+from retinue.core.graph.models.budget import Limits
+from retinue.core.graph.models.check import RefCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.status import Summary
+from retinue.core.records.ids import check_run_id
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.host.config.home import Home
+from retinue.host.config.logs import configure_logs
+from retinue.host.config.settings import load_settings
 from retinue.host.context import HostContext, HostRegistry
-from retinue.host.preflight import open_bridge, preflight
-from retinue.payloads.status import Summary
-from retinue.records.ids import check_run_id
-from retinue.records.outcome import Outcome, Winner
 from retinue.runtime.cancelling import AwaitedRuns
+from retinue.runtime.client import follow_up, run_handle
+from retinue.runtime.client.connection import Temporal
+from retinue.runtime.client.run_handle import Run
 from retinue.runtime.lifecycle import HostLifecycle
 from retinue.runtime.options import HostOptions
 from retinue.runtime.public_bridge import PublicBridge

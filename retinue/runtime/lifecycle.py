@@ -12,15 +12,15 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Interceptor
 
-from retinue.client.connection import Temporal, connect, share_connection
-from retinue.client.search import has_attributes
-from retinue.config.home import Home
-from retinue.errors import Unavailable
+from retinue.core.errors import Unavailable
+from retinue.host.config.home import Home
 from retinue.host.context import HostContext, HostRegistry
-from retinue.host.disk import enforce_disk_limits
 from retinue.host.heartbeats import Heartbeater
 from retinue.host.sweep import sweep
 from retinue.runtime import compatibility
+from retinue.runtime.client.connection import Temporal, connect, share_connection
+from retinue.runtime.client.search import has_attributes
+from retinue.runtime.disk import enforce_disk_limits
 from retinue.runtime.interceptor import HostInterceptor
 from retinue.runtime.options import HostOptions
 from retinue.runtime.pollers import Pollers

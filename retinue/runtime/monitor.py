@@ -23,12 +23,12 @@ from temporalio.worker import (
     WorkflowInterceptorClassInput,
 )
 
-from retinue.client.converter import metered_runtime
-from retinue.errors import RetinueError, Unavailable
+from retinue.core.errors import RetinueError, Unavailable
+from retinue.core.payloads.status import Summary
 from retinue.host.context import HostContext
-from retinue.payloads.status import Summary
+from retinue.runtime.client.converter import metered_runtime
 from retinue.serving import listen, serving
-from retinue.workflows.run import GraphRun
+from retinue.workflows.run.graph_run import GraphRun
 
 _TIMEOUT_SECONDS = 2
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"

@@ -6,9 +6,9 @@ from typing import Any, Self, TypedDict
 
 from temporalio.converter import PayloadCodec
 
-from retinue.bridge.tunnel import Tunnel
-from retinue.errors import BadInput
-from retinue.graph.errors import nearest
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import nearest
+from retinue.host.bridge.tunnel import Tunnel
 from retinue.host.context import CheckFunction
 from retinue.models.endpoints import Endpoint
 from retinue.sandboxes.protocol import SandboxProvider

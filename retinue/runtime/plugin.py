@@ -15,8 +15,8 @@ from temporalio.worker import (
     WorkflowReplayResult,
 )
 
-from retinue.config.settings import load_settings
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.host.config.settings import load_settings
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.options import HostArguments, HostOptions
 

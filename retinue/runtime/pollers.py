@@ -12,13 +12,13 @@ import structlog
 from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 
-from retinue.config.locks import is_locked, try_lock
-from retinue.payloads.deployment import VERSION
+from retinue.core.payloads.deployment import VERSION
+from retinue.host.config.locks import is_locked, try_lock
 from retinue.runtime.registered import ACTIVITIES
-from retinue.workflows.batch import GraphBatch
-from retinue.workflows.delegation import Delegation
-from retinue.workflows.graph_check import GraphCheck
-from retinue.workflows.run import GraphRun
+from retinue.workflows.batch.graph_batch import GraphBatch
+from retinue.workflows.run.graph_check import GraphCheck
+from retinue.workflows.run.graph_run import GraphRun
+from retinue.workflows.worker.delegation import Delegation
 
 WORKFLOWS = (GraphBatch, GraphRun, GraphCheck, Delegation)
 _FROZEN = 3  # seconds of silence from a queue's owner before another host takes over

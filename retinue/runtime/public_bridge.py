@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack
 import structlog
 from starlette.types import ASGIApp
 
-from retinue.bridge.tunnel import Tunnel, ngrok_tunnel
-from retinue.config.settings import Settings
+from retinue.host.bridge.tunnel import Tunnel, ngrok_tunnel
+from retinue.host.config.settings import Settings
 from retinue.serving import listen, serving
 
 _USUAL = ("127.0.0.1", 8770)

@@ -12,32 +12,34 @@ from retinue.activities.batch import (
     read_run,
     store_items,
 )
-from retinue.activities.capacity import wait_for_capacity
 from retinue.activities.checks import check_command, check_output
 from retinue.activities.flow import load_text, run_command, store_text
-from retinue.activities.graph import resolve_graph
-from retinue.activities.install import install_workspace
-from retinue.activities.instructions import read_instructions
+from retinue.activities.lead import observe_worker
 from retinue.activities.model import compact_conversation, model_turn, save_conversation
-from retinue.activities.observe import observe_worker
-from retinue.activities.patches import merge_patches, summarize_patch
-from retinue.activities.run import prepare_run
+from retinue.activities.run import prepare_run, resolve_graph
 from retinue.activities.sandbox import (
     acquire_slot,
     clean_up_delegation,
     create_sandbox,
     delete_sandbox,
+    wait_for_capacity,
     wait_for_slot,
 )
-from retinue.activities.tools import host_tool, sandbox_tool
-from retinue.activities.tools_and_turn import tools_and_turn
+from retinue.activities.tools import host_tool, read_instructions, sandbox_tool, tools_and_turn
 from retinue.activities.waiting import (
     cancel_with_batch,
     wait_for_item,
     wait_for_run,
     wait_for_worker,
 )
-from retinue.activities.workspace import collect_patch, pin_workspace, prepare_workspace
+from retinue.activities.workspace import (
+    collect_patch,
+    install_workspace,
+    merge_patches,
+    pin_workspace,
+    prepare_workspace,
+    summarize_patch,
+)
 
 ACTIVITIES: tuple[Callable[..., Any], ...] = (
     resolve_graph,

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import structlog
 from temporalio.client import Interceptor
 
-from retinue.redaction import protect
+from retinue.core.redaction import protect
 
 log = structlog.get_logger()
 

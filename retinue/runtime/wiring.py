@@ -9,30 +9,30 @@ from typing import Any, TypeVar
 
 import pydantic
 
-from retinue.bridge.app import BridgeApp
-from retinue.bridge.gateway import Gateway
 from retinue.checks import decorator as function_checks
-from retinue.client.connection import Temporal, heartbeat_timeout
-from retinue.client.search import searchable
-from retinue.config.home import Home
-from retinue.errors import BadInput, RetinueError
+from retinue.core.errors import BadInput, RetinueError
+from retinue.core.payloads.deployment import HistoryLimits
+from retinue.core.payloads.sandbox import Labels
+from retinue.core.payloads.tools import argument_errors
+from retinue.core.redaction import protect
+from retinue.host.bridge.app import BridgeApp
+from retinue.host.bridge.gateway import Gateway
+from retinue.host.config.home import Home
 from retinue.host.context import HostContext, HostRegistry
 from retinue.host.slots import SandboxSlots
 from retinue.host.store_outage import WaitingStore
+from retinue.host.tools.decorator import Tool, tool
 from retinue.host.workflow_client import WorkflowSession
 from retinue.models.connections import new_http_client
 from retinue.models.endpoints import BUILT_IN, Endpoint, resolve_endpoint
-from retinue.payloads.deployment import HistoryLimits
-from retinue.payloads.labels import Labels
-from retinue.payloads.tools import argument_errors
-from retinue.redaction import protect
+from retinue.runtime.client.connection import Temporal, heartbeat_timeout
+from retinue.runtime.client.search import searchable
 from retinue.runtime.options import (
     HostOptions,
 )
 from retinue.runtime.public_bridge import PublicBridge
 from retinue.sandboxes.protocol import SandboxProvider
 from retinue.sandboxes.registry import default_backend, provider_named
-from retinue.tools.decorator import Tool, tool
 
 T = TypeVar("T")
 

@@ -7,11 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from retinue.graph.models.sandbox import EgressPolicy, Resources
-    from retinue.payloads.sandbox import SandboxInfo
+    from retinue.core.graph.models.sandbox import EgressPolicy, Resources
+    from retinue.core.payloads.sandbox import SandboxInfo
     from retinue.sandboxes.daytona import DaytonaProvider
     from retinue.sandboxes.docker import DockerProvider
-    from retinue.sandboxes.limits import SandboxLimitReached
     from retinue.sandboxes.local import LocalProvider
     from retinue.sandboxes.process import ProcessProvider
     from retinue.sandboxes.protocol import (
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
         Command,
         Output,
         SandboxGone,
+        SandboxLimitReached,
         SandboxProvider,
         SandboxSpec,
     )
@@ -62,7 +62,6 @@ _MODULES = {
     "ProcessProvider": "process",
     "ProviderWrapper": "wrapper",
     "SnapshotMissing": "snapshots",
-    "SandboxLimitReached": "limits",
     "SbxProvider": "sbx",
     "SpritesProvider": "sprites",
     "TangleProvider": "tangle",

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 from typing import Protocol, runtime_checkable
 
-from retinue.records.agent import AgentEvent, AgentTask
-from retinue.records.spend import PricedModel, Spend
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import PricedModel, Spend
 
 
 @runtime_checkable

@@ -2,8 +2,8 @@
 
 from pydantic.alias_generators import to_camel
 
-from retinue.graph.errors import Problem
-from retinue.graph.models.sandbox import Resources
+from retinue.core.graph.errors import Problem
+from retinue.core.graph.models.sandbox import Resources
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 
 

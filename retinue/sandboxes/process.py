@@ -8,7 +8,7 @@ from pathlib import Path
 
 import structlog
 
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.daemon.image import ServerImage, compile_server
 from retinue.sandboxes.daemon.inside.process_tags import kill_marked

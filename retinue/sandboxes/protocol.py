@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
-from retinue.errors import RetinueError
-from retinue.graph.models.sandbox import EgressMode, EgressPolicy, Resources
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import RetinueError, Unavailable
+from retinue.core.graph.models.sandbox import EgressMode, EgressPolicy, Resources
+from retinue.core.payloads.sandbox import SandboxInfo
+
+
+class SandboxLimitReached(Unavailable):
+    """`create` was refused because the account or the service has no room. The worker waits."""
 
 
 class SandboxGone(RetinueError):
@@ -126,3 +130,11 @@ class SandboxProvider(Protocol):
 
     async def write(self, key: str, path: str, data: bytes, *, append: bool = False) -> None:
         """Write a file, making its folders."""
+
+
+@runtime_checkable
+class RestartsSandboxes(Protocol):
+    """Retinue restarts a sandbox only to collect its patch, and then deletes it."""
+
+    async def restart(self, key: str) -> bool:
+        """Start a sandbox again on its files, with none of its commands. False if they are gone."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import structlog
 
-from retinue.errors import BadInput, RetinueError
+from retinue.core.errors import BadInput, RetinueError
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 
 log = structlog.get_logger()

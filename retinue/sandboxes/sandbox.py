@@ -4,7 +4,7 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.protocol import Command, Output, SandboxProvider
 from retinue.sandboxes.version import check_protocol_version
 

@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
 from retinue.sandboxes.protocol import SandboxSpec
 
 

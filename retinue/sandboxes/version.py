@@ -10,8 +10,8 @@ Keep the code for each earlier version, and choose it by `SandboxInfo.protocol_v
 deleting must work the same in every version.
 """
 
-from retinue.errors import Unavailable
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
 
 PROTOCOL_VERSION = 1
 

@@ -2,10 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.agents import RunsAgents
-from retinue.sandboxes.protocol import Capabilities, Command, Output, SandboxProvider, SandboxSpec
-from retinue.sandboxes.restart import RestartsSandboxes
+from retinue.sandboxes.protocol import (
+    Capabilities,
+    Command,
+    Output,
+    RestartsSandboxes,
+    SandboxProvider,
+    SandboxSpec,
+)
 from retinue.sandboxes.snapshots import KeepsSnapshots
 
 _OPTIONAL_PARTS: dict[type, tuple[str, ...]] = {

@@ -6,7 +6,7 @@ import pytest
 
 from retinue.checks.junit import BadReport, JUnitReport, parse_report
 from retinue.checks.verdicts import CommandRun, judge_new_tests, judge_run
-from retinue.graph.models.check import CommandCheck
+from retinue.core.graph.models.check import CommandCheck
 
 STATUSES = {
     "pytest": {

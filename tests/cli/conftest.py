@@ -7,8 +7,8 @@ import pytest
 
 from retinue.testing import ScriptedModel
 from tests.cli.sample_run import APP, sample_graph, script
+from tests.repo.workspaces.repositories import repository
 from tests.runs import Cli, Done, reaching, unique
-from tests.workspaces.repositories import repository
 
 
 @dataclass

@@ -11,9 +11,9 @@ from structlog.testing import capture_logs
 
 from retinue.cli.render.mermaid import flowchart
 from retinue.cli.saved_options import SavedOptions
-from retinue.config.settings import Settings
-from retinue.graph.loading import read_graph
-from retinue.graph.rules import parse_graph
+from retinue.core.graph.loading import read_graph
+from retinue.core.graph.rules import parse_graph
+from retinue.host.config.settings import Settings
 from retinue.serving import listen
 from retinue.testing import ScriptedModel
 from tests.needs import until
@@ -48,7 +48,7 @@ async def test_reading_a_run_does_not_import_the_host(cli, home):
     done = await cli("logs", "absent", program=IMPORTS)
 
     assert "retinue.journal.reading" in imported(done)
-    assert not imported(done) & {"retinue.host.context", "retinue.workflows.run", "mcp"}
+    assert not imported(done) & {"retinue.host.context", "retinue.workflows.run.graph_run", "mcp"}
 
 
 async def test_bad_input_exits_2_and_a_lost_temporal_3_with_no_traceback(cli, closed_port):

@@ -7,7 +7,7 @@ import pytest
 from retinue import Outcome, run_graph
 from retinue.cli.doctor import examine
 from retinue.cli.render.output import print_outcome
-from retinue.records.model_access import access_error
+from retinue.core.records.model_access import access_error
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.runs import SPAWN, graph, is_lead, node, reaching, spawn
 

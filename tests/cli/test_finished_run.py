@@ -10,8 +10,8 @@ from temporalio.client import WorkflowHistory
 
 from tests.cli.sample_run import assert_harmless
 from tests.needs import until
+from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import graph, is_lead
-from tests.workspaces.repositories import repository, sh
 
 FORMAT_1 = Path(__file__).parent / "format_1.retinue.zip"
 

@@ -9,8 +9,8 @@ from retinue.testing import ScriptedModel
 from tests.end_to_end.projects import MEND, sample_repository
 from tests.flow_runs import bash
 from tests.needs import until
+from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import reaching, unique
-from tests.workspaces.repositories import repository, sh
 
 pytestmark = pytest.mark.usefixtures("home")
 

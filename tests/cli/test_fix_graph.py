@@ -9,12 +9,12 @@ from retinue.checks.comparison import compare
 from retinue.checks.junit import JUnitReport
 from retinue.cli.fix_graph import choose_check
 from retinue.cli.fix_request import FixRequest, job_of
-from retinue.graph.models.check import CommandCheck
-from retinue.graph.models.model import Model
-from retinue.graph.rules import parse_graph
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.model import Model
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.checks import Evidence
 from retinue.models.defaults import DEFAULT_MODELS
-from retinue.payloads.evidence import Evidence
-from tests.workspaces.repositories import repository
+from tests.repo.workspaces.repositories import repository
 
 JUNIT = CommandCheck(command="pytest", junit="junit.xml")
 PLAIN = CommandCheck(command="make test")

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from retinue import open_run
 from retinue.cli.render import live
-from retinue.config.settings import Settings
+from retinue.host.config.settings import Settings
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.cli.sample_run import APP
 from tests.needs import until

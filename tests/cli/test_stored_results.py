@@ -1,7 +1,7 @@
 from retinue.testing import ScriptedModel
 from tests.end_to_end.projects import MEND_DAYS, job, sample_repository
+from tests.repo.workspaces.repositories import sh
 from tests.runs import reaching, team
-from tests.workspaces.repositories import sh
 
 
 async def test_an_old_result_and_an_old_patch_file_do_not_pass_for_new_ones(cli, tmp_path):

@@ -3,11 +3,11 @@ from datetime import UTC, datetime
 import pytest
 
 from retinue.cli.render.tree import draw
-from retinue.graph.models.budget import Budget
+from retinue.core.graph.models.budget import Budget
+from retinue.core.payloads.status import Approval
+from retinue.core.records.spend import Spend, Tokens
 from retinue.journal import entries as e
 from retinue.journal.view import View
-from retinue.payloads.status import Approval
-from retinue.records.spend import Spend, Tokens
 from tests.cli.sample_run import HOSTILE
 
 

@@ -19,13 +19,13 @@ from temporalio import activity, workflow
 import retinue
 from retinue import Endpoint, Outcome, harnesses, sandboxes, testing
 from retinue.cli.app import app
-from retinue.config.settings import Settings
-from retinue.graph.schema import graph_schema
-from retinue.programs.cache import cache_folder
+from retinue.core.graph.schema import graph_schema
+from retinue.host.config.settings import Settings
 from retinue.runtime.monitor import Monitor
 from retinue.runtime.pollers import WORKFLOWS
 from retinue.runtime.registered import ACTIVITIES
 from retinue.sandboxes.registry import provider_named
+from retinue.storage.programs.cache import cache_folder
 
 RELEASES = Path(__file__).with_name("releases")
 _SPECIAL_METHODS = {"__aenter__", "__aexit__", "__aiter__", "__await__", "__call__"}

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from retinue.client.embedded_server import VERSION
-from retinue.config.settings import Settings
-from retinue.programs import installed
+from retinue.host.config.settings import Settings
+from retinue.runtime.client.embedded_server import VERSION
+from retinue.storage.programs import installed
 from tests.needs import missing
 from tests.runs import ROOT, unique
 from tests.runtime.hosts import execute, program

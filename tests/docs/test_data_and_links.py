@@ -10,9 +10,9 @@ import typer
 
 from retinue import Outcome
 from retinue.cli.app import app
-from retinue.graph.models.profile import Profile
-from retinue.graph.rules import parse_graph
-from retinue.graph.yaml_data import read_yaml
+from retinue.core.graph.models.profile import Profile
+from retinue.core.graph.rules import parse_graph
+from retinue.core.graph.yaml_data import read_yaml
 from retinue.testing import ScriptedModel
 from tests.docs.pages import PAGES, blocks, each
 from tests.runs import ROOT, graph

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from retinue.cli.starter import write_starter
-from retinue.graph.loading import load_graph
-from retinue.graph.models.model import Model
+from retinue.core.graph.loading import load_graph
+from retinue.core.graph.models.model import Model
 from retinue.models.defaults import DEFAULT_MODELS, usable_defaults
 from retinue.models.endpoints import BUILT_IN
 from retinue.models.prices import priced

@@ -9,14 +9,14 @@ from temporalio import activity
 
 from benchmarks.chaos.leaks import find_leaks
 from retinue import Host
-from retinue.errors import RetinueError, Unavailable
+from retinue.core.errors import RetinueError, Unavailable
 from retinue.sandboxes.local import LocalProvider
 from retinue.sandboxes.wrapper import ProviderWrapper
 from retinue.testing import Reply
 from tests.durability.gated_run import ANSWER, GATED, holds_no_budget, workspace_in
 from tests.needs import until
+from tests.repo.workspaces.repositories import repository
 from tests.runs import graph, history_of, team
-from tests.workspaces.repositories import repository
 
 DAEMON = "setsid sleep 600 >&- 2>&- &"
 

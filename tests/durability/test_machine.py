@@ -12,16 +12,17 @@ from pathlib import Path
 import pytest
 
 from retinue.cli.doctor import _disk
-from retinue.client import embedded_server as embedded
-from retinue.config.home import Home
-from retinue.config.settings import Settings
-from retinue.errors import Unavailable
-from retinue.graph.models.sandbox import Resources
-from retinue.host.disk import enforce_disk_limits
+from retinue.core.errors import Unavailable
+from retinue.core.graph.models.sandbox import Resources
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.runtime.client import embedded_server as embedded
+from retinue.runtime.disk import enforce_disk_limits
 from retinue.sandboxes.local.provider import LocalProvider
 from retinue.sandboxes.protocol import Command, SandboxGone, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.testing import Call, Reply
+from tests.repo.workspaces.repositories import repository
 from tests.runs import (
     ANSWER,
     embedded_server,
@@ -32,7 +33,6 @@ from tests.runs import (
     shell_worker,
     spawn,
 )
-from tests.workspaces.repositories import repository
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.chaos.leaks import find_leaks
 from retinue import Host
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
 from retinue.runtime.wiring import provider_of, slots_of
 from tests.durability.gated_run import kill, workspace_in
 from tests.needs import until

@@ -6,12 +6,12 @@ import pytest
 from temporalio import activity
 
 from retinue import Host
-from retinue.blobs.directory import DirectoryStore
-from retinue.blobs.store import StoreUnavailable
 from retinue.journal.view import View
+from retinue.storage.blobs.directory import DirectoryStore
+from retinue.storage.blobs.store import StoreUnavailable
 from retinue.testing import ScriptedModel
+from tests.repo.workspaces.repositories import repository
 from tests.runs import ANSWER, graph, team
-from tests.workspaces.repositories import repository
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -5,9 +5,9 @@ import signal
 
 from temporalio.client import WorkflowExecutionStatus
 
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from tests.durability.gated_run import (
     EACH_TURN_ONCE,
     GATED,

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from temporalio.testing import ActivityEnvironment
 
-from retinue.agents import monitor
+from retinue.host.agents import monitor
 from retinue.runtime import interceptor
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.local import LocalProvider

@@ -9,8 +9,8 @@ import pytest
 from temporalio.activity import ActivityCancellationDetails
 from temporalio.testing import ActivityEnvironment
 
-from retinue.agents import monitor
 from retinue.host import deduplication
+from retinue.host.agents import monitor
 
 
 @pytest.mark.parametrize(("temporal_is_up", "calls"), [(False, 1), (True, 2)])

@@ -2,9 +2,9 @@
 
 import json
 
-from retinue.blobs.directory import DirectoryStore
+from retinue.storage.blobs.directory import DirectoryStore
+from tests.repo.workspaces.repositories import sh
 from tests.runs import ROOT, graph, told_to_lead
-from tests.workspaces.repositories import sh
 
 TESTS = "python3 -m unittest discover -s tests"
 MEND_DAYS = """sed -i 's/3600}/3600, "d": 86_400}/' src/durations.py"""

@@ -209,7 +209,7 @@ async def test_a_host_asks_its_provider_again_once_an_answer_is_old(home, monkey
     ):
         await host.run(graph())
         backend.broken = True
-        monkeypatch.setattr("retinue.host.preflight._TRUSTED_SECONDS", 0)
+        monkeypatch.setattr("retinue.activities.preflight._TRUSTED_SECONDS", 0)
         with pytest.raises(BadInput, match="the key has expired"):
             await host.run(graph())
 

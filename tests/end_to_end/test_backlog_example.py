@@ -10,8 +10,8 @@ from subprocess import PIPE
 import pytest
 
 from tests.needs import missing
+from tests.repo.workspaces.repositories import sh
 from tests.runs import ROOT, unique
-from tests.workspaces.repositories import sh
 
 
 @pytest.mark.timeout(900)

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from retinue.sandboxes import EgressPolicy, LocalProvider, ProviderWrapper
-from tests.bridge.raw_servers import Scripted, reply
 from tests.end_to_end.projects import answers
+from tests.host.bridge.raw_servers import Scripted, reply
 from tests.runs import graph, run_scripted, team
 
 pytestmark = pytest.mark.usefixtures("home")

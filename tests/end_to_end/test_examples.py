@@ -9,8 +9,8 @@ import pytest
 from retinue import BadInput, open_run
 from tests.end_to_end.projects import assert_mends
 from tests.needs import until
+from tests.repo.workspaces.repositories import sh
 from tests.runs import ROOT, unique
-from tests.workspaces.repositories import sh
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -15,9 +15,9 @@ from tests.end_to_end.projects import (
     job,
     patch_text,
 )
+from tests.repo.workspaces.repositories import fingerprint, sh
+from tests.repo.workspaces.test_remote import url  # noqa: F401
 from tests.runs import graph, is_lead, reaching, run_scripted, shell_worker, spawn, team
-from tests.workspaces.repositories import fingerprint, sh
-from tests.workspaces.test_remote import url  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("home")
 

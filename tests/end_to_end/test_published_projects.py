@@ -8,8 +8,8 @@ import pytest
 
 from retinue.testing import ScriptedModel
 from tests.needs import missing
+from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import reaching, team
-from tests.workspaces.repositories import repository, sh
 
 pytestmark = pytest.mark.usefixtures("home")
 

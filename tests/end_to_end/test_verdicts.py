@@ -7,8 +7,8 @@ import pytest
 
 from retinue.sandboxes import LocalProvider
 from tests.end_to_end.projects import MEND, answers, job, patch_text
+from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import is_lead, run_scripted, team
-from tests.workspaces.repositories import repository, sh
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -1,6 +1,6 @@
 import pytest
 
-from retinue.errors import RetinueError
+from retinue.core.errors import RetinueError
 from retinue.sandboxes.registry import default_backend
 from tests.needs import missing
 

@@ -5,13 +5,13 @@ import json
 import pytest
 
 from retinue import BadInput, run_graph
-from retinue.graph.rules import parse_graph
+from retinue.core.graph.rules import parse_graph
 from retinue.testing import ScriptedModel
 from tests.end_to_end.projects import sample_repository
 from tests.flow_runs import VERDICT, agent, bash, flow, in_turn
 from tests.harnesses.test_from_repo import SKILL
+from tests.repo.workspaces.repositories import sh
 from tests.runs import ROOT, run_scripted
-from tests.workspaces.repositories import sh
 
 pytestmark = pytest.mark.usefixtures("sandboxes", "home")
 

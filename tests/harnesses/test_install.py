@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
+from retinue.core.records.agent import AgentTask
 from retinue.harnesses.launching import launch_command
 from retinue.harnesses.opencode import PACKAGE
 from retinue.harnesses.protocol import AgentEnvironment, Launch
 from retinue.harnesses.registry import HARNESSES, install_command
-from retinue.records.agent import AgentTask
 from tests.needs import missing
 
 OPENCODE = HARNESSES["opencode"]

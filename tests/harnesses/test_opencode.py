@@ -8,7 +8,7 @@ import pytest
 from retinue.harnesses.registry import HARNESSES
 from retinue.testing import Call, Reply
 from retinue.testing.harness_conformance.trial import HarnessTrial
-from tests.agents.samples import PNG
+from tests.host.agents.samples import PNG
 
 pytestmark = pytest.mark.usefixtures("sandboxes")
 

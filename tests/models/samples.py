@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
+from retinue.core.records.spend import PricedModel, Rates
 from retinue.models.endpoints import Endpoint
 from retinue.models.retries import RetryConfig
-from retinue.records.spend import PricedModel, Rates
 from retinue.serving import listen, serving
 
 MODEL = PricedModel(provider="test", name="m", rates=Rates(input=1, output=10))

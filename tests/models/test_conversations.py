@@ -3,15 +3,15 @@
 import pytest
 from temporalio.api.common.v1 import Payloads
 
-from retinue.blobs.directory import DirectoryStore
-from retinue.client.converter import data_converter
+from retinue.core.payloads.agent import SavedConversation
+from retinue.core.payloads.model import ConversationInput
+from retinue.core.records.spend import PricedModel
 from retinue.host.conversations import ConversationStore
 from retinue.journal.references import References
 from retinue.models.compaction import drop_old_output, plan_summary, with_team
 from retinue.models.conversation import estimated_tokens
-from retinue.payloads.conversation import SavedConversation
-from retinue.payloads.model import ConversationInput
-from retinue.records.spend import PricedModel
+from retinue.runtime.client.converter import data_converter
+from retinue.storage.blobs.directory import DirectoryStore
 
 CLAUDE = PricedModel(provider="p", name="claude-sonnet-5-5", api="messages", images=True)
 SYSTEM = {"role": "system", "content": "Be brief."}

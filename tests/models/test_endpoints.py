@@ -3,9 +3,9 @@ import os
 import pytest
 from pydantic import ValidationError
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
+from retinue.core.redaction import redact
 from retinue.models.endpoints import Endpoint, request_headers, resolve_endpoint
-from retinue.redaction import redact
 
 URL = "https://example.org/v1"
 

@@ -3,10 +3,10 @@ import json
 import pytest
 from genai_prices import Usage, calc_price
 
-from retinue.graph.models.model import Model
+from retinue.core.graph.models.model import Model
+from retinue.core.records.spend import Tokens
 from retinue.models.prices import UsageTracker, priced
 from retinue.models.usage import IMAGE_TOKENS, estimate_input
-from retinue.records.spend import Tokens
 from tests.models.samples import MODEL
 
 USAGE = {"prompt_tokens": 1000, "completion_tokens": 100}

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from retinue.core.redaction import protect
 from retinue.models import wire
 from retinue.models.chat import ReplyBuilder
 from retinue.models.replies import MAX_CALLS, repair
-from retinue.redaction import protect
 from retinue.testing.scripted import chat
 from retinue.testing.scripted.dialect import check_transcript
 

@@ -4,7 +4,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from retinue.graph.models.model import Model
+from retinue.core.graph.models.model import Model
 from retinue.models.endpoints import Endpoint, resolve_endpoint
 from retinue.models.resolution import resolve_model, temperature_problem
 from retinue.serving import listen, serving

@@ -17,7 +17,7 @@ import httpx
 from retinue import Endpoint, run_graph
 from retinue.cli.render.output import print_outcome
 from retinue.models.endpoints import PATHS
-from retinue.programs.conda import conda_program
+from retinue.storage.programs.conda import conda_program
 from tests.real_model.weights import model_file
 from tests.runs import SPAWN, embedded_server, graph, node
 

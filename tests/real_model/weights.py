@@ -10,7 +10,7 @@ import ml_dtypes  # noqa: F401  (gives numpy the bfloat16 type that the weights 
 import numpy as np
 from safetensors import safe_open
 
-from retinue.programs.cache import installed
+from retinue.storage.programs.cache import installed
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]

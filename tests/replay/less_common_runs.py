@@ -15,10 +15,10 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from retinue import Host
-from retinue.client.converter import data_converter
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
 from retinue.host.context import WrongHost
+from retinue.runtime.client.converter import data_converter
 from retinue.runtime.pollers import WORKFLOWS
 from retinue.runtime.registered import ACTIVITIES
 from retinue.runtime.wiring import provider_of

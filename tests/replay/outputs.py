@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, WorkflowInstance
 
-from retinue.client.converter import data_converter
+from retinue.runtime.client.converter import data_converter
 from retinue.runtime.pollers import WORKFLOWS
 
 

@@ -21,12 +21,12 @@ from unittest import mock
 from temporalio.client import Client
 
 from retinue import Host, tool
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
-from retinue.install.indexes import read_host_indexes
+from retinue.core.redaction import holds_host_secret
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
 from retinue.journal.chain import executions
-from retinue.redaction import holds_host_secret
+from retinue.repo.install.indexes import read_host_indexes
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.needs import until
 from tests.replay.comparison import differences_in

@@ -4,12 +4,12 @@ import pytest
 from temporalio.worker import Replayer
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from retinue.client.converter import data_converter
+from retinue.runtime.client.converter import data_converter
 from retinue.runtime.pollers import WORKFLOWS
 from tests.replay.stored import HISTORIES, read_history
 
 # The workflows are imported again inside the sandbox, which refuses clocks, chance and I/O.
-_PURE = ("budget", "errors", "graph", "payloads", "records", "activities")
+_PURE = ("core",)
 # That import is slow, so only these are replayed. They cover each workflow and each kind of agent.
 _SAMPLE = (
     *("race", "cli-lead", "cli-tools+s0", "report+s1"),

@@ -3,10 +3,10 @@
 import pytest
 from temporalio import workflow
 
-from retinue.workflows import lead as lead_module
-from retinue.workflows.batch import GraphBatch
-from retinue.workflows.delegation import Delegation
-from retinue.workflows.sandbox import OwnedSandbox
+from retinue.workflows.batch.graph_batch import GraphBatch
+from retinue.workflows.lead import driver as lead_module
+from retinue.workflows.sandbox.owned import OwnedSandbox
+from retinue.workflows.worker.delegation import Delegation
 from tests.replay.comparison import differences_in
 from tests.replay.stored import HISTORIES, history_files
 

@@ -12,14 +12,15 @@ from unittest import mock
 
 from retinue import Host, run_graph
 from retinue.cli.check import without_agents
-from retinue.graph.rules import parse_graph
-from retinue.install import build, indexes
-from retinue.payloads.graph_check import GraphCheckInput
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.checks import GraphCheckInput
+from retinue.repo.install import build, indexes
 from retinue.testing import Call, Reply, ScriptedModel
+from tests.core.graph.flow_samples import APPROVED, choice, mapping, route
 from tests.flow_runs import VERDICT, agent, bash, command, flow, in_turn, node_of
-from tests.graph.flow_samples import APPROVED, choice, mapping, route
 from tests.needs import until
 from tests.replay.less_common_runs import has_scheduled, host_for, settings
+from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import (
     ANSWER,
     graph,
@@ -30,13 +31,12 @@ from tests.runs import (
     spawn,
     team,
 )
-from tests.workflows import test_batches as batches
-from tests.workflows import test_follow_ups as follow_ups
-from tests.workflows.test_agent_loop import graph_on, reader
-from tests.workflows.test_background import about, calls, supervised
-from tests.workflows.test_continue_as_new import confirm
-from tests.workflows.test_gates import GATE
-from tests.workspaces.repositories import repository, sh
+from tests.workflows.agent.test_agent_loop import graph_on, reader
+from tests.workflows.batch import test_batches as batches
+from tests.workflows.common.test_continue_as_new import confirm
+from tests.workflows.flow.test_gates import GATE
+from tests.workflows.lead.test_background import about, calls, supervised
+from tests.workflows.run import test_follow_ups as follow_ups
 
 # The test `old` always fails, and the test `answer` passes once the file has 42.
 PROJECT = """

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import httpx
 
-from retinue.errors import RetinueError
-from retinue.programs import conda_program
+from retinue.core.errors import RetinueError
+from retinue.storage.programs import conda_program
 from tests.needs import missing, until
 from tests.runs import reaching
 

@@ -14,11 +14,11 @@ from temporalio.worker import ActivityInboundInterceptor, Interceptor, Worker
 
 from retinue import Host, Unavailable
 from retinue.activities import BY_NAME, ActivitySpec
+from retinue.core.payloads.deployment import VERSION, DeploymentConfig, fingerprint_of
 from retinue.host import attempts, workflow_client
 from retinue.host.server_errors import workflow_not_found
-from retinue.payloads.deployment import VERSION, DeploymentConfig, fingerprint_of
 from retinue.runtime.interceptor import HostInterceptor, _require_deployment
-from retinue.workflows.activity_runner import ActivityRunner
+from retinue.workflows.common.activity_runner import ActivityRunner
 from tests.runs import unique
 
 pytestmark = pytest.mark.usefixtures("home")

@@ -11,21 +11,24 @@ from temporalio.common import RawValue
 from temporalio.worker import Worker
 
 from retinue import BadInput, Unavailable
-from retinue.agents.log import AgentLog
-from retinue.client.connection import connect
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
+from retinue.core.payloads.agent import AgentProgress
+from retinue.core.payloads.sandbox import Labels
+from retinue.core.records.agent import AgentEvent
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
 from retinue.journal.chain import executions
-from retinue.payloads.agent import AgentProgress
-from retinue.payloads.labels import Labels
-from retinue.records.agent import AgentEvent
 from retinue.runtime.blob_gc import collect_blobs
+from retinue.runtime.client.connection import connect
 from retinue.runtime.wiring import labels_of, provider_of
 from retinue.sandboxes.protocol import SandboxSpec
-from tests.blobs.conftest import bucket, server  # noqa: F401
+from retinue.storage.agent_log import AgentLog
 from tests.needs import until
+from tests.repo.workspaces.repositories import repository
 from tests.runs import graph, run_scripted, team
-from tests.workspaces.repositories import repository
+from tests.storage.blobs.conftest import (
+    bucket,  # noqa: F401
+    server,  # noqa: F401
+)
 
 GRACE = timedelta(hours=1)
 CLAIM_OF_0_1_0 = b"This store is used by the Temporal namespace with the id earlier".ljust(211)
@@ -136,7 +139,7 @@ async def test_gc_sweeps_orphans_and_deletes_no_blob_while_in_doubt(own_home, cl
 async def test_gc_keeps_what_a_sealed_history_needs_in_s3(own_home, bucket, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("RETINUE_BLOBS", bucket)
     without_codec = Home(load_settings())
-    monkeypatch.setenv("RETINUE_CODEC", "tests.client.codec:Sealing")
+    monkeypatch.setenv("RETINUE_CODEC", "tests.runtime.client.codec:Sealing")
     home = Home(load_settings())
     blobs, temporal = home.blobs(), await connect(home)
     workspace = {"repo": str(repository(tmp_path / "repo"))}

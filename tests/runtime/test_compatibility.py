@@ -17,14 +17,17 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 
 from retinue import Host
-from retinue.blobs import open_store
-from retinue.records.record import BlobRef
+from retinue.core.records.record import BlobRef
 from retinue.runtime.compatibility import pollers_of
+from retinue.storage.blobs import open_store
 from retinue.testing import Call, Reply, ScriptedModel
-from tests.blobs.conftest import bucket, server  # noqa: F401
 from tests.needs import until
 from tests.runs import graph, history_of, is_lead, leftovers, shell_worker, spawn, team, unique
 from tests.runtime.hosts import ANSWER, worker
+from tests.storage.blobs.conftest import (
+    bucket,  # noqa: F401
+    server,  # noqa: F401
+)
 
 pytestmark = pytest.mark.usefixtures("home")
 

@@ -6,8 +6,8 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from retinue.testing import ScriptedModel
+from tests.repo.workspaces.repositories import repository
 from tests.runs import graph, leftovers, reaching, team, unique
-from tests.workspaces.repositories import repository
 
 PROGRAM = """
 import asyncio, json, signal, sys

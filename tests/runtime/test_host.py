@@ -10,7 +10,7 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from retinue import BadInput, Host, Unavailable, run_graph
-from retinue.client import run_handle
+from retinue.runtime.client import run_handle
 from retinue.testing import ScriptedModel
 from tests.needs import until
 from tests.runs import graph, is_lead, leftovers, reaching, team, unique

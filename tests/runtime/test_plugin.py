@@ -11,8 +11,8 @@ from temporalio.worker import Worker
 
 from retinue import BadInput, RetinuePlugin
 from retinue.testing import Call, Reply, ScriptedModel
-from tests.client.codec import Sealing
 from tests.runs import graph, team, unique
+from tests.runtime.client.codec import Sealing
 
 
 def get_answer() -> str:

@@ -14,9 +14,9 @@ from structlog.testing import capture_logs
 from temporalio.client import WorkflowFailureError
 
 from retinue import Host, Unavailable
-from retinue.client.embedded_server import EmbeddedServer
-from retinue.config.home import Home
-from retinue.config.settings import load_settings
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
+from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.sandboxes.local import LocalProvider
 from retinue.serving import listen, serving
 from retinue.testing import ScriptedModel

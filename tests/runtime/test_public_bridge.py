@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from retinue import BadInput, Host, Unavailable, run_graph, tool
-from retinue.config.settings import load_settings
 from retinue.harnesses.registry import HARNESSES, programs_for
+from retinue.host.config.settings import load_settings
 from retinue.runtime.public_bridge import PublicBridge
 from retinue.serving import listen
 from retinue.testing import Call, Reply, ScriptedModel
-from tests.bridge.paused_run import publish
+from tests.host.bridge.paused_run import publish
 from tests.runs import graph, run_scripted, team, unique
 from tests.sandboxes.clouds.fake_daytona import FakeDaytona
 

@@ -11,9 +11,9 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from retinue.core.payloads.agent import TokenClaims
+from retinue.core.payloads.tools import ToolCall, ToolResult
 from retinue.host.workflow_client import WorkflowSession
-from retinue.payloads.agent import TokenClaims
-from retinue.payloads.tools import ToolCall, ToolResult
 from tests.needs import until
 from tests.runs import unique
 

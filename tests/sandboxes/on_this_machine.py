@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.protocol import Command, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 from tests.needs import missing

@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.process import ProcessProvider
 from retinue.sandboxes.registry import provider_named
 from retinue.sandboxes.wrapper import ProviderWrapper

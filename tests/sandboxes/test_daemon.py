@@ -10,7 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from retinue.errors import BadInput, Unavailable
+from retinue.core.errors import BadInput, Unavailable
 from retinue.sandboxes import process
 from retinue.sandboxes.daemon import requests
 from retinue.sandboxes.daemon.folder import Folder

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.sandbox import Resources
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.sandbox import Resources
 from retinue.sandboxes.docker import DockerProvider, engine_answers, images
 from retinue.sandboxes.protocol import Command, SandboxGone
 from retinue.sandboxes.sandbox import Sandbox

@@ -12,14 +12,14 @@ from dataclasses import replace
 import pytest
 from starlette.responses import Response
 
-from retinue.bridge import sockets
-from retinue.bridge.listeners import serve_app
-from retinue.bridge.relay import start_relay
+from retinue.host.bridge import sockets
+from retinue.host.bridge.listeners import serve_app
+from retinue.host.bridge.relay import start_relay
 from retinue.sandboxes.docker import DockerProvider
 from retinue.sandboxes.protocol import Command
 from retinue.serving import listen
 from retinue.testing.conformance import CASES
-from tests.bridge.raw_servers import Scripted, silence
+from tests.host.bridge.raw_servers import Scripted, silence
 from tests.needs import until
 from tests.sandboxes.docker_engine import docker_engine, script  # noqa: F401
 from tests.sandboxes.on_this_machine import new_spec, sandbox_of

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from retinue.errors import BadInput
-from retinue.graph.models.sandbox import Resources
-from retinue.programs.cache import cache_folder
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.sandbox import Resources
 from retinue.sandboxes.local import LocalProvider, machine, view
 from retinue.sandboxes.local.cgroups import Hierarchy, candidates
 from retinue.sandboxes.protocol import Command, SandboxGone
+from retinue.storage.programs.cache import cache_folder
 from tests.needs import missing, until
 from tests.sandboxes.on_this_machine import (
     cgroups_of,

@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 from structlog.testing import capture_logs
 
-from retinue.errors import BadInput
-from retinue.graph.models.sandbox import EgressPolicy, Resources
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.sandbox import EgressPolicy, Resources
 from retinue.sandboxes.agents import RunsAgents
 from retinue.sandboxes.capabilities import lacking
 from retinue.sandboxes.process import ProcessProvider

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.models.connections import new_http_client
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.models.samples import ASK, BODIES, CHAT, MESSAGES, RESPONSES, events_in

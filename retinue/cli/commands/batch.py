@@ -22,7 +22,7 @@ from retinue.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 app = typer.Typer()
 
@@ -83,7 +83,7 @@ def batch(
         from retinue.cli.graph_files import params_of
         from retinue.cli.run import model_of
         from retinue.cli.saved_options import SavedOptions
-        from retinue.graph.loading import graph_data
+        from retinue.core.graph.loading import graph_data
 
         graph = graph_data(
             file,

@@ -16,7 +16,7 @@ from retinue.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 app = typer.Typer()
 

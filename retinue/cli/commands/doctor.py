@@ -27,8 +27,8 @@ def doctor(
 
     from retinue.cli.doctor import examine
     from retinue.cli.stdout import reserving_stdout
-    from retinue.errors import BadInput
-    from retinue.exits import exit_statuses
+    from retinue.core.errors import BadInput
+    from retinue.runtime.exits import exit_statuses
 
     # Not through `run_command`, since invalid settings are something that `doctor` reports.
     with exit_statuses(), reserving_stdout():

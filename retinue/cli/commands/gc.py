@@ -7,7 +7,7 @@ import typer
 from retinue.cli.options import Backend, Json, run_command
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 app = typer.Typer()
 
@@ -18,7 +18,7 @@ def sandboxes(backend: Backend = None, as_json: Json = False) -> None:
 
     async def work(settings: "Settings") -> None:
         from retinue.cli.render import output
-        from retinue.config.home import Home
+        from retinue.host.config.home import Home
         from retinue.runtime.inventory import list_sandboxes
 
         found = await list_sandboxes(Home(settings), backend)
@@ -56,7 +56,7 @@ def gc(
         from datetime import timedelta
 
         from retinue.cli.gc import clean
-        from retinue.config.home import Home
+        from retinue.host.config.home import Home
 
         grace = timedelta(hours=older_than)
         await clean(Home(settings), backend, grace, forget or (), dry_run, as_json, installs)

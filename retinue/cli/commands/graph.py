@@ -8,7 +8,7 @@ import typer
 from retinue.cli.options import App, DriverBackend, GraphFile, Json, Param, run_command
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 app = typer.Typer()
 
@@ -34,7 +34,7 @@ def init(
 
         from retinue.cli.render import output
         from retinue.cli.starter import write_starter
-        from retinue.errors import BadInput
+        from retinue.core.errors import BadInput
 
         if repo is not None:
             from retinue.cli.init import init_for_repo
@@ -70,7 +70,7 @@ def validate(
         from retinue.cli.graph_files import in_words, load_to_inspect
         from retinue.cli.render import output
         from retinue.cli.user_module import known_with, load_app
-        from retinue.graph.errors import InvalidGraph
+        from retinue.core.graph.errors import InvalidGraph
 
         known = known_with(*load_app(app, Path.cwd()), settings)
         try:
@@ -120,6 +120,6 @@ def graph(
 def schema() -> None:
     """Print the JSON Schema of graph files."""
     from retinue.cli.render import output
-    from retinue.graph.schema import graph_schema
+    from retinue.core.graph.schema import graph_schema
 
     output.print_json(graph_schema())

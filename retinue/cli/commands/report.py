@@ -7,7 +7,7 @@ import typer
 from retinue.cli.options import Output, RunOrFile, run_command
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 app = typer.Typer()
 

@@ -24,7 +24,7 @@ from retinue.cli.options import (
 )
 
 if TYPE_CHECKING:
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
 
 app = typer.Typer()
 
@@ -61,7 +61,7 @@ def run(
         from retinue.cli.run import model_of, run_here, run_remotely
         from retinue.cli.saved_options import SavedOptions
         from retinue.cli.user_module import known_with, load_app
-        from retinue.graph.errors import InvalidGraph
+        from retinue.core.graph.errors import InvalidGraph
 
         load = partial(
             load_under,

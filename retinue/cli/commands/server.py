@@ -7,8 +7,8 @@ import typer
 from retinue.cli.options import Json, run_command
 
 if TYPE_CHECKING:
-    from retinue.client.embedded_server import ServerState
-    from retinue.config.settings import Settings
+    from retinue.host.config.settings import Settings
+    from retinue.runtime.client.embedded_server import ServerState
 
 app = typer.Typer()
 server = typer.Typer(no_args_is_help=True, help="The embedded Temporal server.")
@@ -20,8 +20,8 @@ def start(as_json: Json = False) -> None:
     """Start it, unless it is running."""
 
     async def work(settings: "Settings") -> None:
-        from retinue.client.embedded_server import EmbeddedServer
-        from retinue.config.home import Home
+        from retinue.host.config.home import Home
+        from retinue.runtime.client.embedded_server import EmbeddedServer
 
         _report(await EmbeddedServer(Home(settings)).start(), as_json)
 
@@ -37,8 +37,8 @@ def stop(as_json: Json = False) -> None:
 
     async def work(settings: "Settings") -> None:
         from retinue.cli.render import output
-        from retinue.client.embedded_server import EmbeddedServer
-        from retinue.config.home import Home
+        from retinue.host.config.home import Home
+        from retinue.runtime.client.embedded_server import EmbeddedServer
 
         stopped = await EmbeddedServer(Home(settings)).stop()
         if stopped and not as_json:
@@ -54,8 +54,8 @@ def status(as_json: Json = False) -> None:
     """Say whether it is running, and where."""
 
     async def work(settings: "Settings") -> None:
-        from retinue.client.embedded_server import EmbeddedServer
-        from retinue.config.home import Home
+        from retinue.host.config.home import Home
+        from retinue.runtime.client.embedded_server import EmbeddedServer
 
         _report(EmbeddedServer(Home(settings)).running(), as_json)
 

@@ -4,10 +4,10 @@ from collections import Counter
 
 from rich.text import Text
 
-from retinue.batches.view import BatchView, ItemView
-from retinue.budget.account import in_words
 from retinue.cli.render.output import columns, indented, plain, spend_in_words
-from retinue.records.text import cut, one_line
+from retinue.core.budget.account import in_words
+from retinue.core.records.text import cut, one_line
+from retinue.journal.batch_view import BatchView, ItemView
 
 _STYLES = {
     "landed": "green",

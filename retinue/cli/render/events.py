@@ -2,10 +2,10 @@
 
 from retinue.cli.render.gates import decide_command
 from retinue.cli.render.tree import command
+from retinue.core.records.ids import is_base_id, lead_id
+from retinue.core.records.outcome import Winner
+from retinue.core.records.text import gist, one_line
 from retinue.journal import entries as e
-from retinue.records.ids import is_base_id, lead_id
-from retinue.records.outcome import Winner
-from retinue.records.text import gist, one_line
 
 LogFields = dict[str, object]
 

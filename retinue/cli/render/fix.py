@@ -7,10 +7,10 @@ from rich.text import Text
 
 from retinue.cli.fix_graph import CODER, NAME, REVIEWER, Choice, Job
 from retinue.cli.render.output import columns, indented, plain
-from retinue.graph.models.graph import Graph
+from retinue.core.graph.models.graph import Graph
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.core.records.text import cut, one_line
 from retinue.journal.view import Agent, View
-from retinue.records.outcome import Outcome, Winner
-from retinue.records.text import cut, one_line
 
 _WIDTH = 600
 _UNRELATED = "(if they have nothing to do with the task, press Ctrl-C and give your own --check)"

@@ -5,8 +5,8 @@ import shlex
 from rich.text import Text
 
 from retinue.cli.render.output import indented, plain
-from retinue.payloads.gates import WaitingGate
-from retinue.records.text import one_line
+from retinue.core.payloads.gates import WaitingGate
+from retinue.core.records.text import one_line
 
 
 def decide_command(run_id: str, gate: WaitingGate, choice: str | None = None) -> str:

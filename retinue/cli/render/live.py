@@ -14,7 +14,7 @@ from temporalio import activity
 from temporalio.client import Client
 
 from retinue.cli.render import events, tree
-from retinue.config.settings import Settings
+from retinue.host.config.settings import Settings
 from retinue.journal import reading
 from retinue.journal.view import View
 

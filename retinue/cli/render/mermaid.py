@@ -2,11 +2,11 @@
 
 import re
 
-from retinue.graph.models.check import CheckField
-from retinue.graph.models.graph import CommandNode, Edge, Graph, MapEdge, Node, Subgraph
-from retinue.graph.models.routing import Finish, Route
-from retinue.graph.outline import route_notes
-from retinue.records.text import one_line
+from retinue.core.graph.models.check import CheckField
+from retinue.core.graph.models.graph import CommandNode, Edge, Graph, MapEdge, Node, Subgraph
+from retinue.core.graph.models.routing import Finish, Route
+from retinue.core.graph.outline import route_notes
+from retinue.core.records.text import one_line
 
 
 def flowchart(graph: Graph) -> str:

@@ -10,10 +10,10 @@ from rich.console import Console
 from rich.text import Text
 
 from retinue.cli.stdout import say, stdout
-from retinue.records.model_access import access_error
-from retinue.records.outcome import LedgerRow, Outcome, Winner
-from retinue.records.spend import Spend
-from retinue.records.text import one_line, printable
+from retinue.core.records.model_access import access_error
+from retinue.core.records.outcome import LedgerRow, Outcome, Winner
+from retinue.core.records.spend import Spend
+from retinue.core.records.text import one_line, printable
 
 if TYPE_CHECKING:
     from retinue.journal.entries import Ruled

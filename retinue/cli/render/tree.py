@@ -9,9 +9,9 @@ from rich.text import Text
 
 from retinue.cli.render.gates import gate_lines
 from retinue.cli.render.output import duration
+from retinue.core.payloads.status import Approval
+from retinue.core.records.text import one_line
 from retinue.journal.view import Agent, View
-from retinue.payloads.status import Approval
-from retinue.records.text import one_line
 
 _BAR = 20
 _APPROVALS = 2  # on one screen; `retinue show` has them all

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.models.defaults import DEFAULT_MODELS
 
 

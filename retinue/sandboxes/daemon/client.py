@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.daemon.requests import PART, SystemCallError
 from retinue.sandboxes.protocol import Command, Output
 

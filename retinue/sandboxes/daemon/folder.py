@@ -23,8 +23,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinue.errors import Unavailable
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.protocol import SandboxGone
 
 DISK_FULL, OVER_DISK_LIMIT = "disk-full", "over-disk-limit"  # the names of those marker files

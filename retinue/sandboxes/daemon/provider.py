@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinue.errors import BadInput, Unavailable
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.capabilities import lacking
 from retinue.sandboxes.daemon import supervisor
 from retinue.sandboxes.daemon.client import KEY, DaemonClient, checked_key, encode_env

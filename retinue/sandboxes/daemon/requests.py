@@ -7,7 +7,7 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from retinue.errors import Unavailable
+from retinue.core.errors import Unavailable
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.daemon.image import MARSHAL_VERSION
 from retinue.sandboxes.protocol import Output

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from retinue.errors import BadInput
-from retinue.graph.models.sandbox import Resources
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.sandbox import Resources
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.remote.rules import (
     allowed_hosts,

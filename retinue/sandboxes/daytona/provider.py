@@ -10,10 +10,10 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from retinue.errors import BadInput, RetinueError, Unavailable
-from retinue.graph.models.sandbox import Resources
-from retinue.payloads.sandbox import SandboxInfo
-from retinue.redaction import redact
+from retinue.core.errors import BadInput, RetinueError, Unavailable
+from retinue.core.graph.models.sandbox import Resources
+from retinue.core.payloads.sandbox import SandboxInfo
+from retinue.core.redaction import redact
 from retinue.sandboxes.daytona.options import MARK, NAME_LABEL, create_options
 from retinue.sandboxes.daytona.sdk import (
     DaytonaConnection,

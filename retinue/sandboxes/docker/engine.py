@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinue.errors import BadInput, Unavailable
+from retinue.core.errors import BadInput, Unavailable
 from retinue.sandboxes.host_command import run_on_host
 
 _ANSWER_SECONDS = 20

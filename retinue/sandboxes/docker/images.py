@@ -10,7 +10,7 @@ from pathlib import Path
 
 import structlog
 
-from retinue.errors import BadInput, Unavailable
+from retinue.core.errors import BadInput, Unavailable
 from retinue.sandboxes.docker.engine import EngineError, engine, program
 from retinue.sandboxes.docker.layout import WORKSPACE
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from retinue.errors import BadInput
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import BadInput
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.docker.engine import is_podman, read_only
 from retinue.sandboxes.docker.layout import AGENT_UID, BRIDGE
 from retinue.sandboxes.protocol import SandboxSpec

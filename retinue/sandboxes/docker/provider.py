@@ -9,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.sandbox import Resources
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.sandbox import Resources
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.capabilities import lacking
 from retinue.sandboxes.daemon.client import DaemonClient, checked_key, encode_env
 from retinue.sandboxes.daemon.subprocesses import SYSTEM_PATH

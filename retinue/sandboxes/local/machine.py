@@ -10,14 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinue.errors import BadInput
-from retinue.programs import conda_program
-from retinue.programs.cache import cache_folder
+from retinue.core.errors import BadInput
 from retinue.sandboxes.daemon.image import ServerImage, compile_server
 from retinue.sandboxes.daemon.subprocesses import SYSTEM_PATH, run_subprocess
 from retinue.sandboxes.local import view
 from retinue.sandboxes.local.cgroups import Hierarchy, find_hierarchy
 from retinue.sandboxes.local.seccomp import call_filter
+from retinue.storage.programs import conda_program
+from retinue.storage.programs.cache import cache_folder
 
 _OLDEST_BUBBLEWRAP = (0, 8)
 _NOBODY = range(65534, 65535)

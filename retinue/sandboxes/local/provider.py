@@ -9,9 +9,9 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from retinue.errors import BadInput
-from retinue.graph.models.sandbox import Resources
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.sandbox import Resources
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.daemon.provider import FolderProvider, ServerPlan
 from retinue.sandboxes.daemon.subprocesses import SYSTEM_PATH

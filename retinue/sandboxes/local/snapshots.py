@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.daemon import supervisor
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.daemon.subprocesses import run_subprocess

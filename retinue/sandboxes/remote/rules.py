@@ -8,9 +8,9 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 from urllib.parse import urlsplit
 
-from retinue.errors import BadInput
-from retinue.graph.egress import check_pattern
-from retinue.redaction import protect
+from retinue.core.errors import BadInput
+from retinue.core.graph.egress import check_pattern
+from retinue.core.redaction import protect
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.remote.shell import check_env
 

@@ -17,9 +17,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from retinue.errors import BadInput, Unavailable
-from retinue.payloads.sandbox import SandboxInfo
-from retinue.redaction import redact
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
+from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import Command, Output
 from retinue.sandboxes.version import PROTOCOL_VERSION
 

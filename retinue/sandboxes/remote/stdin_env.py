@@ -5,8 +5,8 @@ import shlex
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
-from retinue.errors import Unavailable
-from retinue.redaction import redact
+from retinue.core.errors import Unavailable
+from retinue.core.redaction import redact
 from retinue.sandboxes.remote.shell import ExecResult, ShellProvider
 
 # $0 is the file with the sandbox's variables. The first line of stdin has the command's.

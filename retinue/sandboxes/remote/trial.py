@@ -3,9 +3,13 @@
 import uuid
 from dataclasses import replace
 
-from retinue.errors import BadInput
-from retinue.sandboxes.limits import SandboxLimitReached
-from retinue.sandboxes.protocol import SandboxGone, SandboxProvider, SandboxSpec
+from retinue.core.errors import BadInput
+from retinue.sandboxes.protocol import (
+    SandboxGone,
+    SandboxLimitReached,
+    SandboxProvider,
+    SandboxSpec,
+)
 
 _TRIAL_SECONDS = 60
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from retinue.errors import BadInput, Unavailable
+from retinue.core.errors import BadInput, Unavailable
 from retinue.sandboxes.host_command import run_on_host
 from retinue.sandboxes.remote.shell import CALL_SECONDS, ExecResult
 

@@ -4,8 +4,8 @@ from ipaddress import ip_network
 
 from pydantic import BaseModel
 
-from retinue.errors import BadInput
-from retinue.graph.egress import check_pattern
+from retinue.core.errors import BadInput
+from retinue.core.graph.egress import check_pattern
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.remote.rules import allowed_hosts, as_domains, as_network, is_open
 from retinue.sandboxes.sbx import cli

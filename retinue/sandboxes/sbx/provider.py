@@ -19,8 +19,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from retinue.errors import BadInput, Unavailable
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxSpec
 from retinue.sandboxes.remote.rules import check_key

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from retinue.errors import BadInput, RetinueError, Unavailable
-from retinue.payloads.sandbox import SandboxInfo
-from retinue.redaction import redact
+from retinue.core.errors import BadInput, RetinueError, Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
+from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import Capabilities, Command, SandboxGone, SandboxSpec
 from retinue.sandboxes.remote import rules
 from retinue.sandboxes.remote.loops import PerLoop

@@ -11,8 +11,8 @@ from typing import Any
 import httpx
 import structlog
 
-from retinue.errors import BadInput, Unavailable
-from retinue.redaction import redact
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.redaction import redact
 from retinue.sandboxes.remote.loops import PerLoop
 from retinue.sandboxes.remote.rules import ApiKey, check_url
 from retinue.sandboxes.remote.shell import CALL_SECONDS

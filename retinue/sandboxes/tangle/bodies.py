@@ -4,9 +4,9 @@ import base64
 from collections.abc import Mapping
 from typing import Any
 
-from retinue.errors import BadInput
-from retinue.records.agent import AgentTask, McpLink
-from retinue.redaction import redact
+from retinue.core.errors import BadInput
+from retinue.core.records.agent import AgentTask, McpLink
+from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.remote.rules import allowed_hosts, bridge_hosts, check_spec
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Mapping
 from typing import Any, Literal
 
-from retinue import sse
-from retinue.errors import Unavailable
-from retinue.records.agent import AgentEvent
-from retinue.redaction import redact
+from retinue.core import sse
+from retinue.core.errors import Unavailable
+from retinue.core.records.agent import AgentEvent
+from retinue.core.redaction import redact
 
 MAX_EVENT_BYTES = 32 << 20
 

@@ -8,13 +8,12 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
-from retinue.errors import BadInput, Unavailable
-from retinue.payloads.sandbox import SandboxInfo
-from retinue.records.agent import AgentEvent, AgentTask
-from retinue.records.spend import PricedModel, Spend
-from retinue.redaction import redact
-from retinue.sandboxes.limits import SandboxLimitReached
-from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxSpec
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import PricedModel, Spend
+from retinue.core.redaction import redact
+from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxLimitReached, SandboxSpec
 from retinue.sandboxes.remote.shell import CALL_SECONDS, ExecResult, ShellProvider
 from retinue.sandboxes.remote.trial import try_create
 from retinue.sandboxes.tangle import bodies

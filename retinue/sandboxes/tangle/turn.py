@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import httpx
 
-from retinue.errors import BadInput
-from retinue.records.agent import AgentEvent, AgentTask
-from retinue.records.spend import PricedModel, Spend
+from retinue.core.errors import BadInput
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import PricedModel, Spend
 from retinue.sandboxes.tangle.api import Api, Refused
 from retinue.sandboxes.tangle.bodies import run_body
 from retinue.sandboxes.tangle.events import EventReader, events_in

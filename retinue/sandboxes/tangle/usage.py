@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from retinue.records.agent import AgentEvent, AgentTask
-from retinue.records.spend import PricedModel, Rates, Spend, Tokens, tokens_in
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import PricedModel, Rates, Spend, Tokens, tokens_in
 
 _OF_ONE_CALL = {"llm_call", "usage", "cost.usage", "message.completed"}
 _OF_THE_TURN = {"result", "final", "done"}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.remote.rules import (
     allowed_hosts,

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from retinue.errors import BadInput, RetinueError, Unavailable
-from retinue.payloads.sandbox import SandboxInfo
+from retinue.core.errors import BadInput, RetinueError, Unavailable
+from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxSpec
 from retinue.sandboxes.remote.loops import PerLoop
 from retinue.sandboxes.remote.rules import ApiKey, check_options

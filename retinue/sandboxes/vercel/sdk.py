@@ -8,10 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from retinue.errors import BadInput, Unavailable
-from retinue.redaction import redact
-from retinue.sandboxes.limits import SandboxLimitReached
-from retinue.sandboxes.protocol import SandboxGone
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.redaction import redact
+from retinue.sandboxes.protocol import SandboxGone, SandboxLimitReached
 from retinue.sandboxes.remote.rules import ApiKey, check_url, missing_extra
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ A sandbox needs `sh` and `python3`.
 
 from collections.abc import Callable, Iterable, Mapping
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 from retinue.testing.conformance import commands, files, lifecycle, network, snapshots
 from retinue.testing.conformance.trial import Case

@@ -6,7 +6,7 @@ import random
 import signal
 import sys
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.sandboxes.protocol import Command
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.testing.conformance.trial import (

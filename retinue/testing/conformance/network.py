@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from retinue.bridge.listeners import serve_proxy
-from retinue.bridge.relay import start_relay
-from retinue.graph.models.sandbox import EgressMode, EgressPolicy
+from retinue.core.graph.models.sandbox import EgressMode, EgressPolicy
+from retinue.host.bridge.listeners import serve_proxy
+from retinue.host.bridge.relay import start_relay
 from retinue.sandboxes.protocol import Command
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.testing.conformance.trial import Trial, expect

@@ -10,7 +10,7 @@ The real CLI runs in a sandbox on this machine, with no network, against the scr
 import asyncio
 from collections.abc import Callable, Iterable
 
-from retinue.errors import BadInput
+from retinue.core.errors import BadInput
 from retinue.harnesses.protocol import Harness
 from retinue.models.defaults import DEFAULT_MODELS
 from retinue.testing.harness_conformance import in_a_run, in_a_sandbox

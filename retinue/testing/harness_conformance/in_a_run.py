@@ -6,8 +6,8 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
+from retinue.core.records.outcome import Outcome
 from retinue.harnesses.registry import HARNESSES
-from retinue.records.outcome import Outcome
 from retinue.runtime.host import Host, run_graph
 from retinue.runtime.options import HostArguments
 from retinue.sandboxes.protocol import SandboxGone

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from retinue.agents.conversation import restore_conversation, save_conversation
-from retinue.blobs import open_store
+from retinue.core.records.agent import AgentTask, McpLink
 from retinue.harnesses.protocol import Harness
-from retinue.records.agent import AgentTask, McpLink
+from retinue.host.agents.conversation import restore_conversation, save_conversation
 from retinue.sandboxes.protocol import Command
 from retinue.sandboxes.sandbox import Sandbox
+from retinue.storage.blobs import open_store
 from retinue.testing.conformance.trial import expect
 from retinue.testing.harness_conformance.trial import TOKEN, HarnessTrial, Launched, require
 from retinue.testing.scripted.exchange import Call, Reply, Request

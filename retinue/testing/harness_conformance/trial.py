@@ -16,17 +16,17 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from retinue.agents.conversation import list_conversation
-from retinue.agents.monitor import JsonLinesReader
-from retinue.bridge.listeners import serve_app
-from retinue.bridge.relay import start_relay
-from retinue.graph.models.model import Model
+from retinue.core.graph.models.model import Model
+from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
 from retinue.harnesses.launching import prepare_launch
 from retinue.harnesses.protocol import AgentEnvironment, Harness
 from retinue.harnesses.registry import programs_for
+from retinue.host.agents.conversation import list_conversation
+from retinue.host.agents.monitor import JsonLinesReader
+from retinue.host.bridge.listeners import serve_app
+from retinue.host.bridge.relay import start_relay
 from retinue.models.endpoints import API_AT
 from retinue.models.resolution import resolve_model
-from retinue.records.agent import AgentEvent, AgentTask, McpLink
 from retinue.sandboxes.protocol import Command, SandboxSpec
 from retinue.sandboxes.registry import default_backend, provider_named
 from retinue.sandboxes.sandbox import Finished, Sandbox

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from retinue.records.spend import Tokens
+from retinue.core.records.spend import Tokens
 from retinue.testing.scripted.exchange import Call, Message, Refusal, Reply
 
 Json = dict[str, Any]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from retinue.records.spend import tokens_in
+from retinue.core.records.spend import tokens_in
 from retinue.testing.scripted.dialect import Json
 from retinue.testing.scripted.exchange import IMAGE_TYPES, Request
 

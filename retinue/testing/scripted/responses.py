@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count, groupby
 from typing import Any
 
-from retinue.records.spend import tokens_in
+from retinue.core.records.spend import tokens_in
 from retinue.testing.scripted.dialect import (
     REASONED_CALL,
     Json,

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
-from retinue.errors import BadInput
-from retinue.records.record import Record
+from retinue.core.errors import BadInput
+from retinue.core.records.record import Record
 from retinue.testing.scripted.exchange import Call, Refusal, Reply, Request
 from retinue.testing.scripted.tool_names import offered_name
 

@@ -16,8 +16,8 @@ from starlette.requests import ClientDisconnect
 from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
+from retinue.core.records.spend import Tokens, tokens_in
 from retinue.models.endpoints import API_AT, PATHS, Api, Endpoint
-from retinue.records.spend import Tokens, tokens_in
 from retinue.serving import listen, serving
 from retinue.testing.scripted import chat, messages, responses
 from retinue.testing.scripted.cache import PromptCache

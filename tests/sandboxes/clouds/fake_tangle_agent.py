@@ -9,9 +9,9 @@ import re
 
 from starlette.responses import StreamingResponse
 
+from retinue.core.records.agent import AgentTask, McpLink
 from retinue.harnesses.protocol import AgentEnvironment
 from retinue.harnesses.registry import HARNESSES
-from retinue.records.agent import AgentTask, McpLink
 from retinue.sandboxes.protocol import Command, SandboxGone
 from tests.sandboxes.clouds.fake import Refusal, only, require
 

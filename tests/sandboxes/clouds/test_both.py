@@ -7,10 +7,10 @@ from functools import partial
 
 import pytest
 
-from retinue.bridge.relay import start_relay
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.sandbox import EgressPolicy, Resources
-from retinue.redaction import redact
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.sandbox import EgressPolicy, Resources
+from retinue.core.redaction import redact
+from retinue.host.bridge.relay import start_relay
 from retinue.sandboxes.protocol import Command, SandboxGone, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.sandboxes.tangle import TangleProvider

@@ -2,12 +2,11 @@ import sys
 
 import pytest
 
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.sandbox import EgressPolicy, Resources
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.sandbox import EgressPolicy, Resources
 from retinue.sandboxes.daytona import DaytonaProvider, sdk
 from retinue.sandboxes.daytona.options import create_options
-from retinue.sandboxes.limits import SandboxLimitReached
-from retinue.sandboxes.protocol import SandboxGone, SandboxSpec
+from retinue.sandboxes.protocol import SandboxGone, SandboxLimitReached, SandboxSpec
 from tests.sandboxes.clouds.fake_daytona import KEY
 
 SPEC = SandboxSpec(key="box")

@@ -13,8 +13,8 @@ from functools import partial
 
 import pytest
 
-from retinue.records.agent import AgentEvent, AgentTask
-from retinue.records.spend import PricedModel, Spend
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import PricedModel, Spend
 from retinue.sandboxes import Command, SandboxSpec, TangleProvider
 from retinue.sandboxes.registry import provider_named
 from retinue.testing.conformance import CASES

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from starlette.responses import PlainTextResponse
 
-from retinue.bridge.listeners import serve_app, start_relay
-from retinue.errors import BadInput
-from retinue.graph.models.sandbox import EgressPolicy
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.sandbox import EgressPolicy
+from retinue.host.bridge.listeners import serve_app, start_relay
 from retinue.sandboxes import Command, SandboxGone, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 from tests.needs import until

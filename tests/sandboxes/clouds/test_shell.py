@@ -2,7 +2,7 @@
 
 import pytest
 
-from retinue.errors import BadInput, Unavailable
+from retinue.core.errors import BadInput, Unavailable
 from retinue.sandboxes.protocol import Command, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.sandbox import EgressPolicy
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.sandbox import EgressPolicy
 from retinue.sandboxes import Command, SandboxGone, SandboxLimitReached, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox
 from tests.needs import until

@@ -4,8 +4,8 @@ from email.utils import formatdate
 
 import pytest
 
-from retinue.errors import BadInput, Unavailable
-from retinue.graph.models.sandbox import EgressPolicy, Resources
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.graph.models.sandbox import EgressPolicy, Resources
 from retinue.sandboxes.protocol import Command, SandboxGone, SandboxSpec
 from retinue.sandboxes.tangle import TangleProvider, api
 from retinue.sandboxes.tangle.bodies import create_body

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from retinue.errors import BadInput, Unavailable
-from retinue.records.agent import AgentEvent, AgentTask, McpLink
-from retinue.records.spend import PricedModel, Rates, Spend, Tokens
-from retinue.redaction import protect
+from retinue.core.errors import BadInput, Unavailable
+from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
+from retinue.core.records.spend import PricedModel, Rates, Spend, Tokens
+from retinue.core.redaction import protect
 from retinue.sandboxes.agents import RunsAgents
 from retinue.sandboxes.protocol import SandboxGone, SandboxSpec
 from retinue.sandboxes.tangle import events

@@ -4,9 +4,9 @@ import uuid
 
 import pytest
 
-from retinue.errors import BadInput
-from retinue.graph.models.sandbox import EgressPolicy, Resources
-from retinue.payloads.labels import Labels
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.sandbox import EgressPolicy, Resources
+from retinue.core.payloads.sandbox import Labels
 from retinue.sandboxes import Command, SandboxGone, SandboxSpec, VercelProvider
 from retinue.sandboxes.vercel.options import labels_of, tags_of
 from tests.sandboxes.clouds.fake_vercel import FakeVercel

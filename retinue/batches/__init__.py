@@ -1,1 +1,0 @@
-"""A backlog of items: reading and validating them, and storing them for a batch."""

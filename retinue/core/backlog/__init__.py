@@ -1,0 +1,1 @@
+"""A batch's items: validating them, and planning their graphs and checks."""

@@ -1,0 +1,147 @@
+"""From a batch's input to each item's graph, and to the plan that the workflow follows."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from retinue.core.backlog.checks import CheckTable, checks_of
+from retinue.core.budget.account import Amounts, caps_of
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import InvalidGraph, quoted
+from retinue.core.graph.models.budget import Limits
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.overrides import apply_overrides
+from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.batch import Backlog, BatchInput, BatchPlan, Item
+from retinue.core.payloads.tools import argument_errors
+from retinue.core.records.ids import check_run_id
+from retinue.core.records.record import BlobRef
+
+MAX_BATCH_ID = 100
+
+
+def parse_input(data: object) -> BatchInput:
+    if not isinstance(data, Mapping):
+        raise BadInput('GraphBatch takes one argument: {"graph": {...}, "items": [...]}')
+    try:
+        return BatchInput.model_validate(data)
+    except ValidationError as error:
+        raise BadInput(f"the batch is not valid: {argument_errors(error)}") from None
+
+
+def check_batch_id(batch_id: str) -> None:
+    check_run_id(batch_id)
+    if len(batch_id) > MAX_BATCH_ID:
+        raise BadInput(f"a batch's id has at most {MAX_BATCH_ID} characters")
+
+
+def make_backlog(graph: dict[str, Any], items: Sequence[Item], kept: Backlog | None) -> Backlog:
+    """Validate the graph with each item's parameters. `kept` is what an earlier batch landed."""
+    done = {item.id for item in kept.items} if kept else set()
+    everything = (*(kept.items if kept else ()), *(each for each in items if each.id not in done))
+    table, budgets = CheckTable(kept.checks if kept else ()), dict[int, Amounts]()
+    numbers = list(kept.checks_of if kept else ())
+    graphs: dict[str, Graph] = {}
+    for index, item in list(enumerate(everything))[len(done) :]:
+        if (params := json.dumps(item.params, sort_keys=True)) not in graphs:
+            graphs[params] = graph_for(graph, item)
+            _require_same_workspace(item, graphs[params], next(iter(graphs.values())))
+        if item.check and not has_files(graphs[params]):
+            raise BadInput(
+                f"the item {quoted(item.id)} has a check, but the graph has no workspace to run "
+                "it in; pass --repo, or set workspace in the graph"
+            )
+        numbers.append(tuple(map(table.add, checks_of(item, graphs[params], graph))))
+        budgets[index] = caps_of(graphs[params].budget)
+    return Backlog(
+        graph=graph,
+        items=everything,
+        checks=tuple(table.checks),
+        checks_of=tuple(numbers),
+        budgets=budgets,
+    )
+
+
+def _require_same_workspace(item: Item, graph: Graph, first: Graph) -> None:
+    for what, part_of in (("workspace.repo or workspace.ref", _source), ("the install", _install)):
+        if part_of(graph) != part_of(first):
+            raise BadInput(
+                f"the params of the item {quoted(item.id)} change {what}, but all the items of a "
+                "batch share one base and one install; run a batch for each"
+            )
+
+
+def _source(graph: Graph) -> object:
+    return graph.workspace and (graph.workspace.repo, graph.workspace.ref)
+
+
+def _install(graph: Graph) -> object:
+    install = graph.workspace.install if graph.workspace else None
+    commands = " ".join(install.run) if install else ""
+    return install, {name: it for name, it in graph.sandbox.env.items() if name in commands}
+
+
+def has_files(graph: Graph) -> bool:
+    return graph.workspace is not None or isinstance(graph.deliverable.check, CommandCheck)
+
+
+def graph_for(data: Mapping[str, Any], item: Item, task: str | None = None) -> Graph:
+    try:
+        return parse_graph(apply_overrides(data, task=task or item.task, params=item.params))
+    except InvalidGraph as error:
+        raise InvalidGraph(error.problems, f"With the item {quoted(item.id)}, the graph") from None
+
+
+def within(graph: Graph, share: Amounts) -> Graph:
+    """`graph` with `share` as its budget. No worker's ceiling is above it."""
+    dollars = share.get("nanodollars")
+    given = {"max_tokens": share.get("tokens"), "max_usd": dollars and dollars / 1e9}
+    caps = {name: cap for name, cap in given.items() if cap}
+    lowered = {n: min(cap, own) for n, cap in caps.items() if (own := getattr(graph.per_worker, n))}
+    budget, per_worker = graph.budget.model_copy(update=caps), graph.per_worker
+    return graph.model_copy(
+        update={"budget": budget, "per_worker": per_worker.model_copy(update=lowered)}
+    )
+
+
+def first_graph(given: BatchInput, backlog: Backlog, first: Item) -> Graph:
+    """The first item's graph, with an item's ceiling as its budget.
+
+    Where the graph sets no ceiling, the items that run at once share the batch's budget equally.
+    """
+    graph, at_once = graph_for(backlog.graph, first), min(given.parallel, len(backlog.items))
+    shares: Amounts = {channel: max(cap // at_once, 1) for channel, cap in _caps(given).items()}
+    return within(graph, shares | caps_of(graph.budget))
+
+
+def _caps(given: BatchInput) -> Amounts:
+    return caps_of(Limits(max_usd=given.budget.max_usd, max_tokens=given.budget.max_tokens))
+
+
+def make_plan(given: BatchInput, backlog: Backlog, stored: BlobRef, first: Item) -> BatchPlan:
+    graph = first_graph(given, backlog, first)
+    index_of = {item.id: index for index, item in enumerate(backlog.items)}
+    ceiling = caps_of(graph.budget)
+    return BatchPlan(
+        backlog=stored,
+        graph=graph,
+        after={
+            index: tuple(index_of[name] for name in item.after)
+            for index, item in enumerate(backlog.items)
+            if item.after
+        },
+        checks_of=backlog.checks_of,
+        caps=_caps(given),
+        ceiling=ceiling,
+        ceilings={
+            index: ceiling | own
+            for index, own in backlog.budgets.items()
+            if ceiling | own != ceiling
+        },
+        parallel=given.parallel,
+        merge=given.merge,
+        retries=given.retries,
+    )

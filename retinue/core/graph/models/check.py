@@ -1,0 +1,111 @@
+"""The graph's keys that describe a check."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, StrictBool, Tag
+from pydantic.json_schema import SkipJsonSchema
+
+from retinue.core.graph.models.part import Part
+from retinue.core.graph.values import Address, Filled, Milliseconds, Name
+
+CHECK_KINDS = ("contains", "matches", "jsonSchema", "ref", "command")
+
+
+class ContainsCheck(Part):
+    """Passes if the worker's reply contains some text."""
+
+    contains: Filled = Field(description="Text that the worker's reply must contain.")
+
+
+class MatchesCheck(Part):
+    """Passes if the worker's reply matches a regular expression."""
+
+    matches: Filled = Field(description="A regular expression to search the worker's reply for.")
+
+
+class SchemaCheck(Part):
+    """Passes if the worker's reply is JSON that fits a schema."""
+
+    json_schema: dict[str, Any] = Field(description="A schema for the worker's reply, as JSON.")
+
+
+class RefCheck(Part):
+    """Calls a check function that the host has registered."""
+
+    ref: Name = Field(description="The name of a check that the host has registered.")
+
+
+def _base_or_patterns(value: object) -> object:
+    patterns = isinstance(value, list | tuple) and all(
+        isinstance(each, str) and each.strip() for each in value
+    )
+    if value != "base" and not patterns:
+        raise ValueError('must be "base", or a list of patterns such as ["*::test_flaky"]')
+    return value
+
+
+class CommandCheck(Part):
+    """Passes if a command succeeds on the worker's patch."""
+
+    command: Filled = Field(description="Must exit 0 in a fresh sandbox, on the worker's patch.")
+    protect: tuple[Filled, ...] = Field((), description="gitignore patterns that may not change.")
+    allow: tuple[Filled, ...] | None = Field(
+        None, description="gitignore patterns outside which nothing may change."
+    )
+    timeout_ms: Milliseconds = 600_000
+    on_base: Literal["fail", "pass", "skip"] | None = Field(
+        None,
+        description="What the check must do on the base, before any model call. "
+        "Unset: it runs beside the first worker, and only warns.",
+    )
+    allow_empty: StrictBool = Field(False, description="Accept a patch that changes nothing.")
+    protect_existing: tuple[Filled, ...] = Field(
+        (), description="gitignore patterns: such files may be added, but not changed or deleted."
+    )
+    junit: Address | None = Field(
+        None, description="The JUnit report that the command writes. Each test is then judged."
+    )
+    may_fail: Annotated[
+        tuple[Filled, ...] | Literal["base"], BeforeValidator(_base_or_patterns)
+    ] = Field((), description="Globs on classname::name, or `base` for tests that fail there.")
+    must_pass: tuple[Filled, ...] = Field(
+        (), description="Globs on classname::name, of tests that must exist and pass."
+    )
+    new_tests: tuple[Filled, ...] = Field(
+        (), description="gitignore patterns. The patch's changes there, alone, must fail a test."
+    )
+
+    def compares_with_base(self, *, has_repo: bool) -> bool:
+        """Whether judging a patch needs this check's result on the base."""
+        runs_on_base = has_repo if self.on_base is None else self.on_base != "skip"
+        return runs_on_base and bool(self.junit or self.new_tests)
+
+
+Check = ContainsCheck | MatchesCheck | SchemaCheck | RefCheck | CommandCheck
+
+
+def _check_kind(check: object) -> str | None:
+    if callable(check):
+        return "function"
+    keys = vars(check) if isinstance(check, Part) else check
+    if not isinstance(keys, Mapping):
+        return None
+    if "json_schema" in keys:
+        return "jsonSchema"
+    return next((kind for kind in CHECK_KINDS if kind in keys), None)
+
+
+CheckField = Annotated[
+    Annotated[ContainsCheck, Tag("contains")]
+    | Annotated[MatchesCheck, Tag("matches")]
+    | Annotated[SchemaCheck, Tag("jsonSchema")]
+    | Annotated[RefCheck, Tag("ref")]
+    | Annotated[CommandCheck, Tag("command")]
+    | Annotated[SkipJsonSchema[Callable[..., Any]], Tag("function")],
+    Discriminator(
+        _check_kind,
+        custom_error_type="check_kind",
+        custom_error_message=f"must be a mapping with one of the keys {', '.join(CHECK_KINDS)}",
+    ),
+]

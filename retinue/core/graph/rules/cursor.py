@@ -1,0 +1,37 @@
+"""Reading a graph that may be invalid anywhere, without raising."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from retinue.core.graph.errors import JsonPath, Problem, problem_at
+
+
+class Cursor(NamedTuple):
+    """A value and its path. A missing value, or one of the wrong type, reads as empty.
+
+    So a rule skips values with type errors, and still checks the rest.
+    """
+
+    value: Any
+    steps: JsonPath = ()
+
+    def at(self, *keys: str) -> Cursor:
+        value = self.value
+        for key in keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return Cursor(value, self.steps + keys)
+
+    @property
+    def text(self) -> str:
+        return self.value if isinstance(self.value, str) else ""
+
+    def items(self) -> list[Cursor]:
+        values = self.value if isinstance(self.value, list) else []
+        return [Cursor(value, (*self.steps, i)) for i, value in enumerate(values)]
+
+    def entries(self) -> list[tuple[str, Cursor]]:
+        return [(key, self.at(key)) for key in self.value] if isinstance(self.value, dict) else []
+
+    def problem(self, message: str) -> Problem:
+        return problem_at(self.steps, message)

@@ -1,0 +1,145 @@
+"""The inputs and results of checks, with the evidence behind a verdict."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from retinue.core.graph.models.check import Check, CommandCheck
+from retinue.core.payloads.deployment import ActivityInput
+from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.outcome import Output, Verdict
+from retinue.core.records.record import BlobRef, Record
+
+BASE_CHECKED = "base_checked"  # the signal that gives a `Delegation` a result on the base
+FUNCTION_TIMEOUT = 600
+
+# What the command runs on: the whole patch, no patch, or only the patch's part under `newTests`.
+Stage = Literal["patch", "base", "new-tests"]
+
+
+class TestNames(Record):
+    """How many tests there are of some kind, and the first few of them."""
+
+    count: int = 0
+    first: tuple[str, ...] = ()
+
+
+class TestResults(Record):
+    """A JUnit report, compared with the base's."""
+
+    passed: int
+    skipped: int
+    # Any of these four makes the patch invalid.
+    failed: TestNames
+    wrongly_skipped: TestNames  # they ran on the base, or `mustPass` names them
+    missing: TestNames  # they are in the base's report
+    unmatched: TestNames  # patterns of `mustPass`
+    tolerated: TestNames  # they failed, and `mayFail` allows it
+    fixed: TestNames  # they failed on the base, and now pass
+
+    def headline(self) -> str:
+        counts = {
+            "failed": self.failed.count,
+            "failed as `mayFail` allows": self.tolerated.count,
+            "skipped": self.skipped,
+            "missing": self.missing.count,
+        }
+        fixed = f" ({self.fixed.count} that failed on the base)" if self.fixed.count else ""
+        others = (f"{count} {what}" for what, count in counts.items() if count)
+        return ", ".join([f"{self.passed} passed{fixed}", *others])
+
+
+class Evidence(Record):
+    """One run of a check's command."""
+
+    exit_code: int | None = None  # None after a timeout
+    tests: TestResults | None = None  # with `junit`
+    report: BlobRef | None = None  # every test's status, as a `retinue.checks.junit.Report`
+    new_tests: TestNames | None = None  # with `newTests` and `junit`: they fail without the fix
+    output: str = ""  # the end of it; kept only for the base
+
+    def as_base(self, valid: bool) -> "BaseCheck":
+        return BaseCheck(valid=valid, exit_code=self.exit_code, report=self.report)
+
+
+class BaseCheck(Record):
+    """What judging a patch needs to know about the same check on the base."""
+
+    valid: bool
+    exit_code: int | None
+    report: BlobRef | None
+
+    @classmethod
+    def passed_with(cls, report: BlobRef | None) -> "BaseCheck | None":
+        """For a batch's tree, which stands in for the base once items are merged."""
+        return cls(valid=True, exit_code=0, report=report) if report else None
+
+
+class BaseResult(Record):
+    """What a run keeps of a check on the base. `check` is None if its command did not run."""
+
+    check: BaseCheck | None
+    reason: str
+
+
+class BaseChecked(Record):
+    """The argument of the signal `base_checked`."""
+
+    id: str
+    check: BaseCheck | None
+
+
+class CheckOutputInput(ActivityInput):
+    """The input of the activity that checks a worker's reply."""
+
+    run_id: str
+    check: Check
+    output: Output
+
+
+class ExtraCheck(Record):
+    """A command that must also exit 0. It runs in the check's sandbox, once the check passes."""
+
+    name: str  # follows "the check" in a reason
+    command: str
+    env: dict[str, str] = Field(default_factory=dict)
+    of_graph: bool = False  # it is a graph's check, with one item's params
+    # As in a command check. `earlier` stands for the base's report.
+    junit: str | None = None
+    may_fail: tuple[str, ...] | Literal["base"] = ()
+    must_pass: tuple[str, ...] = ()
+    earlier: BlobRef | None = None
+
+
+class CheckCommandInput(ActivityInput):
+    """The input of the activity that runs a command check in a sandbox."""
+
+    box: SandboxRef
+    check: CommandCheck
+    patch: BlobRef | None
+    base: Base | None = None
+    stage: Stage = "patch"
+    on_base: BaseCheck | None = None
+    whole_report: BlobRef | None = None  # for the stage "new-tests": that of the whole patch
+    inherited: BlobRef | None = None  # see `DelegationInput.inherited`
+    landed: BlobRef | None = None  # likewise
+    extra_checks: tuple[ExtraCheck, ...] = ()
+
+
+class CheckResult(Record):
+    """The verdict of a command check, with its evidence."""
+
+    verdict: Verdict
+    warnings: tuple[str, ...] = ()
+    stage: Stage = "patch"
+    evidence: Evidence | None = None  # None if the command did not run
+    failed_check: int | None = None  # the index of the extra check that failed
+    log: BlobRef | None = None
+
+
+class GraphCheckInput(Record):
+    """What `retinue check` runs a graph's check on: the base or a patch."""
+
+    on_base: bool
+    patch: BlobRef | None = None  # None: an empty patch, unless it is `on_base`

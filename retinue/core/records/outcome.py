@@ -1,0 +1,174 @@
+"""How a run ended, and the rule that decides it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, get_args
+
+from pydantic import Field
+
+from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.spend import Spend
+
+# In order of precedence.
+Reason = Literal[
+    "cancelled",
+    "deadline",
+    "history-limit",
+    "install-failed",
+    "setup-failed",
+    "base-check-failed",
+    "budget-exhausted",
+    "driver-failed",
+    "stopped",
+    "unrouted",
+    "edge-cap",
+    "all-children-down",
+    "no-children-spawned",
+    "no-result-selected",
+]
+WorkerStatus = Literal["done", "down", "cancelled"]
+
+
+class Output(Record):
+    """What a worker delivered.
+
+    In an outcome, a long `content` is cut in the middle and `whole_content` refers to all of it.
+    A check always gets it whole.
+    """
+
+    content: str
+    patch: BlobRef | None = None
+    whole_content: BlobRef | None = Field(None, exclude_if=lambda ref: ref is None)
+
+
+class Verdict(Record):
+    """A check's answer. The lead reads the `reason`."""
+
+    valid: bool
+    reason: str | None = None
+
+    def __init__(self, valid: bool, reason: str | None = None, **newer: object) -> None:
+        super().__init__(valid=valid, reason=reason)
+
+
+class MapPhase(Record):
+    """The part of a map that a ledger row is about. `index` is the item's place in the list."""
+
+    phase: Literal["expand", "item", "join"]
+    index: int | None = None
+
+
+class GateResult(Record):
+    """A person's answer to a gate."""
+
+    choice: str
+    by: str
+    comment: str = ""
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+class LedgerRow(Record):
+    """One traversal of an edge. With no worker, it has no `worker_id`, `status` or `valid`.
+
+    The `patch` of a gate or of a `readOnly` node is the one that it was given.
+    """
+
+    edge: str
+    from_: str = Field(alias="from")
+    to: str
+    traversal: int
+    worker_id: str | None = None
+    outcome: Literal["delivered", "unpropagated", "failed"]
+    status: WorkerStatus | None = None
+    valid: bool | None = None
+    reason: str | None = None
+    spent: Spend = Field(default_factory=Spend)
+    patch: BlobRef | None = None
+    warnings: tuple[str, ...] = ()
+    continuity: Literal["fresh", "resume"] | None = Field(None, exclude_if=_is_none)
+    map: MapPhase | None = Field(None, exclude_if=_is_none)
+    decision: GateResult | None = Field(None, exclude_if=_is_none)
+
+
+class Winner(Record):
+    """The result of a run that produced a valid output."""
+
+    kind: Literal["winner"] = "winner"
+    worker_id: str
+    out: Output
+    spent_total: Spend
+
+
+class StopEdge(Record):
+    """The edge to `{stop: reason}` that ended a flow, and the node or gate that it leaves."""
+
+    edge: str
+    at: str
+    worker_id: str | None
+    reason: str
+
+
+class NoWinner(Record):
+    """The result of a run that produced no valid output, with the reason."""
+
+    kind: Literal["no-winner"] = "no-winner"
+    reason: Reason
+    detail: str
+    spent_total: Spend
+    stopped: StopEdge | None = Field(None, exclude_if=_is_none)
+
+
+class Outcome(Record):
+    """How a run ended: its result, ledger and warnings."""
+
+    run_id: str
+    result: Winner | NoWinner = Field(discriminator="kind")
+    ledger: tuple[LedgerRow, ...] = ()
+    exhausted_edges: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+def choose_winner(
+    first_valid: tuple[str, Output] | None,
+    failure_reasons: Mapping[Reason, str],
+    ledger: Sequence[LedgerRow],
+    spent: Spend,
+) -> Winner | NoWinner:
+    """The result of a run, from its first valid output and what went wrong on the way."""
+    if first_valid and "cancelled" not in failure_reasons:
+        return Winner(worker_id=first_valid[0], out=first_valid[1], spent_total=spent)
+    details = dict([_plain_ending(ledger)]) | dict(failure_reasons)
+    reason = next(reason for reason in get_args(Reason) if reason in details)
+    return NoWinner(reason=reason, detail=details[reason], spent_total=spent)
+
+
+def is_setup_failure(reason: str) -> bool:
+    return reason.startswith("workspace.setup[")
+
+
+def blame_setup(outcome: Outcome) -> Outcome:
+    """If every worker failed in `workspace.setup`, report that, and not the limit it led to."""
+    result, order = outcome.result, get_args(Reason)
+    reasons = [row.reason or "" for row in outcome.ledger if row.status in ("done", "down")]
+    if isinstance(result, Winner) or order.index(result.reason) <= order.index("setup-failed"):
+        return outcome
+    if not reasons or not all(map(is_setup_failure, reasons)):
+        return outcome
+    blamed = NoWinner(reason="setup-failed", detail=reasons[-1], spent_total=result.spent_total)
+    return outcome.model_copy(update={"result": blamed})
+
+
+def _plain_ending(ledger: Sequence[LedgerRow]) -> tuple[Reason, str]:
+    workers = [row for row in ledger if row.worker_id]
+    if not workers:
+        return (
+            "no-children-spawned",
+            "the lead ended without delegating, and its own reply cannot win",
+        )
+    if finished := [row for row in workers if row.status == "done"]:
+        last = finished[-1]
+        return "no-result-selected", f"no output passed the check; {last.worker_id}: {last.reason}"
+    last = workers[-1]
+    return "all-children-down", f"every worker failed; {last.worker_id}: {last.reason}"

@@ -1,5 +1,0 @@
-"""Reading a repository to guess how it is installed and tested."""
-
-from retinue.detection.detect import Detected, detect
-
-__all__ = ["Detected", "detect"]

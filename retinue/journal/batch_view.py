@@ -1,0 +1,92 @@
+"""A batch at a glance, from the progress that its workflow records."""
+
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+from typing import cast
+
+from retinue.core.graph.errors import quoted
+from retinue.core.payloads.batch import Backlog, BatchProgress, Item, ItemState
+from retinue.core.records.batch import BatchOutcome, ItemOutcome, ItemStatus
+from retinue.core.records.record import Record
+
+_FINAL = ("landed", "passed", "failed", "blocked", "skipped")
+_GOOD = ("landed", "passed")
+
+
+@dataclass(frozen=True)
+class ItemView:
+    """One item of a batch, with its current state."""
+
+    item: Item
+    state: ItemState
+
+
+class BatchView(Record):
+    """`progress.items` has every item that has started, and `progress.pages` is empty."""
+
+    batch_id: str
+    backlog: Backlog
+    progress: BatchProgress
+    # How the workflow closed: completed, cancelled, terminated, timed-out or failed.
+    ended: str | None = None
+
+    def items(self) -> list[ItemView]:
+        """Every item, in the order given. Once the batch has ended, each has a final status."""
+        started = {state.index: state for state in self.progress.items}
+        views = {
+            item.id: ItemView(item, started.get(index) or ItemState(index=index, id=item.id))
+            for index, item in enumerate(self.backlog.items)
+        }
+        order = TopologicalSorter({name: each.item.after for name, each in views.items()})
+        for name in order.static_order():
+            views[name] = self._concluded(views[name], views)
+        return list(views.values())
+
+    def done(self) -> list[ItemView]:
+        """The items that landed or passed, each after those that it builds on."""
+        states = (state for state in self.progress.items if state.stage in _GOOD)
+        in_order = sorted(states, key=lambda state: state.position or 0)
+        return [ItemView(self.backlog.items[state.index], state) for state in in_order]
+
+    def outcome(self) -> BatchOutcome:
+        assert self.ended
+        items = [
+            ItemOutcome(
+                id=each.item.id,
+                run_id=next(iter(each.state.run_ids), None),
+                status=cast(ItemStatus, each.state.stage),
+                reason=each.state.reason,
+                spent=each.state.spent,
+                retries=each.state.run_ids[1:],
+            )
+            for each in self.items()
+        ]
+        return BatchOutcome(
+            batch_id=self.batch_id,
+            patch=self.progress.landed_tree,
+            spent_total=self.progress.spent,
+            items=tuple(items),
+        )
+
+    def _concluded(self, each: ItemView, views: dict[str, ItemView]) -> ItemView:
+        """The workflow records nothing for an item that it will never run or merge."""
+        if each.state.stage in _FINAL or (each.state.stage == "running" and not self.ended):
+            return each
+        stages = {name: views[name].state.stage for name in each.item.after}
+        lost = [name for name, stage in stages.items() if stage in _FINAL and stage not in _GOOD]
+        if lost:
+            change = {
+                "stage": "blocked",
+                "reason": f"it comes after {quoted(lost[0])}, which did not land",
+            }
+        elif self.ended:
+            why = self.progress.no_more_runs if self.ended == "completed" else None
+            why = (
+                why
+                or f"the batch {'was ' * (self.ended in ('cancelled', 'terminated'))}{self.ended}"
+            )
+            earlier = f". Before that: {each.state.reason}" if each.state.reason else ""
+            change = {"stage": "skipped", "reason": why + earlier}
+        else:
+            return each
+        return ItemView(each.item, each.state.model_copy(update=change))

@@ -1,0 +1,1 @@
+"""The user's repository: reading it, installing it, and making patches and commits for it."""

@@ -1,0 +1,62 @@
+"""Reading parts of the base and of a patch, inside a sandbox. parts.sh is the other half."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+from retinue.core.records.record import BlobRef
+from retinue.repo.workspaces.steps import (
+    PATCH_LIMIT,
+    download,
+    new_folder,
+    read_paths,
+    run_step,
+    upload,
+)
+from retinue.sandboxes.sandbox import Sandbox
+from retinue.storage.blobs.store import BlobStore
+
+_SCRIPT = files(__package__).joinpath("parts.sh").read_text(encoding="utf-8")
+
+
+async def base_file(sandbox: Sandbox, path: str) -> bytes:
+    """A file of the base, or the last MiB of a larger one. Empty if the base has none there."""
+    words = ["show_base", new_folder(sandbox), path]
+    return await run_step(sandbox, words, "read a file of the base", functions=_SCRIPT)
+
+
+async def paths_with(sandbox: Sandbox, patch: BlobRef | None, blobs: BlobStore) -> tuple[str, ...]:
+    """The paths of the base with `patch` applied."""
+    folder = new_folder(sandbox)
+    await upload(sandbox, {"start": patch} if patch else {}, blobs, to=folder)
+    await run_step(sandbox, ["list_start", folder], "list the base's files", functions=_SCRIPT)
+    return await read_paths(sandbox, f"{folder}/paths", "the list of the base's files")
+
+
+async def changed_between(
+    sandbox: Sandbox, start: BlobRef, patch: BlobRef, blobs: BlobStore
+) -> tuple[str, ...]:
+    """The paths at which two patches against the base differ."""
+    folder = new_folder(sandbox)
+    await upload(sandbox, {"start": start, "patch": patch}, blobs, to=folder)
+    await run_step(sandbox, ["list_changes", folder], "compare the patches", functions=_SCRIPT)
+    return await read_paths(sandbox, f"{folder}/paths", "the list of paths that the patch changes")
+
+
+async def select_part(
+    sandbox: Sandbox,
+    patch: BlobRef,
+    patterns: Sequence[str],
+    blobs: BlobStore,
+    *,
+    start: BlobRef | None = None,
+) -> BlobRef | None:
+    """`start`, with only those changes of `patch` whose paths match gitignore patterns.
+
+    None if `patch` has no such change.
+    """
+    folder = new_folder(sandbox)
+    await upload(sandbox, {"patch": patch} | ({"start": start} if start else {}), blobs, to=folder)
+    await sandbox.write(f"{folder}/patterns", "".join(f"{line}\n" for line in patterns).encode())
+    await run_step(sandbox, ["select_part", folder], "split the patch", functions=_SCRIPT)
+    part = await blobs.put(download(sandbox, f"{folder}/part", PATCH_LIMIT, "the patch"))
+    return part if part.size else None

@@ -1,0 +1,1 @@
+"""What Retinue keeps outside Temporal: blobs, agents' logs and installed programs."""

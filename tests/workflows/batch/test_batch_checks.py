@@ -1,0 +1,85 @@
+"""What keeps a later item of a batch from undoing an earlier one."""
+
+import pytest
+
+from tests.flow_runs import agent, flow
+from tests.repo.workspaces.repositories import repository
+from tests.runs import history_of, unique
+from tests.workflows.batch.test_batches import batch_of, item, landed_files, one_coder, statuses
+
+pytestmark = pytest.mark.usefixtures("home")
+
+# Each file in tests/$PARAM_PART is a test, which passes if it holds "ok" and no file breaks it.
+PROJECT = r"""
+mkdir -p tests/a tests/b; echo ok | tee tests/a/fine tests/b/fine
+echo bad | tee tests/a/bug tests/a/known tests/b/bug
+cat > check.sh <<'END'
+for test in $(find tests/$PARAM_PART -type f); do
+    printf '<testcase classname="t" name="%s">' $test
+    grep -q ok $test && test ! -e "breaks-$(echo $test | tr / -)" || printf '<failure/>'
+    echo '</testcase>'
+done | sed '1i<testsuite>' | sed '$a</testsuite>' > report.xml
+! grep -q failure report.xml
+END
+"""
+CHECK = {"command": "sh check.sh", "junit": "report.xml", "mayFail": "base"}
+
+
+def coder_on(tmp_path, check, **keys):
+    repo = repository(tmp_path / "repo", PROJECT)
+    return repo, flow([agent("coder")], check=CHECK | check, workspace={"repo": str(repo)}, **keys)
+
+
+async def test_a_test_that_one_item_fixed_or_added_is_guarded_from_the_next(home, tmp_path):
+    repo, data = coder_on(tmp_path, {"protectExisting": ["tests/b/"]})
+    items = [
+        item("fixes", "echo ok | tee tests/a/bug tests/b/new"),
+        item("breaks-it", "touch breaks-tests-a-bug", "mv breaks-tests-a-bug harmless"),
+        item("rewrites", "echo ok, always > tests/b/new", after=["fixes"]),
+    ]
+
+    outcome, model = await batch_of(data, items, parallel=1)
+
+    assert statuses(outcome) == {"fixes": "landed", "breaks-it": "landed", "rewrites": "failed"}
+    assert len(outcome.items[1].retries) == 1
+    assert any("tests failed: t::tests/a/bug" in r.messages[-1].text for r in model.requests)
+    assert "'tests/b/new', which `protectExisting` forbids" in outcome.items[2].reason
+    assert {"harmless=", "tests/b/new=ok"} <= set(await landed_files(home, repo, outcome))
+
+
+async def test_the_graphs_check_is_run_again_with_each_items_params(home, tmp_path):
+    """Only the script reads the parameter, and each item may change only its own part."""
+    allow = ["tests/${params.part}/", "breaks-*"]
+    repo, data = coder_on(tmp_path, {"allow": allow}, params={"part": {}})
+    items = [
+        item("a", "echo ok > tests/a/bug", params={"part": "a"}),
+        item(
+            "b",
+            "echo ok > tests/b/bug; touch breaks-tests-a-bug",
+            "rm breaks-*",
+            params={"part": "b"},
+        ),
+    ]
+
+    outcome, model = await batch_of(data, items, parallel=1)
+
+    assert statuses(outcome) == {"a": "landed", "b": "landed"}, outcome
+    told = 'the check of the graph, as the item "a" has it, failed; tests failed: t::tests/a/bug;'
+    assert told in "".join(request.messages[-1].text for request in model.requests)
+    files = await landed_files(home, repo, outcome)
+    assert {"tests/a/bug=ok", "tests/b/bug=ok"} <= set(files)
+    assert not any(name.startswith("breaks") for name in files)
+
+
+async def test_a_merge_and_its_check_prepare_one_workspace(client, tmp_path):
+    repo, batch_id = repository(tmp_path / "repo", "mkdir parts; touch parts/0"), unique()
+    items = [item("a", "touch parts/a"), item("b", "touch parts/b")]
+
+    outcome, _ = await batch_of(one_coder(repo), items, batch_id=batch_id, parallel=1, retries=0)
+
+    assert statuses(outcome) == {"a": "landed", "b": "failed"}
+    assert outcome.items[1].reason.startswith("merged with the landed items")
+    events = await history_of(client, f"{batch_id}:s0")
+    names = [event.activity_task_scheduled_event_attributes.activity_type.name for event in events]
+    steps = ["furnish_workspace", "merge_patches", "check_command"]
+    assert [name for name in names if name in steps] == steps

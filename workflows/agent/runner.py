@@ -1,0 +1,114 @@
+"""The kinds of agent that a workflow can run, behind one interface."""
+
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from retinue.activities import READ_INSTRUCTIONS
+from retinue.core.graph.models.profile import LOOP_HARNESS
+from retinue.core.payloads.agent import SavedConversation
+from retinue.core.payloads.builtin_tools import (
+    FIRST_SANDBOX_TOOLS,
+    SANDBOX_TOOLS,
+    ReadInstructionsInput,
+)
+from retinue.core.payloads.state import DelegationState
+from retinue.core.payloads.tools import Grant, ToolSchema
+from retinue.core.records.record import BlobRef
+from retinue.core.records.text import Text
+from retinue.workflows.agent.agent_cli import CliRunner
+from retinue.workflows.agent.base import AgentWorkflow
+from retinue.workflows.agent.loop import AgentLoop
+from retinue.workflows.agent.sandbox_tools import SandboxTools
+from retinue.workflows.sandbox.owned import OwnedSandbox
+
+
+class AgentRunner(Protocol):
+    """Runs one agent until it replies. Raises `AgentFailed` or `Stopped` if it does not."""
+
+    @property
+    def log(self) -> BlobRef | None:
+        """The last page of its transcript, if history does not hold that."""
+
+    @property
+    def conversation(self) -> SavedConversation | None:
+        """What a later worker can resume, also after a failure."""
+
+    async def run(self, grant: Grant, task: str, resume: SavedConversation | None = None) -> Text:
+        """With `resume`, `task` is the next message of that conversation."""
+
+    async def follow_up(self, grant: Grant, message: str) -> Text:
+        """Continue after a reply, in the same sandbox."""
+
+
+def runner_for(
+    owner: AgentWorkflow, sandbox: OwnedSandbox, state: DelegationState
+) -> tuple[AgentRunner, tuple[ToolSchema, ...]]:
+    """The runner of a delegation's agent, and the built-in tools that it must be granted."""
+    delegation = sandbox.delegation
+    if delegation.harness != LOOP_HARNESS:
+        return CliRunner(owner, sandbox, state), ()
+    runner = _WorkerLoopRunner(owner, sandbox)
+    return runner, SANDBOX_TOOLS if owner.runner.version > 1 else FIRST_SANDBOX_TOOLS
+
+
+class LoopRunner:
+    """Runs Retinue's own agent loop, for a lead or a worker."""
+
+    log = None
+    _sandbox_tools: SandboxTools | None = None
+
+    def __init__(
+        self,
+        owner: AgentWorkflow,
+        name: str,
+        system_prompt: str,
+        max_turns: int,
+        team_status: Callable[[], str] = str,
+        is_waiting: Callable[[], bool] = bool,
+        before_last_stop: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._owner, self._name, self._max_turns = owner, name, max_turns
+        self._system_prompt, self._team_status = system_prompt, team_status
+        self._is_waiting, self._before_last_stop = is_waiting, before_last_stop
+        self.state = owner.state.loop
+
+    @property
+    def conversation(self) -> SavedConversation | None:
+        return self.state.conversation
+
+    async def run(self, grant: Grant, task: str, resume: SavedConversation | None = None) -> Text:
+        return await self._loop(grant).run(self._system_prompt, task, resume)
+
+    async def follow_up(self, grant: Grant, message: str) -> Text:
+        return await self._loop(grant).follow_up(message)
+
+    def _loop(self, grant: Grant) -> AgentLoop:
+        return AgentLoop(
+            self._owner,
+            self._name,
+            grant,
+            self._max_turns,
+            state=self.state,
+            sandbox_tools=self._sandbox_tools,
+            team_status=self._team_status,
+            is_waiting=self._is_waiting,
+            before_last_stop=self._before_last_stop,
+        )
+
+
+class _WorkerLoopRunner(LoopRunner):
+    """Adds the repository's AGENTS.md to the system prompt, as the agent CLIs do."""
+
+    def __init__(self, owner: AgentWorkflow, sandbox: OwnedSandbox) -> None:
+        delegation = sandbox.delegation
+        super().__init__(owner, delegation.node, delegation.system_prompt, delegation.max_turns)
+        self._sandbox, self._sandbox_tools = sandbox, SandboxTools(owner, sandbox)
+        owner.tools |= {tool.name: self._sandbox_tools.call for tool in SANDBOX_TOOLS}
+
+    async def run(self, grant: Grant, task: str, resume: SavedConversation | None = None) -> Text:
+        sandbox = self._sandbox
+        if sandbox.delegation.base and self._owner.runner.version > 1 and not self.state.started:
+            args = ReadInstructionsInput(box=sandbox.box)
+            if text := await sandbox.run(READ_INSTRUCTIONS, args, "read AGENTS.md"):
+                self._system_prompt += f"\n\nThe repository's AGENTS.md says:\n\n{text}"
+        return await super().run(grant, task, resume)

@@ -1,0 +1,1 @@
+"""`GraphBatch`: a backlog, its schedule and its merge queue."""

@@ -1,0 +1,1 @@
+"""Judging an output, and running a graph's checks on the base."""

@@ -1,0 +1,176 @@
+"""Running a graph's command checks on the base, once in a run, and passing the results on."""
+
+import asyncio
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.payloads.checks import BASE_CHECKED, BaseChecked, BaseResult
+from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.records import ids
+from retinue.core.records.outcome import is_setup_failure
+from retinue.core.records.text import cut, one_line
+from retinue.workflows.common.cancellation import Stopped, StopScope
+
+if TYPE_CHECKING:
+    from retinue.workflows.team.launcher import DelegationLauncher
+
+_GRACE = 5  # seconds that a finished run waits for a check that only warns
+_OUTPUT_BYTES = 4_000
+
+
+class BaseChecks:
+    """Each check runs in a `Delegation` of its own, whose id is the key of `results`.
+
+    With `onBase: fail` or `pass` it runs before any model call. Otherwise it starts with the first
+    worker, and a worker whose check needs the result gets it in its input or by a signal.
+    """
+
+    def __init__(self, launcher: "DelegationLauncher", results: dict[str, BaseResult]) -> None:
+        self._launcher, self._results = launcher, results
+        self._scope = StopScope(launcher.runner.scope)
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        graph = launcher.graph
+        checks = dict.fromkeys(c for c in graph.checks if isinstance(c, CommandCheck))
+        self._ids = {check: ids.base_id(launcher.run_id, n) for n, check in enumerate(checks)}
+        final = graph.deliverable.check
+        self._final = final if isinstance(final, CommandCheck) else None
+
+    async def require(self) -> None:
+        """Run the checks with `onBase: fail` or `pass`, and stop the run if one does otherwise."""
+        scope = self._launcher.runner.scope
+        for check, child_id in self._ids.items():
+            if check.on_base in ("fail", "pass") and child_id not in self._results:
+                await self._run(check)
+                scope.raise_if_stopped()
+                result = self._results[child_id]
+                if result.check is None and is_setup_failure(result.reason):
+                    scope.stop("setup-failed", result.reason)
+                elif problem := _unexpected(check, result):
+                    scope.stop("base-check-failed", problem)
+                scope.raise_if_stopped()
+
+    @property
+    def running(self) -> bool:
+        """While one is, the run does not continue as new."""
+        return not all(task.done() for task in self._tasks.values())
+
+    def add_to(self, delegation: DelegationInput) -> DelegationInput:
+        """A child's input, with what is known of its check on the base."""
+        changes: dict[str, object] = {}
+        check = delegation.check
+        lacks_it = not (delegation.on_base or delegation.base_check)
+        if isinstance(check, CommandCheck) and self._is_needed(check) and lacks_it:
+            known = self._results.get(self._ids[check])
+            changes = {"base_check": known.check} if known else {"awaits_base": self._ids[check]}
+        first = not (delegation.start_from or delegation.merge or delegation.resume)
+        if self._launcher.graph.is_flow and delegation.harness and first:
+            changes["task"] = delegation.task + self.notice(check)
+        return delegation.model_copy(update=changes)
+
+    async def child_started(self, delegation: DelegationInput) -> None:
+        if delegation.role == "lead" or delegation.on_base or self._launcher.runner.version < 2:
+            return
+        awaited = delegation.awaits_base
+        for check, child_id in self._ids.items():
+            beside = check == self._final and self._has_repo and check.on_base is None
+            if child_id == awaited or (beside and delegation.role == "worker"):
+                self._start(check)
+        if awaited and awaited in self._results:  # it arrived while the child was being started
+            await self._send(delegation.worker_id, awaited)
+
+    async def finish(self) -> None:
+        """End the checks that are still running."""
+        if running := [task for task in self._tasks.values() if not task.done()]:
+            await workflow.wait(running, timeout=_GRACE)
+            self._scope.stop("finished", "the run has ended")
+            await workflow.wait(running)
+
+    def notice(self, check: object = None) -> str:
+        """Text to append to a task: how `check`, or else the deliverable's, did on the base."""
+        for each in (check, self._final):
+            if not (isinstance(each, CommandCheck) and each in self._ids):
+                continue
+            if (known := self._results.get(self._ids[each])) and known.check:
+                how = "passes" if known.check.valid else "fails"
+                return (
+                    f"\n\nThe work will be checked with this command: {each.command}\n"
+                    f"Before any change, the check {how}: {known.reason}"
+                )
+        return ""
+
+    def warnings(self, *, won: bool) -> list[str]:
+        check = self._final
+        result = self._results.get(self._ids[check]) if check else None
+        if not (check and result and result.check):
+            return []
+        if result.check.valid:
+            return [] if check.on_base or check.new_tests or check.allow_empty else [_PASSES]
+        cannot_run = result.check.exit_code in (126, 127)
+        if won or (check.on_base and not cannot_run):
+            return []
+        why = one_line(result.reason.partition(". The end of its output:")[0], 300)
+        return [f"the check also fails on the base: {why}. `retinue check` shows its output"]
+
+    @property
+    def _has_repo(self) -> bool:
+        base = self._launcher.base
+        return base is not None and base.commit is not None
+
+    def _is_needed(self, check: CommandCheck) -> bool:
+        return check in self._ids and check.compares_with_base(has_repo=self._has_repo)
+
+    def _start(self, check: CommandCheck) -> None:
+        child_id = self._ids[check]
+        if child_id not in self._results and child_id not in self._tasks:
+            self._tasks[child_id] = asyncio.create_task(self._run_and_send(check))
+
+    async def _run_and_send(self, check: CommandCheck) -> None:
+        await self._run(check)
+        if self._is_needed(check) and self._scope.why is None:
+            for worker_id in [id_ for id_ in self._launcher.children if not ids.is_base_id(id_)]:
+                await self._send(worker_id, self._ids[check])
+
+    async def _run(self, check: CommandCheck) -> None:
+        launcher, child_id = self._launcher, self._ids[check]
+        delegation = launcher.input_for_check(child_id, check, None, on_base=True)
+        try:
+            failure = await launcher.start(delegation)
+            result = failure or await launcher.result(child_id, {}, self._scope)
+        except Stopped:
+            return
+        evidence, reason = result.evidence, result.reason or ""
+        if evidence and result.valid:
+            reason = f"its output ends:\n{evidence.output}" if evidence.output else "no output"
+        self._results[child_id] = BaseResult(
+            check=evidence and evidence.as_base(result.valid), reason=cut(reason, _OUTPUT_BYTES)
+        )
+
+    async def _send(self, worker_id: str, child_id: str) -> None:
+        message = BaseChecked(id=child_id, check=self._results[child_id].check)
+        with suppress(FailureError):  # the worker has ended
+            await workflow.get_external_workflow_handle(worker_id).signal(BASE_CHECKED, message)
+
+
+_PASSES = (
+    "the check also passes on the base, so it does not show that the task was done. Add a test "
+    "that fails, or set `newTests` to require one; if this is expected, set `onBase: pass`"
+)
+
+
+def _unexpected(check: CommandCheck, result: BaseResult) -> str | None:
+    """Why the run must not go on, after a check with `onBase: fail` or `pass`."""
+    if result.check is None:
+        return f"the check could not be run on the base: {result.reason}"
+    if result.check.valid == (check.on_base == "pass"):
+        return None
+    if not result.check.valid:
+        return f"the check fails on the base, and `onBase` is `pass`: {result.reason}"
+    tolerated = " with the failures that `mayFail` allows" if result.check.exit_code else ""
+    return (
+        f"the check already passes on the base{tolerated}, and `onBase` is `fail`, so it could not "
+        f"show that the task was done; {result.reason}"
+    )

@@ -1,0 +1,1 @@
+"""What every workflow uses: stopping, starting activities, continue-as-new and labels."""

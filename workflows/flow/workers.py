@@ -1,0 +1,187 @@
+"""Starting a worker for each visit that a flow has ready."""
+
+import json
+from itertools import count
+from typing import Any
+
+from temporalio import workflow
+
+from retinue.core.budget.account import KEYS, Amounts
+from retinue.core.budget.pool import Pool
+from retinue.core.graph.errors import quoted
+from retinue.core.graph.models.budget import DEFAULT_MAX_TURNS
+from retinue.core.graph.models.graph import CommandNode, Node
+from retinue.core.graph.params import MAX_VALUE_BYTES
+from retinue.core.graph.prompts import directive_text, system_prompt
+from retinue.core.payloads.commands import NodeCommand
+from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.payloads.flow import FlowFailure, Visit
+from retinue.core.payloads.team import WorkerRequest
+from retinue.core.records.spend import Spend
+from retinue.workflows.common import visibility
+from retinue.workflows.flow import briefs, revisions, shares
+from retinue.workflows.flow.steps import Flow
+from retinue.workflows.team.launcher import DelegationLauncher
+from retinue.workflows.team.team import Team, WorkerHandle
+
+# A timer ends the workflow task, which Temporal would fail if it ran for seconds.
+_STARTS_PER_TASK = 25
+
+
+class FlowWorkers:
+    """Connects a `Flow` to a `Team`. A worker's key is `prefix` and the id of its visit."""
+
+    def __init__(
+        self, flow: Flow, team: Team, launcher: DelegationLauncher, pool: Pool, prefix: str = ""
+    ) -> None:
+        self._flow, self._team, self._launcher, self._pool = flow, team, launcher, pool
+        self._graph, self._prefix = launcher.graph, prefix
+
+    def visit_of(self, handle: WorkerHandle) -> Visit:
+        name, scopes = handle.key.removeprefix(self._prefix), self._flow.state.scopes.values()
+        return next(scope.visits[name] for scope in scopes if name in scope.visits)
+
+    async def start_ready(self) -> None:
+        """Start as many as the pool has room for, and cancel those that are no longer needed."""
+        self.notice_stop()
+        started = count(1)
+        while (ready := self._ready()) and (share := self._share(ready)) is not None:
+            if handle := self._start(ready[0], share):
+                await self._admitted(handle)  # the next share depends on what this one reserves
+            if next(started) % _STARTS_PER_TASK == 0:
+                await self._launcher.runner.scope.sleep(0.001)
+            self.notice_stop()
+        self._finish_step()
+
+    def queue_ready(self) -> None:
+        """As `start_ready`, but under a lead: each one waits in the team for a worker's share."""
+        self.notice_stop()
+        while ready := self._ready():
+            for visit in ready:
+                if not self._start(visit, self._pool.ceiling | self._ceiling(visit)):
+                    break  # a refusal changes what is ready
+        self._finish_step()
+
+    def worker_ended(self, handle: WorkerHandle) -> None:
+        self.notice_stop()
+        visit = self.visit_of(handle)
+        for scope, _ in shares.item_budgets(self._flow, visit):
+            del scope.reserved[visit.id]
+            scope.spent += handle.result.spent if handle.result else Spend()
+        if handle.refusal:
+            failure = FlowFailure(reason="budget-exhausted", detail=handle.refusal.reason)
+            self._flow.refused(visit, failure)
+        else:
+            assert handle.worker_id is not None
+            assert handle.result is not None
+            self._flow.worker_ended(visit, handle.worker_id, handle.result)
+
+    def notice_stop(self) -> None:
+        """Once the run is stopping, no edge may fire."""
+        why = self._launcher.runner.scope.why
+        if why is not None and not self._flow.state.scopes[""].failure:
+            self._flow.fail(FlowFailure(reason="cancelled", detail=why))
+
+    async def _admitted(self, handle: WorkerHandle) -> None:
+        await self._team.wait_until(lambda: not handle.queued)
+
+    def _finish_step(self) -> None:
+        for visit, failure in list(self._flow.abandoned):
+            if running := self._team.handles.get(self._prefix + visit.id):
+                self._team.cancel(running, f"the flow ended: {failure.detail}")
+            elif visit.kind == "gate":
+                self._flow.refused(visit, failure)
+        # No child workflow puts a row without a worker in history, so the journal needs a note.
+        while self._flow.state.unnoted:
+            visibility.note("route", self._flow.state.unnoted.pop(0))
+
+    def _ready(self) -> list[Visit]:
+        return [visit for visit in self._flow.ready if visit.kind == "node"]
+
+    def _is_agent(self, visit: Visit) -> bool:
+        return visit.name in self._launcher.config.models
+
+    def _ceiling(self, visit: Visit) -> Amounts:
+        return shares.ceiling_for(self._graph.per_worker, shares.item_budgets(self._flow, visit))
+
+    def _share(self, ready: list[Visit]) -> Amounts | None:
+        """The share of the first of `ready`, or None if it must wait for a worker to end."""
+        pool = self._pool
+        if pool.budget.max_parallel and len(pool.reserved) >= pool.budget.max_parallel:
+            return None
+        if not self._is_agent(ready[0]):
+            return {}
+        return shares.share_for(pool, self._ceiling(ready[0]), sum(map(self._is_agent, ready)))
+
+    def _start(self, visit: Visit, share: Amounts) -> WorkerHandle | None:
+        """None if the budget refuses the visit. A command node needs no `share`."""
+        items, is_agent = shares.item_budgets(self._flow, visit), self._is_agent(visit)
+        spent = shares.spent_item_budget(items, uses_model=is_agent)
+        if not is_agent:
+            share = dict.fromkeys(self._pool.ceiling, 0)
+        elif empty := [KEYS[channel] for channel, amount in share.items() if amount <= 0]:
+            spent = (
+                f"the budget is spent (budget.{empty[0]}): none is left for {quoted(visit.name)}"
+            )
+        if spent:
+            self._flow.refused(visit, FlowFailure(reason="budget-exhausted", detail=spent))
+            return None
+        visit.started = True
+        for scope, _ in items:
+            scope.reserved[visit.id] = share
+        whole_pool = self._graph.is_flow and not self._ceiling(visit)
+        key = "itemBudget" if items else "budget" if whole_pool else "perWorker"
+        limits = {"budget_key": key, **self._time_and_turns(items)}
+        node = self._graph.any_node(visit.name)
+        delegation = self._input_for(visit, node).model_copy(update=limits)
+        request = WorkerRequest(key=self._prefix + visit.id, delegation=delegation, ceiling=share)
+        return self._team.start(request)
+
+    def _time_and_turns(self, items: shares.ItemBudgets) -> dict[str, Any]:
+        graph, now = self._graph, workflow.time()
+        seconds = [graph.per_worker.deadline_ms / 1000] if graph.per_worker.deadline_ms else []
+        for scope, limits in items:
+            if limits.deadline_ms:
+                scope.deadline = scope.deadline or now + limits.deadline_ms / 1000
+                seconds.append(max(scope.deadline - now, 0.001))
+        # A flow has no lead, so `budget.maxTurns` can only be meant for its nodes.
+        stated = [*(limits for _, limits in items), graph.per_worker]
+        stated += [graph.budget] if graph.is_flow else []
+        turns = (each.max_turns for each in stated if each.max_turns != DEFAULT_MAX_TURNS)
+        return {
+            "time_limit": min(seconds, default=None),
+            "max_turns": next(turns, DEFAULT_MAX_TURNS),
+        }
+
+    def _input_for(self, visit: Visit, node: Node | CommandNode) -> DelegationInput:
+        graph, state, task = self._graph, self._flow.state, self._graph.deliverable.describe
+        changes: dict[str, Any] = {
+            "start_from": revisions.patch_of(state, visit.heads),
+            "merge": revisions.merge_of(state, visit.heads),
+            "check": node.check,
+            "read_only": node.read_only,
+            "needs_whole_reply": True,
+            "row": visit.row,
+        }
+        if not graph.is_flow and not visit.scope:  # the join of a lead's map may win
+            changes["check"] = graph.deliverable.check
+        if isinstance(node, CommandNode):
+            delegation = self._launcher.input_without_agent(node.id, briefs.input_for(visit, task))
+            item = visit.brief.item and _as_variable(visit.brief.item)
+            changes["command"] = NodeCommand(
+                command=node.command, timeout_ms=node.timeout_ms, item=item
+            )
+        else:
+            message = briefs.message_for(state, visit, task)
+            if visit.resume and visit.directive:  # the conversation keeps its first system prompt
+                message = f"{directive_text(graph, visit.directive)}\n\n{message}"
+            delegation = self._launcher.input_for(node, message)
+            changes["system_prompt"] = system_prompt(graph, node, visit.directive)
+            changes["resume"] = visit.resume
+        return delegation.model_copy(update=changes)
+
+
+def _as_variable(item: str) -> str | None:
+    """A text item as it is, and any other as JSON. None if no variable can hold it."""
+    text = value if isinstance(value := json.loads(item), str) else item
+    return text if "\0" not in text and len(text.encode()) <= MAX_VALUE_BYTES else None

@@ -1,0 +1,1 @@
+"""A graph in which a model decides which workers start."""

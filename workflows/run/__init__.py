@@ -1,0 +1,1 @@
+"""`GraphRun`: one graph, from its input to its outcome."""

@@ -1,0 +1,1 @@
+"""A workflow's sandbox, with its install and its workspace."""

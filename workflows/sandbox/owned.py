@@ -1,0 +1,219 @@
+"""Creating, using and deleting a delegation's sandbox."""
+
+import hashlib
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+from temporalio import workflow
+from temporalio.exceptions import ApplicationError, FailureError, TimeoutError, TimeoutType
+
+from retinue.activities import (
+    ACQUIRE_SLOT,
+    CREATE_SANDBOX,
+    DELETE_SANDBOX,
+    INSTALL,
+    WAIT_FOR_CAPACITY,
+    WAIT_FOR_SLOT,
+    ActivitySpec,
+    In,
+    Out,
+)
+from retinue.core.graph.models.sandbox import SandboxOptions
+from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.payloads.sandbox import (
+    SNAPSHOT_MISSING,
+    CreateSandboxInput,
+    DeleteSandboxInput,
+    Labels,
+    SandboxRef,
+    SlotRequest,
+)
+from retinue.core.payloads.state import SandboxState
+from retinue.core.payloads.workspace import InstallInput
+from retinue.workflows.common.activity_runner import ActivityRunner
+from retinue.workflows.common.cancellation import StopScope
+from retinue.workflows.common.failures import cause_of, kind_of, reason_of
+from retinue.workflows.sandbox.install import await_install, install_slot
+
+GRACE = 600  # seconds that a sandbox may outlive the deadline, while its patch is collected
+_DAY = 86_400
+
+
+class OwnedSandbox:
+    """A context manager that creates a sandbox on entry and always deletes it on exit."""
+
+    box: SandboxRef
+
+    def __init__(
+        self,
+        runner: ActivityRunner,
+        delegation: DelegationInput,
+        purpose: str,
+        warn: Callable[..., None],
+        saved: SandboxState | None = None,
+    ) -> None:
+        """`saved` is a sandbox that an earlier execution of the workflow created."""
+        self.delegation, self.warn = delegation, warn
+        self.base = delegation.base  # its install may have to be built again for this sandbox
+        self._runner, self._purpose = runner, purpose
+        # Unlike `run_id`, this is the same after a reset and after continue-as-new.
+        owner = f"{workflow.info().first_execution_run_id}/{purpose}"
+        self._key = "rt-" + hashlib.sha256(owner.encode()).hexdigest()[:20]
+        self._queue: str | None = None
+        self._lost, self._exists = False, saved is not None
+        if saved:
+            self.box, self._queue, self.base = saved.box, saved.queue, saved.base
+
+    def save(self) -> SandboxState:
+        return SandboxState(box=self.box, queue=self._queue, base=self.base)
+
+    async def __aenter__(self) -> Self:
+        if self._exists:
+            return self
+        try:
+            self.box = await self._create()
+        except Exception:
+            await self._delete()  # the provider may have made it although its answer was lost
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        # Anything else is continue-as-new, or the host dropping this workflow from its cache.
+        if error is None or isinstance(error, Exception):
+            await self._delete()
+
+    async def run(
+        self,
+        spec: ActivitySpec[In, Out],
+        args: In,
+        label: str,
+        *,
+        local: bool = True,
+        timeout: float | None = None,
+        within: StopScope | None = None,
+    ) -> Out:
+        """Run an activity on the sandbox's machine.
+
+        By default it may last as long as the sandbox.
+        """
+        timeout = spec.timeout or timeout or self.box.lifetime + GRACE
+        # Retry one schedule-to-start timeout: every host may have been down, not only this machine.
+        for _ in range(0 if self._lost else 2):
+            try:
+                return await self._runner.run(
+                    spec,
+                    args,
+                    label,
+                    timeout=timeout,
+                    local=local,
+                    queue=self._queue,
+                    within=within,
+                )
+            except FailureError as error:
+                cause = cause_of(error)
+                if not (
+                    isinstance(cause, TimeoutError) and cause.type == TimeoutType.SCHEDULE_TO_START
+                ):
+                    raise
+        self._lost = True
+        seconds = self.delegation.terms.machine_timeout
+        raise ApplicationError(
+            f"the sandbox's machine is lost: no host has served it for {seconds:g} s",
+            type="MachineLost",
+        )
+
+    async def _create(self) -> SandboxRef:
+        delegation, info, working = self.delegation, workflow.info(), self._purpose == "work"
+        assert info.parent is not None
+        tools = tuple(tool.name for tool in delegation.tools if working and not tool.built_in)
+        claim = SlotRequest(
+            key=self._key,
+            backend=delegation.backend.name,
+            tools=tools,
+            owners={
+                Labels.BACKEND: delegation.backend.name,
+                Labels.RUN: delegation.run_id,
+                Labels.RUN_EXECUTION: delegation.run_execution or info.parent.run_id,
+                Labels.WORKER: info.workflow_id,
+                Labels.WORKER_EXECUTION: info.first_execution_run_id,
+                Labels.PURPOSE: self._purpose,
+            },
+        )
+        if delegation.backend.on_this_machine:
+            self._queue = await self._acquire_slot(claim)
+        self._runner.scope.raise_if_stopped()
+        args = CreateSandboxInput(
+            claim=claim,
+            options=delegation.sandbox,
+            lifetime=lifetime_of(delegation.sandbox, delegation.run_deadline),
+            harness=delegation.harness if working else "",
+            model_provider=delegation.model.provider,
+            tools=tools,
+        )
+        label = "create the sandbox" if working else "create a fresh sandbox for the check"
+        try:
+            return await self._create_on_base(args, label)
+        except FailureError as error:
+            if kind_of(error) != SNAPSHOT_MISSING:
+                raise
+        await self._install_here(args)
+        return await self._create_on_base(args, label)
+
+    async def _create_on_base(self, args: CreateSandboxInput, label: str) -> SandboxRef:
+        args = args.model_copy(update={"environment": self.base and self.base.environment})
+        local = self.delegation.backend.quick
+        try:
+            return await self.run(CREATE_SANDBOX, args, label, local=local)
+        except FailureError as error:
+            if kind_of(error) != "SandboxLimitReached":
+                raise
+        await self.run(WAIT_FOR_CAPACITY, args, "wait for room in the cloud account")
+        return await self.run(CREATE_SANDBOX, args, label, local=local)
+
+    async def _install_here(self, create: CreateSandboxInput) -> None:
+        """The run installed on another machine or backend, or the cache was cleared since."""
+        assert self.base is not None
+        assert self.base.environment is not None
+        claim = create.claim
+        args = InstallInput(
+            claim=install_slot(
+                claim.backend, claim.owners[Labels.RUN], claim.owners[Labels.RUN_EXECUTION]
+            ),
+            install=self.base.environment.install,
+            base=self.base,
+            options=create.options,
+            lifetime=create.lifetime,
+        )
+        install = self.run(INSTALL, args, "install", timeout=create.lifetime + GRACE)
+        result = await await_install(self._runner, args, install)
+        self.base = self.base.model_copy(update={"environment": result.environment})
+
+    async def _acquire_slot(self, claim: SlotRequest) -> str:
+        runner = self._runner
+        queue = await runner.run(ACQUIRE_SLOT, claim, "choose a machine")
+        return queue or await runner.run(WAIT_FOR_SLOT, claim, "wait for room")
+
+    async def _delete(self) -> None:
+        backend = self.delegation.backend
+        args = DeleteSandboxInput(key=self._key, backend=backend.name)
+        try:
+            await self.run(
+                DELETE_SANDBOX,
+                args,
+                "delete the sandbox",
+                local=backend.quick,
+            )
+        except FailureError as error:
+            self.warn(f"sandbox {self._key} is left for the sweep: {reason_of(error)}")
+
+
+def lifetime_of(options: SandboxOptions, run_deadline: float | None) -> int:
+    """Seconds that a sandbox created now may live."""
+    if options.max_lifetime_seconds:
+        return options.max_lifetime_seconds
+    if run_deadline is None:
+        return _DAY
+    return max(int(run_deadline - workflow.time()), 0) + GRACE

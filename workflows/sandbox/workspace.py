@@ -1,0 +1,59 @@
+"""Preparing a sandbox's workspace, and merging, collecting and summarizing its patches."""
+
+from temporalio.exceptions import FailureError
+
+from retinue.activities import COLLECT_PATCH, MERGE_PATCHES, PREPARE_WORKSPACE, SUMMARIZE_PATCH
+from retinue.core.payloads.patches import (
+    Merge,
+    MergePatchesInput,
+    MergeResult,
+    PatchSummary,
+    SummarizePatchInput,
+)
+from retinue.core.payloads.workspace import SETUP_FAILED, CollectPatchInput, PrepareWorkspaceInput
+from retinue.core.records.record import BlobRef
+from retinue.workflows.common.activity_runner import ActivityRunner
+from retinue.workflows.common.failures import kind_of
+from retinue.workflows.sandbox.install import warnings_of
+from retinue.workflows.sandbox.owned import OwnedSandbox
+
+
+async def prepare_workspace(sandbox: OwnedSandbox, patch: BlobRef | None) -> None:
+    """Check out the base, run `workspace.setup` and apply `patch`."""
+    delegation = sandbox.delegation
+    if sandbox.base is None:
+        return
+    args = PrepareWorkspaceInput(
+        box=sandbox.box, base=sandbox.base, setup=delegation.setup, patch=patch
+    )
+    try:
+        report = await sandbox.run(PREPARE_WORKSPACE, args, "prepare the workspace")
+    except FailureError as error:
+        if kind_of(error) == SETUP_FAILED:
+            sandbox.warn(*warnings_of(error))
+        raise
+    sandbox.warn(*(report if isinstance(report, tuple) else report.warnings))
+
+
+async def collect_patch(sandbox: OwnedSandbox) -> BlobRef | None:
+    """The workspace's changes against the base, or None if there are none."""
+    if sandbox.delegation.base is None:
+        return None
+    args = CollectPatchInput(box=sandbox.box, base=sandbox.delegation.base)
+    return await sandbox.run(COLLECT_PATCH, args, "collect the patch")
+
+
+async def merge_patches(sandbox: OwnedSandbox, merge: Merge) -> MergeResult:
+    """Merge into a workspace that was prepared with no patch. Conflicts are left in its files."""
+    base = None if sandbox.delegation.role == "check" else sandbox.base
+    args = MergePatchesInput(box=sandbox.box, merge=merge, base=base)
+    merged = await sandbox.run(MERGE_PATCHES, args, f"merge {len(merge.heads)} patches")
+    sandbox.warn(*merged.warnings)
+    return merged
+
+
+async def summarize_patch(runner: ActivityRunner, patch: BlobRef | None) -> PatchSummary:
+    if patch is None:
+        return PatchSummary()
+    args = SummarizePatchInput(patch=patch)
+    return await runner.run(SUMMARIZE_PATCH, args, "summarize the patch")

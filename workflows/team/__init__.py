@@ -1,0 +1,1 @@
+"""A run's workers: admitting, starting and recording them."""

@@ -1,0 +1,264 @@
+"""Starting a `Delegation`, and getting a result from it however it ends."""
+
+import asyncio
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import ChildWorkflowError, FailureError, WorkflowAlreadyStartedError
+
+from retinue.activities import CLEAN_UP_DELEGATION, WAIT_FOR_WORKER
+from retinue.core.budget.account import Amounts, all_of
+from retinue.core.graph.models.check import Check
+from retinue.core.graph.models.graph import Graph, Node
+from retinue.core.graph.prompts import system_prompt
+from retinue.core.payloads.checks import BaseCheck, BaseResult
+from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.origin import RunOrigin
+from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.payloads.run import RunConfig
+from retinue.core.payloads.sandbox import CleanupInput
+from retinue.core.payloads.team import ChildState
+from retinue.core.payloads.tools import Grant
+from retinue.core.payloads.waiting import WaitForWorkflowInput, WorkerEnd
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.record import BlobRef
+from retinue.core.records.spend import PricedModel, Spend
+from retinue.core.records.text import Text, json_size
+from retinue.workflows.checks.base_checks import BaseChecks
+from retinue.workflows.common.activity_runner import TASK_TIMEOUT, ActivityRunner
+from retinue.workflows.common.cancellation import StopScope
+from retinue.workflows.common.failures import reason_of
+from retinue.workflows.common.ui import literal
+from retinue.workflows.worker.delegation import Delegation
+
+_START = "(the run's start)"
+# Temporal terminates a workflow that sends 4 MiB in one task, so larger inputs go one at a time.
+_SMALL_INPUT = 8_000
+
+
+def with_origin(delegation: DelegationInput, origin: RunOrigin, graph: Graph) -> DelegationInput:
+    """A conversation is taken out of `origin`, so that only a node's first worker continues it."""
+    if delegation.on_base:
+        return delegation
+    changes: dict[str, object] = {}
+    if origin.patch and delegation.merge:
+        changes["merge"] = _on_top_of(origin, delegation.merge)
+    if origin.inherited:
+        changes["inherited"] = origin.inherited
+        changes["landed"] = origin.inherited if origin.batch else None
+    if (origin.checks or origin.report) and delegation.check == graph.deliverable.check:
+        changes["extra_checks"] = origin.checks
+        changes["base_check"] = BaseCheck.passed_with(origin.report)
+    if delegation.role == "worker" and not delegation.resume:
+        if origin.follows and delegation.harness:
+            changes["task"] = delegation.task + origin.follows.notice()
+        saved = origin.conversations.pop(delegation.node, None)
+        if saved and saved.harness == delegation.harness:
+            changes["resume"] = saved
+    return delegation.model_copy(update=changes)
+
+
+def _on_top_of(origin: RunOrigin, merge: Merge) -> Merge:
+    """Workers start from the origin's patch, which is therefore their merge base."""
+    revisions = (
+        each.model_copy(update={"parents": each.parents or (_START,)}) for each in merge.revisions
+    )
+    return Merge(heads=merge.heads, revisions=(Revision(id=_START, patch=origin.patch), *revisions))
+
+
+@dataclass
+class DelegationLauncher:
+    """Makes the inputs of a run's child workflows, starts them and waits for them."""
+
+    run_id: str
+    graph: Graph
+    config: RunConfig
+    base: Base | None
+    deadline: float | None
+    runner: ActivityRunner
+    children: dict[str, ChildState] = field(default_factory=dict)
+    base_results: dict[str, BaseResult] = field(default_factory=dict)
+    origin: RunOrigin = field(default_factory=RunOrigin)
+    _handles: dict[str, workflow.ChildWorkflowHandle[Delegation, DelegationResult]] = field(
+        default_factory=dict
+    )
+    waiting: set[str] = field(default_factory=set)  # the children that are only being waited for
+    _large_input: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @cached_property
+    def base_checks(self) -> BaseChecks:
+        return BaseChecks(self, self.base_results)
+
+    def input_for(self, node: Node, task: str) -> DelegationInput:
+        """A worker's input, but for the id and the ceiling that `Team` gives it."""
+        config, profile = self.config, node.profile
+        agent = {
+            "system_prompt": system_prompt(self.graph, node),
+            "harness": profile.harness,
+            "model": config.models[node.id],
+            "tools": tuple(config.tools[name] for name in profile.host_tools),
+            "mcp": profile.mcp,
+            "from_repo": profile.from_repo,
+            "read_only": node.read_only,
+            "output_schema": node.output,
+            "needs_whole_reply": any(edge.from_ == node.id for edge in self.graph.maps),
+        }
+        return self.input_without_agent(node.id, task).model_copy(update=agent)
+
+    def input_without_agent(self, name: str, task: str) -> DelegationInput:
+        """What the input of every child has, also of one that only runs a command or a check."""
+        time_limit = self.graph.per_worker.deadline_ms
+        graph, config = self.graph, self.config
+        return DelegationInput(
+            run_id=self.run_id,
+            worker_id="",
+            role="worker",
+            run_execution=workflow.info().first_execution_run_id,
+            node=name,
+            task=task,
+            system_prompt="",
+            harness="",
+            model=PricedModel(provider="", name=""),
+            tools=(),
+            mcp={},
+            ceiling={},
+            max_turns=graph.per_worker.max_turns,
+            run_deadline=self.deadline,
+            time_limit=time_limit and time_limit / 1000,
+            sandbox=graph.sandbox,
+            base=self.base,
+            setup=graph.workspace.setup if graph.workspace else (),
+            start_from=self.origin.patch,
+            check=graph.deliverable.check,
+            backend=config.backend,
+            terms=config.terms,
+        )
+
+    def input_for_check(
+        self, child_id: str, check: Check | None, patch: BlobRef | None, *, on_base: bool = False
+    ) -> DelegationInput:
+        """The input of a child with no agent, which judges `patch`, or the base itself."""
+        name, what = ("base", "the base") if on_base else ("check", "the patch")
+        changes = {
+            "worker_id": child_id,
+            "role": "check",
+            "check": check,
+            "start_from": patch,
+            "on_base": on_base,
+            "reply": Text(text=""),
+            "time_limit": None,
+        }
+        return self.input_without_agent(name, f"Check {what}.").model_copy(update=changes)
+
+    def input_for_lead(self, grant: Grant, task: str) -> DelegationInput:
+        changes = {
+            "worker_id": grant.worker_id,
+            "role": "lead",
+            "tools": grant.tools,
+            "time_limit": None,
+            "check": None,
+            "backend": self.config.driver_backend,
+        }
+        return self.input_for(self.graph.lead, task).model_copy(update=changes)
+
+    async def start(self, delegation: DelegationInput) -> DelegationResult | None:
+        """Start a child. Returns a result only if it could not be started."""
+        delegation = self.base_checks.add_to(with_origin(delegation, self.origin, self.graph))
+        size = self.config.brief_sizes.get(delegation.node, _SMALL_INPUT)
+        try:
+            if size + json_size(delegation.task) <= _SMALL_INPUT:
+                child = await self._start(delegation)
+            else:
+                async with self._large_input:
+                    child = await self._start(delegation)
+        except WorkflowAlreadyStartedError:
+            reason = f"another workflow with the id {delegation.worker_id} is running"
+            return DelegationResult(status="down", reason=reason, spent=Spend(iterations=1))
+        self._handles[child.id] = child
+        self.children[child.id] = ChildState(execution=child.first_execution_run_id or "")
+        await self.base_checks.child_started(delegation)
+        return None
+
+    async def run(self, delegation: DelegationInput) -> DelegationResult:
+        """Start a child that spends nothing, and wait for it."""
+        failure = await self.start(delegation)
+        return failure or await self.result(delegation.worker_id, {}, self.runner.scope)
+
+    async def result(self, worker_id: str, ceiling: Amounts, scope: StopScope) -> DelegationResult:
+        """Wait for a child that has started. It is cancelled if `scope` stops."""
+        child, handle = self.children[worker_id], self._handles.pop(worker_id, None)
+        ending: asyncio.Future[Any] = handle or asyncio.create_task(
+            self._wait_for_detached(worker_id, child)
+        )
+        self.waiting.add(worker_id)
+        await scope.wait_for(ending)
+        if not ending.done():
+            if child.detached:
+                await signal_child(worker_id, "stop", None)
+            else:
+                ending.cancel()
+            await workflow.wait([ending])
+        self.waiting.remove(worker_id)
+        try:
+            end: DelegationResult | WorkerEnd = ending.result()
+        except ChildWorkflowError as error:
+            cause = error.cause if isinstance(error.cause, FailureError) else error
+            end = WorkerEnd(worker_id=worker_id, reason=reason_of(cause))
+        except FailureError as error:  # of the activity that waited
+            await signal_child(worker_id, "stop", None)
+            end = WorkerEnd(worker_id=worker_id, reason=reason_of(error))
+        if isinstance(end, WorkerEnd):
+            end = end.result or DelegationResult(
+                status="down",
+                reason=f"its Delegation ended without a result: {end.reason}",
+                spent=await self._clean_up(worker_id, child.execution, ceiling),
+            )
+        del self.children[worker_id]
+        return end
+
+    async def detach(self) -> None:
+        """Tell the children to keep running, since this execution is about to close."""
+        attached = {name: child for name, child in self.children.items() if not child.detached}
+        for child in attached.values():
+            child.detached = True
+        await asyncio.gather(*(signal_child(name, "detach", None) for name in attached))
+
+    async def _wait_for_detached(self, worker_id: str, child: ChildState) -> WorkerEnd:
+        args = WaitForWorkflowInput(workflow_id=worker_id, first_run_id=child.execution)
+        return await self.runner.run(WAIT_FOR_WORKER, args, f"wait for {literal(worker_id)}")
+
+    async def _start(
+        self, delegation: DelegationInput
+    ) -> workflow.ChildWorkflowHandle[Delegation, DelegationResult]:
+        return await workflow.start_child_workflow(
+            Delegation.run,
+            delegation,
+            id=delegation.worker_id,
+            task_timeout=TASK_TIMEOUT,
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            static_summary=f"{literal(delegation.node, 30)}: {literal(delegation.task, 70)}",
+        )
+
+    async def _clean_up(self, worker_id: str, execution: str, ceiling: Amounts) -> Spend:
+        """If its spend is unknown, assume that it spent its whole share."""
+        args = CleanupInput(workflow_id=worker_id, workflow_run_id=execution)
+        try:
+            spent = await self.runner.run(
+                CLEAN_UP_DELEGATION,
+                args,
+                f"clean up after {literal(worker_id)}",
+            )
+        except FailureError:
+            spent = None
+        return spent or all_of(ceiling) + Spend(iterations=1)
+
+
+async def signal_child(worker_id: str, name: str, argument: object) -> bool:
+    """False if the child has ended."""
+    try:
+        await workflow.get_external_workflow_handle(worker_id).signal(name, argument)
+    except FailureError:
+        return False
+    return True

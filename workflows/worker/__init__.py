@@ -1,0 +1,1 @@
+"""`Delegation`: one job in a sandbox."""

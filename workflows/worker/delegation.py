@@ -1,0 +1,268 @@
+"""One worker, from its input to its result.
+
+It is a child workflow because a run that is terminated cleans up nothing, while its children are
+only cancelled, and so still delete their sandboxes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+from retinue.core.budget.account import Account
+from retinue.core.payloads.agent import WorkerMessage
+from retinue.core.payloads.checks import BASE_CHECKED, BaseChecked
+from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.lead import WorkerProgress
+from retinue.core.payloads.state import DelegationState
+from retinue.core.payloads.status import Approval, ApprovalResult
+from retinue.core.payloads.tools import Grant, ToolCall
+from retinue.core.payloads.workspace import SETUP_FAILED
+from retinue.core.records.outcome import Output, Verdict, WorkerStatus
+from retinue.core.records.spend import Spend
+from retinue.core.records.text import Text, gist, one_line
+from retinue.workflows.agent.bridge_handlers import BridgeHandlers
+from retinue.workflows.agent.loop import AgentFailed
+from retinue.workflows.agent.runner import runner_for
+from retinue.workflows.checks.judge import Judgement, judge
+from retinue.workflows.common import ui
+from retinue.workflows.common.cancellation import RUN_CANCELLED, Stopped
+from retinue.workflows.common.failures import kind_of, reason_of
+from retinue.workflows.sandbox.owned import OwnedSandbox
+from retinue.workflows.sandbox.workspace import collect_patch, merge_patches, prepare_workspace
+from retinue.workflows.worker import node_result
+from retinue.workflows.worker.run_link import RunLink
+
+
+@workflow.defn(name="Delegation", sandboxed=False)
+class Delegation(BridgeHandlers):
+    """Creates a sandbox, runs one agent in it, collects its patch and runs the check."""
+
+    state: DelegationState
+
+    @workflow.init
+    def __init__(self, delegation: DelegationInput) -> None:
+        super().__init__()
+        began, limit = workflow.info().workflow_start_time.timestamp(), delegation.time_limit
+        self.delegation = delegation
+        self.state = DelegationState(began=began, deadline=began + limit if limit else None)
+        if delegation.state:
+            self.state = DelegationState.model_validate(delegation.state)
+        self.runner.configure(delegation.terms)
+        self.account = Account(delegation.ceiling, delegation.budget_key)
+        self._sandbox = OwnedSandbox(
+            self.runner, delegation, "work", self._warn, self.state.sandbox
+        )
+        self._agent, self._built_in_tools = runner_for(self, self._sandbox, self.state)
+        self._run = RunLink(self.runner, delegation, self.state)
+        self.restore_state()
+
+    @workflow.run
+    async def run(self, delegation: DelegationInput) -> DelegationResult:
+        self.changed()
+        self._run.watch()
+        return await self.scope.shield(self._settle())
+
+    async def _settle(self) -> DelegationResult:
+        overdue = "the worker's time is up (perWorker.deadlineMs)"
+        stop_the_clock = self.scope.stop_at(self.state.deadline, overdue)
+        try:
+            if self.delegation.checks_where_it_merges and (reply := self.delegation.reply):
+                async with self._sandbox as fresh:
+                    await self._prepare()
+                    output, judgement = await self._judge(reply, fresh)
+            else:
+                reply = await self._produce(stop_the_clock)
+                await self.drain()
+                output, judgement = await self._judge(reply)
+            whole = await node_result.whole_reply(self.runner, self.delegation, reply, self._warn)
+        except (Stopped, AgentFailed, FailureError) as error:
+            status, reason = self._why(error)
+            self.scope.stop("failed", reason)  # ends any tool call that is still running
+            await self.drain()
+            return self._result(status, Judgement(Verdict(False, reason)), None)
+        return self._result("done", judgement, output).model_copy(update={"whole_reply": whole})
+
+    async def _produce(self, stop_the_clock: Callable[[], object]) -> Text:
+        """The reply to judge. The patch to judge is left in the state."""
+        delegation = self.delegation
+        if self.state.sandbox:  # it has continued as new, so the agent has its task
+            async with self._sandbox:
+                return await self._work_and_collect(delegation.task, stop_the_clock)
+        if delegation.read_only or delegation.role == "check":
+            self.state.patch = delegation.start_from
+        if delegation.reply and not delegation.merge:
+            return delegation.reply
+        async with self._sandbox:
+            task = await self._prepare()
+            return delegation.reply or await self._work_and_collect(task, stop_the_clock)
+
+    async def _prepare(self) -> str:
+        """Prepare the workspace and merge. Returns the task, with any conflicts to resolve."""
+        delegation = self.delegation
+        await prepare_workspace(self._sandbox, delegation.start_from)
+        if not delegation.merge:
+            return delegation.task
+        merged = await merge_patches(self._sandbox, delegation.merge)
+        self.state.patch, self.state.conflicts = merged.patch, merged.conflicts
+        self._warn(*(f"merge conflict: {conflict}" for conflict in merged.conflicts))
+        return f"{delegation.task}\n\n{merged.instructions()}".strip()
+
+    async def _work_and_collect(self, task: str, stop_the_clock: Callable[[], object]) -> Text:
+        """Collect the patch if possible, even from a worker that failed or was stopped."""
+        try:
+            reply = await self._work(task)
+        except (Stopped, AgentFailed, FailureError):
+            try:
+                await self._collect()
+            except FailureError as error:
+                if self.runner.version > 1:
+                    self._warn(f"its patch could not be collected: {reason_of(error)}")
+            raise
+        stop_the_clock()
+        await self._collect()
+        return reply
+
+    async def _work(self, task: str) -> Text:
+        delegation, state = self.delegation, self.state
+        if delegation.command:
+            return await node_result.run_command(self._sandbox, delegation.command)
+        deadlines = filter(None, (self.state.deadline, delegation.run_deadline))
+        grant = Grant(
+            run_id=delegation.run_id,
+            worker_id=delegation.worker_id,
+            model=delegation.model,
+            tools=(*self._built_in_tools, *delegation.tools),
+            deadline=min(deadlines, default=None),
+        )
+        with self.granting(grant):
+            reply = await self._agent.run(grant, task, delegation.resume)
+            while True:
+                # A provider's own agent leaves no conversation, and cannot be continued.
+                if self._agent.conversation and (message := await self._next_message()):
+                    reply = await self._agent.follow_up(grant, message)
+                    continue
+                state.schema_problem = await node_result.schema_problem(
+                    self.runner, delegation, reply
+                )
+                if not state.schema_problem or state.follow_ups == node_result.MAX_FOLLOW_UPS:
+                    return reply
+                state.follow_ups += 1
+                reply = await self._agent.follow_up(
+                    grant, node_result.ask_again(state.schema_problem)
+                )
+
+    async def _next_message(self) -> str:
+        """What an agent that has replied must still read. Empty if it is done."""
+        if self.delegation.role == "lead" and self.runner.version > 1:
+            return await self._run.wait_to_be_woken()
+        return "" if self.scope.reasons else "\n\n".join(self.take_unread())
+
+    async def _collect(self) -> None:
+        if self.delegation.role == "worker" and not self.delegation.read_only:
+            self.state.patch = await collect_patch(self._sandbox)
+
+    async def _judge(
+        self, reply: Text, fresh: OwnedSandbox | None = None
+    ) -> tuple[Output, Judgement]:
+        delegation, state = self.delegation, self.state
+        output = Output(content=reply.text, whole_content=reply.whole, patch=state.patch)
+        if state.schema_problem or delegation.role == "lead":
+            return output, Judgement(Verdict(False, state.schema_problem))
+        judged = await judge(self.runner, delegation, output, self._warn, state.base_checks, fresh)
+        return output, judged
+
+    def _why(self, error: Exception) -> tuple[WorkerStatus, str]:
+        """A stop that arrived during cleanup must not hide why the worker failed."""
+        if isinstance(error, AgentFailed):
+            return "down", str(error)
+        if isinstance(error, FailureError) and (
+            not self.scope.reasons or kind_of(error) == SETUP_FAILED
+        ):
+            return "down", reason_of(error)
+        reason, detail = next(iter(self.scope.reasons.items()), ("cancelled", "it was stopped"))
+        return "cancelled" if reason == "cancelled" else "down", detail
+
+    def _result(
+        self, status: WorkerStatus, judgement: Judgement, output: Output | None
+    ) -> DelegationResult:
+        return DelegationResult(
+            status=status,
+            valid=judgement.verdict.valid,
+            reason=judgement.verdict.reason,
+            changes=judgement.changes,
+            evidence=judgement.evidence,
+            failed_check=judgement.failed_check,
+            conflicts=self.state.conflicts,
+            output=output,
+            patch=self.state.patch,
+            log=self._agent.log,
+            conversation=self._agent.conversation,
+            spent=self.spent(),
+            warnings=(*self.state.warnings, *self.unread_warnings("the agent")),
+        )
+
+    def _warn(self, *warnings: str) -> None:
+        kept = self.state.warnings
+        for warning in warnings:
+            if (line := one_line(warning, 250)) not in kept and len(kept) < 12:
+                kept.append(line)
+
+    def changed(self) -> None:
+        workflow.set_current_details(ui.of_delegation(self.delegation, self.account))
+
+    async def ask(self, approval: Approval) -> None:
+        """The run holds every pending approval, so that a person needs only the run's id."""
+        await self._run.signal("approval_wanted", approval)
+
+    def begin_call(self, call: ToolCall) -> ToolCall:
+        label = f"call {call.name}: {gist(call.arguments)}"
+        self.state.recent_calls = [*self.state.recent_calls[-9:], one_line(label, 300)]
+        return super().begin_call(call)
+
+    def take_unread(self) -> list[str]:
+        self.state.interrupt = False
+        return super().take_unread()
+
+    def next_input(self) -> list[Any]:
+        self.save_state()
+        self.state.sandbox = self._sandbox.save()
+        return [self.delegation.model_copy(update={"state": self.state.model_dump(mode="json")})]
+
+    @workflow.signal(name="ruling")
+    def take_approval_result(self, approval_result: ApprovalResult) -> None:
+        self.record_approval_result(approval_result)
+
+    @workflow.signal(name="steer")
+    def steer(self, message: WorkerMessage) -> None:
+        self.state.unread.append(message.for_agent())
+        self.state.interrupt |= message.interrupt
+
+    @workflow.signal(name="wake")
+    def wake(self, message: str) -> None:
+        self._run.wake(message)
+
+    @workflow.signal(name="detach")
+    def take_detach(self, _: None) -> None:
+        self._run.detach()
+
+    @workflow.signal(name="stop")
+    def stop(self, _: None) -> None:
+        """Stands in for a cancel once it is detached: an execution takes only one of those."""
+        self.scope.stop("cancelled", RUN_CANCELLED)
+
+    @workflow.signal(name=BASE_CHECKED)
+    def base_checked(self, message: BaseChecked) -> None:
+        self.state.base_checks[message.id] = message.check
+
+    @workflow.query(name="progress")
+    def progress(self) -> WorkerProgress:
+        recent, unread = tuple(self.state.recent_calls), len(self.state.unread)
+        return WorkerProgress(
+            spent=self.account.charged + self.account.reported, recent=recent, unread=unread
+        )
+
+    @workflow.query(name="spent")
+    def spent(self) -> Spend:
+        return self.account.spent + Spend(iterations=int(self.delegation.role != "check"))
