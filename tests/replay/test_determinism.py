@@ -9,7 +9,7 @@ from retinue.runtime.pollers import WORKFLOWS
 from tests.replay.stored import HISTORIES, read_history
 
 # The workflows are imported again inside the sandbox, which refuses clocks, chance and I/O.
-_PURE = ("core",)
+_PURE = ("core", "activities")
 # That import is slow, so only these are replayed. They cover each workflow and each kind of agent.
 _SAMPLE = (
     *("race", "cli-lead", "cli-tools+s0", "report+s1"),
