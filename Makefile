@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench chaos live
+.PHONY: demo quick test lint bench chaos live
 
 demo: $(READY)  ## Run the example graph with a scripted model
 	$(BIN)/retinue run examples/answer.yaml --script examples/answer.script.yaml
 
-test: $(READY)  ## Run the tests
+quick: $(READY)  ## Run the tests that need no sandbox, and one whole run
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not live' $(ARGS)
+
+test: $(READY)  ## Run all tests
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)  ## Check style, types and the direction of imports

@@ -2,22 +2,39 @@
 
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
 from retinue.core import redaction
+from tests.repo.workspaces.repositories import repository
 from tests.runs import Cli, embedded_server, leftovers
 
 gc.set_threshold(50_000)  # as the command line does; it saves much CPU
+# Many container images forbid bytecode files. Each `retinue` process would then compile the source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 _MODELS = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_")
 _FOREIGN = ("RETINUE_", "TEMPORAL_", "NGROK_", "OTEL_", *_MODELS)
 _CLOUDS = ("TANGLE_", "DAYTONA_", "VERCEL_", "SPRITE")
+# Fixtures of these names start a host, a sandbox, a server or a browser.
+_SLOW_FIXTURES = {
+    *("own_home", "shared_server", "browser", "server", "store", "small_disk"),
+    *("sandbox", "sandboxes", "new_sandbox", "provider", "engine", "inside"),
+    *("cloud", "daytona", "sbx", "sprites", "tangle", "vercel"),
+}
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """The file with the 75 s tool goes first, so that the others run while it waits."""
+    for item in items:
+        fixtures = set(item.fixturenames)
+        quick = "fakes" in fixtures or item.get_closest_marker("quick")
+        if fixtures & _SLOW_FIXTURES and not quick:
+            item.add_marker("slow")
+    # The file with the 75 s tool goes first, so that the others run while it waits.
     items.sort(key=lambda item: item.path.name != "test_tools_at_scale.py")
 
 
@@ -87,3 +104,29 @@ async def cli(own_home, tmp_path):
     runner = Cli(tmp_path)
     yield runner
     await runner.aclose()
+
+
+@pytest.fixture
+def restored(own_home, tmp_path):
+    """The home of release 5b31fde, with its own server, and the batches `finished` and `open`."""
+    from tests.compatibility.stored.restore import restore
+
+    return restore(own_home, tmp_path / "repo")
+
+
+@pytest.fixture(scope="session")
+def unchanged_repo(tmp_path_factory):
+    """A repository with one commit, for tests that only read it."""
+    return repository(tmp_path_factory.mktemp("repo"))
+
+
+@pytest.fixture
+def fakes(home, unchanged_repo, monkeypatch):
+    """Hosts in this process run fake activities. A test that leaves a fake sandbox fails."""
+    from retinue.runtime import pollers
+    from tests.fake_activities import FakeActivities
+
+    made = FakeActivities(unchanged_repo)
+    monkeypatch.setattr(pollers, "ACTIVITIES", [*map(made.in_place_of, pollers.ACTIVITIES)])
+    yield made
+    assert not made.sandboxes

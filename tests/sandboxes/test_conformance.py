@@ -10,6 +10,8 @@ from retinue.sandboxes.wrapper import ProviderWrapper
 from retinue.testing.conformance import CASES, check_provider
 from tests.sandboxes.on_this_machine import usable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("backend", ["local", "process"])

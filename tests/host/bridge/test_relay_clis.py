@@ -23,6 +23,8 @@ from retinue.testing import ScriptedModel
 from tests.host.bridge.raw_servers import sandbox_in
 from tests.sandboxes.docker_engine import docker_engine  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 TURNS = [{"call": {"tool": "slow", "arguments": {}}}, {"say": "It was {{result}}"}]
 
 

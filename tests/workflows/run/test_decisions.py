@@ -1,0 +1,44 @@
+"""What a run decides, with fake activities."""
+
+import pytest
+
+from retinue.activities import CHECK_COMMAND, COLLECT_PATCH, MODEL_TURN
+from retinue.core.errors import RetinueError
+from retinue.core.payloads.model import ModelTurnResult
+from tests.fake_activities import TURN
+
+
+@pytest.mark.parametrize("passes", [True, False])
+async def test_the_check_decides_in_a_sandbox_that_no_agent_has_touched(fakes, passes):
+    fakes.passes = lambda command, files: passes
+
+    outcome = await fakes.run()
+
+    assert outcome.result.kind == ("winner" if passes else "no-winner")
+    assert outcome.result.spent_total.tokens == TURN.tokens
+    [worked], [checked] = fakes.inputs(COLLECT_PATCH), fakes.inputs(CHECK_COMMAND)
+    assert worked.box.info.key != checked.box.info.key
+
+
+async def test_a_worker_whose_model_fails_is_charged_and_not_checked(fakes):
+    fakes[MODEL_TURN] = lambda args: ModelTurnResult(error="the model refused", spend=TURN)
+
+    outcome = await fakes.run()
+
+    assert outcome.result.kind == "no-winner"
+    assert "the model refused" in outcome.ledger[0].reason
+    assert outcome.result.spent_total.tokens == TURN.tokens
+    assert fakes.inputs(COLLECT_PATCH)
+    assert not fakes.inputs(CHECK_COMMAND)
+
+
+async def test_a_check_that_cannot_run_makes_no_winner(fakes):
+    def fail(args):
+        raise RetinueError("the sandbox is gone")
+
+    fakes[CHECK_COMMAND] = fail
+
+    outcome = await fakes.run()
+
+    assert outcome.result.kind == "no-winner"
+    assert "the sandbox is gone" in outcome.result.detail
