@@ -11,13 +11,16 @@ if TYPE_CHECKING:
     from retinue.core.records.batch import BatchOutcome
     from retinue.core.records.outcome import Outcome, Output, Verdict
     from retinue.host.tools.decorator import ToolContext, tool
+    from retinue.jobs.apply import Applied, apply
+    from retinue.jobs.batch import run_batch
+    from retinue.jobs.fix import fix
     from retinue.models.endpoints import Endpoint
-    from retinue.runtime.batch_launcher import run_batch
     from retinue.runtime.client.run_handle import Run, open_run
     from retinue.runtime.host import Host, run_graph, serve
     from retinue.runtime.plugin import RetinuePlugin
 
 __all__ = [
+    "Applied",
     "BadInput",
     "BatchOutcome",
     "Endpoint",
@@ -31,7 +34,9 @@ __all__ = [
     "ToolContext",
     "Unavailable",
     "Verdict",
+    "apply",
     "check",
+    "fix",
     "load_graph",
     "open_run",
     "run_batch",
@@ -50,7 +55,9 @@ _MODULES = {
     "models.endpoints": ("Endpoint",),
     "checks.decorator": ("check",),
     "core.records.batch": ("BatchOutcome",),
-    "runtime.batch_launcher": ("run_batch",),
+    "jobs.apply": ("Applied", "apply"),
+    "jobs.batch": ("run_batch",),
+    "jobs.fix": ("fix",),
     "runtime.host": ("Host", "run_graph", "serve"),
     "runtime.plugin": ("RetinuePlugin",),
     "runtime.client.run_handle": ("Run", "open_run"),

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from retinue.cli.commands import (
+from retinue.cli import (
+    apply,
     batch,
     check,
     control,
@@ -13,6 +14,7 @@ from retinue.cli.commands import (
     fix,
     gc,
     graph,
+    init,
     ls,
     report,
     run,
@@ -48,5 +50,21 @@ def retinue(
     """
 
 
-for group in (fix, run, batch, check, ls, show, report, export, control, graph, gc, doctor, server):
+for group in (
+    fix,
+    run,
+    batch,
+    apply,
+    check,
+    ls,
+    show,
+    report,
+    export,
+    control,
+    init,
+    graph,
+    gc,
+    doctor,
+    server,
+):
     app.add_typer(group.app)

@@ -1,104 +1,118 @@
-"""`retinue batch`, and resuming a batch."""
+"""`retinue batch`."""
 
-import asyncio
-import shlex
-import sys
-from collections.abc import Awaitable
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-import structlog
+import typer
 
-from retinue.cli.batch_view import print_batch, showing
-from retinue.cli.render import output
-from retinue.cli.saved_options import SavedOptions, SavedOptionsStore
-from retinue.cli.signals import LEFT_RUNNING, Signals
-from retinue.core.backlog.plan import parse_input
-from retinue.core.errors import BadInput
-from retinue.core.records.batch import BatchOutcome
-from retinue.host.config.home import Home
-from retinue.host.config.settings import Settings
-from retinue.journal.batch_start import check_batch
-from retinue.runtime import batch_launcher, compatibility
-from retinue.runtime.client import batch_handle
-from retinue.runtime.client.batch_handle import Batch
-from retinue.runtime.client.connection import connect
-from retinue.runtime.launcher import RunLauncher
+from retinue.cli.options import (
+    App,
+    Backend,
+    DriverBackend,
+    GraphFile,
+    IncludeUncommitted,
+    Json,
+    MaxTokens,
+    MaxUsd,
+    ModelOption,
+    Param,
+    Patch,
+    Remote,
+    Repo,
+    Script,
+    run_command,
+)
 
-log = structlog.get_logger()
-
-
-async def start_batch(
-    settings: Settings,
-    data: dict[str, Any],
-    items: Path,
-    batch_id: str | None,
-    saved: SavedOptions,
-    remote: bool,
-    as_json: bool,
-) -> int:
-    home, signals = Home(settings), Signals()
-    if saved.patch and not data["merge"]:
-        raise BadInput("with --no-merge there is no one patch; use `retinue patch BATCH.ITEM`")
-    earlier = Batch(data["from"], await connect(home), home.blobs()) if data["from"] else None
-    given = parse_input(data | {"items": await batch_launcher.items_from(items, earlier)})
-    batch_id = batch_handle.new_batch_id() if batch_id is None else batch_id
-    if remote:
-        saved.refuse_for_remote()
-        batch = Batch(batch_id, await connect(home), home.blobs())
-        await check_batch(batch_id, given, batch.temporal.client, batch.blobs)
-        signals.listen()
-        await batch_handle.start_batch(batch, given, settings.task_queue)
-        if not await compatibility.pollers_of(batch.temporal.client, settings.task_queue):
-            log.warning(
-                "no host polls the queue; start `retinue worker`", queue=settings.task_queue
-            )
-        return await _follow(batch, batch.outcome(), settings, saved, signals, as_json)
-    saved = saved.model_copy(update={"run_id": batch_id})
-
-    def before_start() -> None:
-        SavedOptionsStore(home).keep(saved)
-        signals.listen()
-
-    async with saved.options(settings) as options, RunLauncher(options) as launcher:
-        batch = await batch_launcher.start(launcher, given, batch_id, passed_preflight=before_start)
-        ending = batch_launcher.wait_for_outcome(launcher, batch)
-        return await _follow(batch, ending, settings, saved, signals, as_json)
+if TYPE_CHECKING:
+    from retinue.host.config.settings import Settings
 
 
-async def resume_batch(
-    settings: Settings, batch_id: str, saved: SavedOptions, as_json: bool, signals: Signals
-) -> int:
-    async with saved.options(settings) as options, RunLauncher(options) as launcher:
-        batch = Batch(batch_id, launcher.temporal, launcher.context.blobs)
-        signals.listen()
-        await batch_launcher.resume(launcher, batch)
-        ending = batch_launcher.wait_for_outcome(launcher, batch)
-        return await _follow(batch, ending, settings, saved, signals, as_json)
+app = typer.Typer()
 
 
-async def _follow(
-    batch: Batch,
-    ending: Awaitable[BatchOutcome],
-    settings: Settings,
-    saved: SavedOptions,
-    signals: Signals,
-    as_json: bool,
-) -> int:
-    log.info("following the batch", batch=batch.id, ui=batch.link)
-    async with showing(batch, sys.stderr, live=signals.runs == 1 and settings.log_format == "auto"):
-        outcome = await signals.until_detached(batch, ending)
-    if outcome is None:
-        log.warning(f"left the batch as it is; go on with: retinue resume {shlex.quote(batch.id)}")
-        return LEFT_RUNNING
-    if saved.patch and outcome.patch:  # first, since printing fails if stdout is closed
-        await asyncio.to_thread(saved.patch.write_bytes, await batch.blobs.get(outcome.patch))
-        log.info("wrote the patch", file=str(saved.patch))
-    elif saved.patch:
-        log.warning("no change landed, so the patch file was left as it was", file=str(saved.patch))
-    SavedOptionsStore(Home(settings)).drop(batch.id)
-    if as_json:
-        output.print_json(outcome, indent=None)
-    else:
-        print_batch(await batch.view(), batch.link, scripted=saved.all_scripted(settings))
-    return 0 if outcome.succeeded else 1
+@app.command()
+def batch(
+    file: GraphFile,
+    items: Annotated[
+        Path, typer.Argument(metavar="ITEMS", help="The backlog: JSON Lines, JSON, YAML or CSV.")
+    ],
+    batch_id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The same id again resumes the batch.")
+    ] = None,
+    max_usd: MaxUsd = None,
+    max_tokens: MaxTokens = None,
+    parallel: Annotated[
+        int, typer.Option(min=1, max=256, metavar="N", help="Items that run at once.")
+    ] = 4,
+    no_merge: Annotated[
+        bool, typer.Option("--no-merge", help="Check each item alone, and merge nothing.")
+    ] = False,
+    retries: Annotated[
+        int,
+        typer.Option(
+            min=0, max=10, metavar="N", help="How often a failed merge goes back to its author."
+        ),
+    ] = 2,
+    from_batch: Annotated[
+        str | None,
+        typer.Option("--from", metavar="BATCH", help="Keep what it landed, and run only the rest."),
+    ] = None,
+    patch: Patch = None,
+    as_json: Json = False,
+    repo: Repo = None,
+    include_uncommitted: IncludeUncommitted = False,
+    model: ModelOption = None,
+    param: Param = None,
+    app: App = None,
+    backend: Backend = None,
+    driver_backend: DriverBackend = None,
+    script: Script = None,
+    remote: Remote = False,
+) -> None:
+    """Run a graph for each item of a backlog.
+
+    What passes is merged, and lands if the merged tree passes too. The exit status is 0 if every
+    item landed. Ctrl-C cancels the batch. SIGTERM or a crash leaves it to be resumed.
+    """
+
+    async def work(settings: Settings) -> int:
+        from retinue.cli.follow import start_and_follow
+        from retinue.core.backlog.plan import parse_input
+        from retinue.core.errors import BadInput
+        from retinue.core.graph.loading import graph_data
+        from retinue.host.config.home import Home
+        from retinue.jobs.batch import items_from
+        from retinue.jobs.graph_files import model_of, params_of
+        from retinue.jobs.hosting import BatchWork
+        from retinue.jobs.saved_options import SavedOptions
+        from retinue.runtime.client.batch_handle import Batch, new_batch_id
+        from retinue.runtime.client.connection import connect
+
+        graph = graph_data(
+            file,
+            repo=repo,
+            model=model_of(model),
+            driver_backend=driver_backend,
+            include_uncommitted=include_uncommitted,
+            params=params_of(param),
+        )
+        data = {
+            "graph": graph,
+            "budget": {"maxUsd": max_usd, "maxTokens": max_tokens},
+            "parallel": parallel,
+            "merge": not no_merge,
+            "retries": retries,
+            "from": from_batch,
+        }
+        saved = SavedOptions.of(app, backend, driver_backend, script, patch)
+        if patch and no_merge:
+            raise BadInput("with --no-merge there is no one patch; use `retinue patch BATCH.ITEM`")
+        home = Home(settings)
+        earlier = Batch(from_batch, await connect(home), home.blobs()) if from_batch else None
+        given = parse_input(data | {"items": await items_from(items, earlier)})
+        asked = BatchWork(given, new_batch_id() if batch_id is None else batch_id)
+        return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
+
+    run_command(work)

@@ -1,17 +1,110 @@
-"""`retinue approve`, `deny`, `steer` and `cancel`."""
+"""`retinue approve`, `deny`, `decide`, `steer` and `cancel`."""
+
+from __future__ import annotations
 
 import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.lookup import find, find_batch, is_open, read
-from retinue.cli.render import output
-from retinue.cli.show import in_full, print_approval
-from retinue.core.errors import BadInput
-from retinue.core.graph.errors import nearest, quoted
-from retinue.core.payloads.status import Approval
-from retinue.host.config.settings import Settings
-from retinue.journal.view import View
+from retinue.cli.options import Json, RunId, run_command
+
+if TYPE_CHECKING:
+    from retinue.core.payloads.status import Approval
+    from retinue.host.config.settings import Settings
+    from retinue.journal.view import View
+
+
+app = typer.Typer()
+Call = Annotated[
+    str | None, typer.Argument(metavar="[CALL]", help="Not needed when only one call waits.")
+]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. [default: user@host]")]
+
+
+@app.command()
+def approve(run: RunId, call: Call = None, by: By = None, as_json: Json = False) -> None:
+    """Let a waiting tool call run.
+
+    `retinue show RUN` prints the whole of its arguments.
+    """
+
+    async def work(settings: Settings) -> int:
+        return await decide_call(settings, run, call, by, None, as_json)
+
+    run_command(work)
+
+
+@app.command()
+def deny(
+    run: RunId,
+    call: Call = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="The agent is told this.")] = "",
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Refuse a waiting tool call."""
+
+    async def work(settings: Settings) -> int:
+        return await decide_call(settings, run, call, by, reason, as_json)
+
+    run_command(work)
+
+
+@app.command()
+def decide(
+    run: RunId,
+    gate: Annotated[str, typer.Argument(metavar="GATE", help="The gate's id.")],
+    choice: Annotated[str, typer.Argument(metavar="CHOICE", help="One of its choices.")],
+    comment: Annotated[str, typer.Option(metavar="TEXT", help="The next node reads this.")] = "",
+    by: By = None,
+    as_json: Json = False,
+) -> None:
+    """Answer a flow's waiting gate.
+
+    `retinue show RUN` prints its question and the changes that it is about.
+    """
+
+    async def work(settings: Settings) -> None:
+        await decide_gate(settings, run, gate, choice, comment, by, as_json)
+
+    run_command(work)
+
+
+@app.command()
+def steer(
+    run: RunId,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say.")],
+    worker: Annotated[
+        str | None,
+        typer.Option(
+            "--worker", metavar="WORKER", help="Tell this worker, such as s0, and not the lead."
+        ),
+    ] = None,
+    interrupt: Annotated[
+        bool,
+        typer.Option(
+            "--interrupt", help="Stop the worker's agent CLI, and resume it with the message."
+        ),
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Send a message to the lead, or to one worker."""
+
+    async def work(settings: Settings) -> None:
+        await steer_run(settings, run, text, worker, interrupt, as_json)
+
+    run_command(work)
+
+
+@app.command()
+def cancel(run: RunId, as_json: Json = False) -> None:
+    """Stop a run and delete its sandboxes."""
+
+    async def work(settings: Settings) -> None:
+        await cancel_run(settings, run, as_json)
+
+    run_command(work)
 
 
 async def decide_call(
@@ -23,8 +116,12 @@ async def decide_call(
     as_json: bool,
 ) -> int:
     """Approve a call or, given the reason for a `denial`, deny it."""
-    run, temporal = await find(settings, run_id)
-    opened = await read(settings, run, temporal)
+    from retinue.cli.render import output
+    from retinue.cli.render.run import in_full, print_approval
+    from retinue.runtime.client.lookup import find, opened_run
+
+    run = await find(settings, run_id)
+    opened = await opened_run(run)
     view = opened.view
     approval = await in_full(_meant(view, call_id), opened)
     if not as_json:
@@ -52,6 +149,9 @@ def _confirmed() -> bool:
 
 
 def _meant(view: View, call_id: str | None) -> Approval:
+    from retinue.core.errors import BadInput
+    from retinue.core.graph.errors import nearest, quoted
+
     waiting = {approval.call_id: approval for approval in view.approvals}
     if call_id in waiting or (call_id is None and len(waiting) == 1):
         return waiting[call_id or next(iter(waiting))]
@@ -78,7 +178,10 @@ def _meant(view: View, call_id: str | None) -> Approval:
 async def steer_run(
     settings: Settings, run_id: str, text: str, worker: str | None, interrupt: bool, as_json: bool
 ) -> None:
-    run, _ = await find(settings, run_id)
+    from retinue.cli.render import output
+    from retinue.runtime.client.lookup import find
+
+    run = await find(settings, run_id)
     await run.steer(text, worker=worker, interrupt=interrupt)
     if as_json:
         output.print_json({"runId": run.id, "steered": True})
@@ -89,9 +192,11 @@ async def steer_run(
 
 
 async def cancel_run(settings: Settings, run_id: str, as_json: bool) -> None:
-    batch = await find_batch(settings, run_id)
-    run, temporal = (batch, batch.temporal) if batch else await find(settings, run_id)
-    if running := await is_open(run.id, temporal):
+    from retinue.cli.render import output
+    from retinue.runtime.client.lookup import find_run_or_batch
+
+    run = await find_run_or_batch(settings, run_id)
+    if running := await run.is_open():
         await run.cancel()
     if as_json:
         output.print_json({"runId": run.id, "requested": running})
@@ -102,3 +207,37 @@ async def cancel_run(settings: Settings, run_id: str, as_json: bool) -> None:
         )
     else:
         output.print_lines(f"{run.id} has already ended.")
+
+
+async def decide_gate(
+    settings: Settings,
+    run_id: str,
+    gate: str,
+    choice: str,
+    comment: str,
+    by: str | None,
+    as_json: bool,
+) -> None:
+    """A mistake is found from the journal, so reporting it needs no host."""
+    from retinue.cli.render import output
+    from retinue.core.errors import BadInput
+    from retinue.core.graph.errors import quoted
+    from retinue.core.payloads.gates import find_gate
+    from retinue.runtime.client.lookup import find, opened_run
+
+    run = await find(settings, run_id)
+    view = (await opened_run(run)).view
+    try:
+        waiting = find_gate(view.gates, gate, choice)
+    except BadInput as error:
+        earlier = [row.decision for row in view.ledger if row.decision and row.to == gate]
+        if earlier and all(each.gate != gate for each in view.gates):
+            last = f"{earlier[-1].by} chose {quoted(earlier[-1].choice)}"
+            raise BadInput(f"the gate {quoted(gate)} was already decided: {last}") from None
+        raise BadInput(f'the run "{run.id}" has ended') if view.ended else error from None
+    await run.decide(gate, choice, comment=comment, by=by, visit=waiting.visit)
+    if as_json:
+        decided = {"gate": gate, "visit": waiting.visit, "choice": choice, "patch": waiting.patch}
+        output.print_json({"runId": run.id, **decided})
+    else:
+        output.print_lines(f"Chose {choice} at the gate {gate} ({waiting.changes.headline()}).")

@@ -1,184 +1,38 @@
-"""`retinue doctor`: check this machine, and say how to fix each problem."""
+"""`retinue doctor`."""
 
-import asyncio
-import os
-import shutil
-import tempfile
-from collections.abc import Awaitable
-from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Annotated
 
-from rich.text import Text
-from temporalio.envconfig import ClientConfig
+import typer
 
-from retinue.cli.doctor_live import CheckFailed, call_model, models_in_use
-from retinue.cli.render import output
-from retinue.core.errors import BadInput, RetinueError, Unavailable
-from retinue.core.records.record import Record
-from retinue.core.redaction import redact
-from retinue.host.config.home import Home
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import load_settings, warn_of_unknown_variables
-from retinue.models.endpoints import BUILT_IN, resolve_endpoint
-from retinue.runtime.client.connection import connect
-from retinue.runtime.client.embedded_server import EmbeddedServer
-from retinue.runtime.wiring import close_providers, provider_of
-from retinue.sandboxes.daemon.disk import reserve_on
-from retinue.sandboxes.protocol import SandboxSpec
-from retinue.sandboxes.registry import default_backend
-from retinue.storage.programs.cache import cache_folder
+from retinue.cli.options import Backend, Json
+from retinue.cli.stdout import reserving_stdout
 
-_ROOM = 1 << 30
-_STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
+app = typer.Typer()
 
 
-class Finding(Record):
-    """The result of one `retinue doctor` check."""
+@app.command()
+def doctor(
+    graph: Annotated[
+        Path | None,
+        typer.Argument(metavar="[GRAPH]", help="With --live: call this graph's models."),
+    ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Make one small, paid tool call with each model.")
+    ] = False,
+    backend: Backend = None,
+    as_json: Json = False,
+) -> None:
+    """Check this machine, and say what to fix."""
+    import asyncio
 
-    name: str
-    state: Literal["ok", "warning", "fault"]
-    detail: str  # for a problem, with its fix
+    from retinue.cli.doctor_checks import examine
+    from retinue.core.errors import BadInput
+    from retinue.runtime.exits import exit_statuses
 
-
-class _Findings:
-    def __init__(self) -> None:
-        self.findings: list[Finding] = []
-        self.status = 0
-
-    async def look_at(self, name: str, check: Awaitable[str]) -> None:
-        try:
-            self.findings.append(Finding(name=name, state="ok", detail=await check))
-        except CheckFailed as lack:
-            self.findings.append(Finding(name=name, state="warning", detail=str(lack)))
-        except (RetinueError, OSError) as error:
-            self.fault(name, error)
-
-    def fault(self, name: str, error: Exception) -> None:
-        self.findings.append(Finding(name=name, state="fault", detail=redact(str(error))))
-        self.status = self.status or (2 if isinstance(error, BadInput) else 3)
-
-
-async def examine(
-    backend: str | None, as_json: bool, *, live: bool = False, graph: Path | None = None
-) -> int:
-    results = _Findings()
-    try:
-        home = Home(load_settings())
-    except BadInput as error:
-        results.fault("settings", error)
-    else:
-        configure_logs(home.settings, own_process=True)
-        warn_of_unknown_variables()
-        await results.look_at("settings", _home(home))
-        await results.look_at("disk", _disk(home))
-        await results.look_at("temporal", _temporal(home))
-        await results.look_at("blobs", _blobs(home))
-        await results.look_at("sandboxes", _sandboxes(home, backend))
-        if live:
-            await _call_models(results, home, graph)
-        else:
-            await results.look_at("models", _models(home))
-    await results.look_at("cache", _cache())
-    await results.look_at("git", _git())
-    if as_json:
-        output.print_json({"ok": results.status == 0, "findings": results.findings})
-    else:
-        for each in results.findings:
-            state, detail = (f"{each.state:<9}", _STYLES[each.state]), each.detail
-            detail = output.indented(detail, 20).lstrip()
-            output.print_lines(Text.assemble(state, f"{each.name:<11}", detail))
-    return results.status
-
-
-async def _home(home: Home) -> str:
-    return f"valid; RETINUE_HOME is {home.path}"
-
-
-async def _disk(home: Home) -> str:
-    free = shutil.disk_usage(home.path).free
-    reserve = reserve_on(home.path, home.settings.disk_reserve_gb * 1e9)
-    state = f"{output.size(free)} is free on the disk that holds {home.path}"
-    if free < reserve:
-        raise Unavailable(
-            f"only {state}, less than the reserve of {output.size(reserve)} "
-            "(RETINUE_DISK_RESERVE_GB), so workers may be stopped; free space, or try `retinue gc`"
-        )
-    if free < reserve + _ROOM:
-        raise CheckFailed(f"only {state}; try `retinue gc`")
-    return state
-
-
-async def _temporal(home: Home) -> str:
-    with suppress(RuntimeError, OSError, ValueError):  # `connect` says what is wrong with them
-        configured = ClientConfig.load_client_connect_config().get("target_host")
-        if not configured and not EmbeddedServer(home).running():
-            return "the embedded server is not running; it starts when it is needed"
-    client = (await connect(home)).client
-    return f"answers at {client.service_client.config.target_host}, namespace {client.namespace}"
-
-
-async def _blobs(home: Home) -> str:
-    store = home.blobs()
-    await store.get(await store.put(b"retinue doctor"))
-    return f"{home.settings.blobs or home.path / 'blobs'} can be written and read"
-
-
-async def _sandboxes(home: Home, backend: str | None) -> str:
-    name = backend or home.settings.backend
-    name = name or await default_backend(home.folder("sandboxes") / "local")
-    provider = provider_of(name, home)
-    try:
-        await provider.check(SandboxSpec(key="doctor"))
-    finally:
-        await close_providers({name: provider})
-    if name == "process":
-        raise CheckFailed(
-            'the "process" backend isolates nothing; use local or docker for real agents'
-        )
-    return f'the "{name}" backend can make them'
-
-
-async def _models(home: Home) -> str:
-    configured, keyed = home.settings.providers, []
-    for name in dict.fromkeys([*configured, *BUILT_IN]):
-        try:
-            if resolve_endpoint(name, configured).api_key or name in configured:
-                keyed.append(name)
-        except BadInput:
-            if name in configured:
-                raise
-    if not keyed:
-        raise CheckFailed(
-            "no provider has a key. Set OPENAI_API_KEY, ANTHROPIC_API_KEY, OPENROUTER_API_KEY or "
-            "TANGLE_API_KEY; --script and ollama need none"
-        )
-    return f"set up, but not called: {', '.join(keyed)}. --live calls them"
-
-
-async def _call_models(results: _Findings, home: Home, graph: Path | None) -> None:
-    try:
-        uses = models_in_use(home.settings, graph)
-    except BadInput as error:
-        return results.fault("models", error)
-    for call in [asyncio.create_task(call_model(home.settings, use)) for use in uses]:
-        await results.look_at("model", call)
-    return None
-
-
-async def _cache() -> str:
-    folder = cache_folder()
-    existing = next(each for each in (folder, *folder.parents) if os.path.exists(each))
-    try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise Unavailable(
-            f"nothing can be installed in {folder} ({error.strerror}); set RETINUE_CACHE"
-        ) from None
-    return f"programs are installed in {folder} when they are first needed"
-
-
-async def _git() -> str:
-    if path := shutil.which("git"):
-        return path
-    raise CheckFailed("git is not on PATH; install it to give workers a repository")
+    # Not through `run_command`, since invalid settings are something that `doctor` reports.
+    with exit_statuses(), reserving_stdout():
+        if graph and not live:
+            raise BadInput("add --live to call the graph's models, or use `retinue validate`")
+        status = asyncio.run(examine(backend, as_json, live=live, graph=graph))
+    raise typer.Exit(status)

@@ -1,31 +1,62 @@
 """`retinue patch` and `export`."""
 
+from __future__ import annotations
+
 import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-import structlog
+import typer
 
-from retinue.cli.lookup import OpenedBatch, OpenedRun, find, find_batch
-from retinue.cli.render.output import print_json, print_lines, size
+from retinue.cli.options import Json, Output, RunId, RunOrFile, Worker, run_command
 from retinue.cli.stdout import stdout
-from retinue.core.errors import BadInput
-from retinue.core.records.outcome import Winner
-from retinue.host.config.home import Home
-from retinue.host.config.settings import Settings
-from retinue.journal import archive
-from retinue.journal.view import Agent, View
 
-log = structlog.get_logger()
+if TYPE_CHECKING:
+    from retinue.host.config.settings import Settings
+    from retinue.journal.view import Agent, View
+    from retinue.runtime.client.lookup import OpenedBatch, OpenedRun
+
+
+app = typer.Typer()
+
+
+@app.command()
+def patch(
+    run: RunOrFile, worker: Worker = None, output: Output = None, as_json: Json = False
+) -> None:
+    """Print the winner's patch, or another worker's."""
+
+    async def work(settings: Settings) -> None:
+        from retinue.runtime.client.lookup import open_run_or_batch
+
+        await export_patch(await open_run_or_batch(settings, run), worker, output, as_json)
+
+    run_command(work)
+
+
+@app.command()
+def export(run: RunId, output: Output = None, as_json: Json = False) -> None:
+    """Save a run as one file that needs no server."""
+
+    async def work(settings: Settings) -> None:
+        await export_run(settings, run, output, as_json)
+
+    run_command(work)
 
 
 async def export_patch(
     run: OpenedRun | OpenedBatch, name: str | None, output: Path | None, as_json: bool
 ) -> None:
+    import structlog
+
+    from retinue.cli.render.output import print_json, print_lines
+    from retinue.core.errors import BadInput
+    from retinue.runtime.client.lookup import OpenedBatch
+
     if isinstance(run, OpenedBatch):
         if name:
             raise BadInput(
@@ -38,7 +69,7 @@ async def export_patch(
             raise BadInput(f"{worker.worker_id} has not ended, so it has no patch yet")
         author, ref = worker.worker_id, worker.settled.patch
     if ref is None:
-        log.warning("there are no changes; the patch is empty", of=author)
+        structlog.get_logger().warning("there are no changes; the patch is empty", of=author)
     content = await run.blobs.get(ref) if ref else b""
     if output:
         with replacing(output) as file:
@@ -52,6 +83,9 @@ async def export_patch(
 
 
 def _author(view: View, name: str | None) -> Agent:
+    from retinue.core.errors import BadInput
+    from retinue.core.records.outcome import Winner
+
     if name is None and view.outcome and isinstance(view.outcome.result, Winner):
         name = view.outcome.result.worker_id
     if name is not None and (agent := view.agent(name)) is not view.lead:
@@ -63,15 +97,23 @@ def _author(view: View, name: str | None) -> Agent:
 
 
 async def export_run(settings: Settings, run_id: str, output: Path | None, as_json: bool) -> None:
-    batch = await find_batch(settings, run_id)
-    run, temporal = (batch, batch.temporal) if batch else await find(settings, run_id)
-    view = await batch.view() if batch else None
+    import structlog
+
+    from retinue.cli.render.output import print_json, print_lines, size
+    from retinue.journal import archive
+    from retinue.runtime.client.batch_handle import Batch
+    from retinue.runtime.client.lookup import find_run_or_batch
+
+    run = await find_run_or_batch(settings, run_id)
+    view = await run.view() if isinstance(run, Batch) else None
     output = output or Path(re.sub(r"^[.-]|[^\w.-]", "_", run.id)[:100] + ".retinue.zip")
     with replacing(output) as file:
-        manifest = await archive.export(temporal.client, Home(settings).blobs(), run.id, file, view)
+        manifest = await archive.export(run.temporal.client, run.blobs, run.id, file, view)
     if manifest.missing:
         count = len(manifest.missing)
-        log.warning(f"the export lacks {count} blobs that the store lacks; check RETINUE_BLOBS")
+        structlog.get_logger().warning(
+            f"the export lacks {count} blobs that the store lacks; check RETINUE_BLOBS"
+        )
     if as_json:
         print_json({"runId": run.id, "file": output, "missing": manifest.missing})
     else:
@@ -81,6 +123,8 @@ async def export_run(settings: Settings, run_id: str, output: Path | None, as_js
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A temporary file that replaces `path` only when it is completely written."""
+    from retinue.core.errors import BadInput
+
     if path.exists() and not (path.is_file() or path.is_dir()):  # a pipe or a device
         with path.open("wb") as stream:
             yield stream

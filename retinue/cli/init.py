@@ -1,33 +1,62 @@
-"""`retinue init --repo`: a graph for a repository, from what its files say."""
+"""`retinue init`."""
 
-import io
+from __future__ import annotations
+
 import os
 import shlex
 import sys
-import textwrap
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
-from ruamel.yaml import YAML
+import typer
 
-from retinue.cli.render import output
-from retinue.cli.starter import refuse_existing, write_new
-from retinue.core.errors import BadInput
-from retinue.core.graph.models.model import Model
-from retinue.core.graph.models.workspace import Workspace
-from retinue.core.graph.rules import parse_graph
-from retinue.core.records.text import one_line
-from retinue.host.config.settings import Settings
-from retinue.models.defaults import DEFAULT_MODELS, usable_defaults
-from retinue.repo.detection import Detected, detect
-from retinue.repo.workspaces.sources import is_path
+from retinue.cli.options import Json, run_command
 
-_CHECK_HINTS = """\
-# onBase: fail    # stop before any model call unless the check fails on the base
-# newTests: [{}]    # the patch must add a test that fails without it
-"""
-_JUNIT_HINT = "# mayFail: base    # tolerate the tests that already fail\n"
+if TYPE_CHECKING:
+    from retinue.host.config.settings import Settings
+    from retinue.repo.detection import Detected
+
+
+app = typer.Typer()
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if absent.")] = Path(),
+    as_json: Json = False,
+    repo: Annotated[
+        str | None, typer.Option(metavar="PATH_OR_URL", help="Write a graph for this repository.")
+    ] = None,
+    check: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="With --repo: what runs the tests.")
+    ] = None,
+    install: Annotated[
+        str | None, typer.Option(metavar="COMMAND", help="With --repo: what installs for them.")
+    ] = None,
+) -> None:
+    """Write a starter graph, or a graph for a repository."""
+
+    async def work(settings: Settings) -> None:
+        from retinue.cli.render import output
+        from retinue.cli.starter import write_starter
+        from retinue.core.errors import BadInput
+
+        if repo is not None:
+            return await init_for_repo(settings, folder, repo, check, install, as_json)
+        if check or install:
+            raise BadInput("--check and --install need --repo, such as --repo .")
+        graph, script = write_starter(folder)
+        if as_json:
+            return output.print_json({"graph": graph, "script": script})
+        run = ["retinue", "run", str(graph)]
+        return output.print_lines(
+            f"Wrote {graph} and {script}. Run it with a scripted model, which needs no key:",
+            f"  {shlex.join([*run, '--script', str(script)])}",
+            "or, with OPENAI_API_KEY set, on a real one:",
+            f"  {shlex.join(run)}",
+        )
+
+    run_command(work)
 
 
 async def init_for_repo(
@@ -38,6 +67,17 @@ async def init_for_repo(
     install: str | None,
     as_json: bool,
 ) -> None:
+    from ruamel.yaml import YAML
+
+    from retinue.cli.render import output
+    from retinue.cli.starter import graph_text, refuse_existing, write_new
+    from retinue.core.graph.models.model import Model
+    from retinue.core.graph.models.workspace import Workspace
+    from retinue.core.graph.rules import parse_graph
+    from retinue.core.records.text import one_line
+    from retinue.models.defaults import DEFAULT_MODELS, usable_defaults
+    from retinue.repo.detection import detect
+
     target = folder / "graph.yaml"
     refuse_existing([target])
     workspace = Workspace.model_construct(repo=repo)
@@ -67,21 +107,11 @@ async def init_for_repo(
     )
 
 
-def graph_text(found: Detected, repo: str, model: Model) -> str:
-    hints = _CHECK_HINTS.format(", ".join(f'"{path}"' for path in found.test_paths) or "tests/")
-    hints += _JUNIT_HINT if found.check and "junit" in found.check else ""
-    environment = {"workspace": {"repo": repo, **found.workspace}, "sandbox": found.sandbox}
-    parts = {
-        "provider": model.provider,
-        "model": model.default,
-        "environment": as_yaml({key: value for key, value in environment.items() if value}),
-        "check": textwrap.indent(as_yaml(found.check) + hints, "    "),
-    }
-    template = (files("retinue.cli.starter") / "repository.yaml").read_text("utf-8")
-    return template.format(**{name: text.rstrip("\n") for name, text in parts.items()})
-
-
 def _ask(found: Detected, install: str | None, *, interactive: bool) -> tuple[str, str | None]:
+    from retinue.cli.render import output
+    from retinue.core.errors import BadInput
+    from retinue.core.records.text import one_line
+
     known = "; ".join(one_line(guess, 400) for guess in found.guesses)
     if interactive:
         output.print_lines(f"Found no test command ({known}).")
@@ -105,15 +135,9 @@ def _answer(question: str) -> str:
 
 def _seen_from(folder: Path, repo: str) -> str:
     """A relative path in a graph starts at the graph's own folder."""
+    from retinue.repo.workspaces.sources import is_path
+
     if not is_path(repo) or os.path.isabs(repo) or repo.startswith("~"):
         return repo
     path = os.path.relpath(os.path.realpath(repo), os.path.realpath(folder))
     return path if is_path(path) and not path.startswith(("-", "~")) else f"./{path}"
-
-
-def as_yaml(data: Any) -> str:
-    yaml, stream = YAML(), io.StringIO()
-    yaml.indent(sequence=4, offset=2)
-    yaml.width = 10_000
-    yaml.dump(data, stream)
-    return stream.getvalue()

@@ -58,6 +58,40 @@ ModelOption = Annotated[
     str | None, typer.Option(metavar="PROVIDER/NAME", help="Use this model for every node.")
 ]
 
+Patch = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write the result here, as one patch.")
+]
+MaxUsd = Annotated[
+    float | None,
+    typer.Option(metavar="X", help="A cap in dollars for all of the work. [default for fix: 5]"),
+]
+MaxTokens = Annotated[
+    int | None,
+    typer.Option(
+        min=1, metavar="N", help="A cap in tokens for all of the work. It needs no known price."
+    ),
+]
+
+# The options of the ticket graph.
+Check = Annotated[
+    str | None,
+    typer.Option(metavar="CMD", help="Must pass on the patch. [default: the project's tests]"),
+]
+Install = Annotated[
+    str | None, typer.Option(metavar="CMD", help="In place of the detected install commands.")
+]
+Harness = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME", help="opencode, codex, claude-code or grok-build. [default: cli-base]"
+    ),
+]
+Attempts = Annotated[
+    int | None,
+    typer.Option(min=1, max=32, metavar="N", help="Tries to pass the check. [default: 3]"),
+]
+Review = Annotated[bool, typer.Option("--review", help="A second agent must approve the change.")]
+
 
 def run_command(work: Callable[["Settings"], Coroutine[Any, Any, int | None]]) -> None:
     """Run a command's work with the settings loaded and logs set up, and exit with its status."""

@@ -2,27 +2,21 @@
 
 import asyncio
 import signal
-from collections.abc import Awaitable
-from contextlib import suppress
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import structlog
 
 from retinue.core.errors import Unavailable
+from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.run_handle import Run
 
 T = TypeVar("T")
 
 LEFT_RUNNING = 143
 
 log = structlog.get_logger()
-
-
-class Cancellable(Protocol):
-    """A run or a batch."""
-
-    id: str
-
-    async def cancel(self) -> None: ...
 
 
 class Signals:
@@ -42,7 +36,7 @@ class Signals:
     def _interrupted(self) -> None:
         (self.leave if self.cancel.is_set() else self.cancel).set()
 
-    async def until_detached(self, run: Cancellable, ending: Awaitable[T]) -> T | None:
+    async def until_detached(self, run: Run | Batch, ending: Awaitable[T]) -> T | None:
         outcome = asyncio.ensure_future(ending)
         leaving = asyncio.ensure_future(self.leave.wait())
         cancelling = asyncio.create_task(self._cancel_when_told(run))
@@ -53,10 +47,28 @@ class Signals:
             for task in (outcome, leaving, cancelling):
                 task.cancel()
 
-    async def _cancel_when_told(self, run: Cancellable) -> None:
+    async def _cancel_when_told(self, run: Run | Batch) -> None:
         await self.cancel.wait()
         log.warning("cancelling; Ctrl-C again leaves without waiting for that", run=run.id)
         while True:
             with suppress(Unavailable):
                 return await run.cancel()
             await asyncio.sleep(0.5)
+
+
+@contextmanager
+def cancelling_on_signals(run: Run) -> Iterator[None]:
+    """A second signal gets its usual effect."""
+    loop, tasks, numbers = asyncio.get_running_loop(), [], (signal.SIGINT, signal.SIGTERM)
+
+    def cancel(number: int) -> None:
+        loop.remove_signal_handler(number)
+        tasks.append(asyncio.create_task(run.cancel()))
+
+    for number in numbers:
+        loop.add_signal_handler(number, cancel, number)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            loop.remove_signal_handler(number)

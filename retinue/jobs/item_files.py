@@ -18,6 +18,7 @@ from retinue.core.errors import BadInput
 from retinue.core.graph.errors import quoted
 from retinue.core.graph.yaml_data import explain_yaml_error
 from retinue.core.payloads.batch import Item
+from retinue.core.user_files import BadFile, decode, read_bytes
 
 MAX_BYTES = 64 << 20
 _DELIMITERS = ",;\t|"
@@ -28,10 +29,6 @@ _WRAPPER = re.compile(r'\{\s*"items"\s*:\s*(?=\[)')
 Entries = Iterator[tuple[int, object]]
 
 
-class _BadFile(Exception):
-    """The rest of a sentence that starts with the file's name."""
-
-
 def load_items(path: str | os.PathLike[str], done: Collection[str] = ()) -> tuple[Item, ...]:
     file = Path(path)
     try:
@@ -40,7 +37,7 @@ def load_items(path: str | os.PathLike[str], done: Collection[str] = ()) -> tupl
         return items.parse_items(
             ((f"line {line}", data) for line, data in entries), str(file), done
         )
-    except _BadFile as problem:
+    except BadFile as problem:
         raise BadInput(f"{file} {problem}") from None
     except RecursionError:
         raise BadInput(f"{file} is nested too deeply; it must be a list of items") from None
@@ -48,18 +45,12 @@ def load_items(path: str | os.PathLike[str], done: Collection[str] = ()) -> tupl
 
 def _read(file: Path) -> str:
     try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise _BadFile(f"is over the limit of {MAX_BYTES >> 20} MiB")
+        content = read_bytes(file, MAX_BYTES)
         if content.startswith(b"PK\x03\x04"):
-            raise _BadFile("is a spreadsheet or an archive; save it as CSV")
-        return content.decode(json.detect_encoding(content))
+            raise BadFile("is a spreadsheet or an archive; save it as CSV")
+        return decode(content)
     except OSError as error:
-        raise _BadFile(f"cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise _BadFile(f"is not UTF-8 at line {line}; save it as UTF-8") from None
+        raise BadFile(f"cannot be read: {error.strerror}") from None
 
 
 def _entries(text: str, suffix: str) -> Entries:
@@ -82,9 +73,9 @@ def _from_json(text: str) -> Entries:
             value, at = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             hint = "JSON allows no comments, Markdown fences, single quotes or trailing commas"
-            raise _BadFile(f"is not JSON at line {error.lineno}: {error.msg} ({hint})") from None
+            raise BadFile(f"is not JSON at line {error.lineno}: {error.msg} ({hint})") from None
         except ValueError as error:
-            raise _BadFile(f"cannot be read from line {line}: {error}") from None
+            raise BadFile(f"cannot be read from line {line}: {error}") from None
         wrapper = _WRAPPER.match(text, start)
         if wrapper or isinstance(value, list):
             yield from _elements(text, wrapper.end() if wrapper else start, decoder)
@@ -121,11 +112,11 @@ def _from_yaml(text: str) -> Entries:
     """Every scalar stays text, so the id 007 is not 7 and the check `true` is a command."""
     # The parser is slow, so a file that is plainly too long is refused before it runs.
     if len(re.findall(r"(?m)^ {0,2}- +(?:id|task|title|number):", text)) > items.MAX_ITEMS:
-        raise _BadFile(items.TOO_MANY)
+        raise BadFile(items.TOO_MANY)
     try:
         documents = list(YAML(typ="safe", pure=True).compose_all(text))
     except (YAMLError, ValueError, OverflowError, AssertionError) as error:
-        raise _BadFile(explain_yaml_error(error, text)) from None
+        raise BadFile(explain_yaml_error(error, text)) from None
     for node in documents:
         if isinstance(node, MappingNode):
             node = next((value for key, value in node.value if key.value == "items"), node)
@@ -134,7 +125,7 @@ def _from_yaml(text: str) -> Entries:
             try:
                 data = _plain(each, depth=2)
             except ValueError as error:
-                raise _BadFile(f"cannot be read from line {line}: {error}") from None
+                raise BadFile(f"cannot be read from line {line}: {error}") from None
             if data is not None:
                 yield line, data
 
@@ -160,7 +151,7 @@ def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, lis
             yield line, [cell.strip() for cell in row]
             line = reader.line_num + 1
     except csv.Error as error:
-        raise _BadFile(f"is not CSV in the row that starts at line {line}: {error}") from None
+        raise BadFile(f"is not CSV in the row that starts at line {line}: {error}") from None
 
 
 def _header(text: str) -> tuple[str, int] | None:
@@ -176,14 +167,14 @@ def _header(text: str) -> tuple[str, int] | None:
 def _from_csv(text: str) -> Entries:
     """A column `params.NAME` gives one parameter. Several `after` columns add up."""
     if not (found := _header(text)):
-        raise _BadFile('has no header row with the columns "id" and "task" (or "title")')
+        raise BadFile('has no header row with the columns "id" and "task" (or "title")')
     header: list[str] = []
     for line, row in _rows(text, found[0], strict=True):
         if line == found[1]:
             header = row
         elif header and any(row) and row != header:
             if any(row[len(header) :]):
-                raise _BadFile(
+                raise BadFile(
                     f"has more values than columns at line {line}; "
                     f"put quotes around text that contains {quoted(found[0])}"
                 )
@@ -202,5 +193,5 @@ def _row_data(header: list[str], row: list[str], line: int) -> dict[str, object]
         elif key == "after":
             data[key] = f"{data.get(key, '')} {cell}"
         elif data.setdefault(key, cell) != cell and key in ("id", "task", "check"):
-            raise _BadFile(f"has two values for the column {quoted(name)} at line {line}")
+            raise BadFile(f"has two values for the column {quoted(name)} at line {line}")
     return {**data, "params": params} if params else {**data}

@@ -1,11 +1,13 @@
-"""Starting and resuming runs, shared by `Host`, `run_graph`, `serve` and the command line."""
+"""Starting, resuming and waiting for runs and batches on one host."""
 
 import asyncio
+import functools
 import uuid
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, TypeVar
 
 import structlog
 from temporalio.client import Client, WorkflowExecutionDescription, WorkflowExecutionStatus
@@ -13,22 +15,27 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from retinue.activities.preflight import open_bridge, preflight
 from retinue.checks import decorator as function_checks
+from retinue.core.backlog.plan import check_batch_id, first_graph
 from retinue.core.errors import BadInput, RetinueError
 from retinue.core.graph.loading import apply_overrides
 from retinue.core.graph.models.budget import Limits
 from retinue.core.graph.models.check import RefCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.batch import BatchInput
 from retinue.core.payloads.status import Summary
+from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.ids import check_run_id
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
 from retinue.host.config.logs import configure_logs
 from retinue.host.config.settings import load_settings
 from retinue.host.context import HostContext, HostRegistry
-from retinue.runtime.cancelling import AwaitedRuns
-from retinue.runtime.client import follow_up, run_handle
+from retinue.journal.batch_start import check_batch
+from retinue.runtime.client import batch_handle, follow_up, run_handle
+from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.connection import Temporal
+from retinue.runtime.client.handle import Handle, describe_workflow
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.lifecycle import HostLifecycle
 from retinue.runtime.options import HostOptions
@@ -36,15 +43,16 @@ from retinue.runtime.public_bridge import PublicBridge
 from retinue.runtime.wiring import build_registry, provider_of
 from retinue.sandboxes.protocol import SandboxProvider
 
+T = TypeVar("T")
+
 GraphLike = Graph | Mapping[str, Any]
 PerWorker = Limits | Mapping[str, Any] | None
-
 
 log = structlog.get_logger()
 
 
 class RunLauncher:
-    """Validates, starts and resumes runs on one host, and waits for them."""
+    """Validates, starts and resumes runs and batches on one host, and waits for them."""
 
     def __init__(self, options: HostOptions, client: Client | None = None) -> None:
         """With a `client`, the host uses its connection and not Temporal's settings."""
@@ -96,31 +104,37 @@ class RunLauncher:
         per_worker: PerWorker,
         from_run: str | None = None,
     ) -> Outcome:
-        passed_preflight, new_id = asyncio.Event(), run_handle.new_run_id()
-        starting = asyncio.create_task(
-            self.start(
-                graph,
-                run_id,
-                per_worker,
-                from_run=from_run,
-                passed_preflight=passed_preflight.set,
-                new_id=new_id,
-            )
+        new_id = run_handle.new_run_id()
+        start = partial(self.start, graph, run_id, per_worker, from_run=from_run, new_id=new_id)
+        return await self._run_to_end(
+            Run(run_id or new_id, self.temporal, self.context.blobs), start
         )
+
+    async def run_batch(self, given: BatchInput, batch_id: str) -> BatchOutcome:
+        batch = Batch(batch_id, self.temporal, self.context.blobs)
+        return await self._run_to_end(batch, partial(self.start_batch, given, batch_id))
+
+    async def _run_to_end(
+        self, handle: Handle[T], start: Callable[..., Coroutine[Any, Any, object]]
+    ) -> T:
+        """Start a run or a batch, and wait for it. Cancelling the wait cancels the work."""
+        passed_preflight = asyncio.Event()
+        starting = asyncio.create_task(start(passed_preflight=passed_preflight.set))
 
         async def cancel() -> None:
             if not passed_preflight.is_set():
                 starting.cancel()
                 return
-            await asyncio.wait([starting])  # if it was cancelled too, the run may still exist
-            if await run_handle.describe_run(run_id or new_id, self.temporal):
-                await (run := Run(run_id or new_id, self.temporal, self.context.blobs)).cancel()
-                await self.wait_for_outcome(run)
+            await asyncio.wait([starting])  # if it was cancelled too, the workflow may still exist
+            if await describe_workflow(handle.id, self.temporal):
+                await handle.cancel()
+                await self.wait_for_outcome(handle)
 
         async with self.awaited.cancel_if_interrupted(cancel):
-            # Shielded, or a cancel could arrive after Temporal starts the run and before it
+            # Shielded, or a cancel could arrive after Temporal starts the workflow and before it
             # replies.
-            return await self.wait_for_outcome(await asyncio.shield(starting))
+            await asyncio.shield(starting)
+            return await self.wait_for_outcome(handle)
 
     async def start(
         self,
@@ -164,16 +178,43 @@ class RunLauncher:
                 self.lifecycle.in_background(_close_after(run, cleanup.pop_all()))
         return run
 
-    async def wait_for_outcome(self, run: Run) -> Outcome:
-        """The run's outcome, once its sandboxes are gone."""
-        outcome = await self.lifecycle.while_polling(run.outcome())
-        result = outcome.result
-        if not isinstance(result, Winner) and result.reason in ("cancelled", "deadline"):
-            # If it was terminated, its children are only now being cancelled.
+    async def start_batch(
+        self,
+        given: BatchInput | None,
+        batch_id: str,
+        *,
+        passed_preflight: Callable[[], None] = lambda: None,
+    ) -> Batch:
+        """Start the batch, or take up the one that has this id. Resuming needs no input."""
+        check_batch_id(batch_id)
+        batch = Batch(batch_id, self.temporal, self.context.blobs)
+        found = await batch_handle.describe_batch(batch_id, self.temporal)
+        if given and found:
+            await batch_handle.require_same_input(found, given)
+        elif given:
+            checked = await check_batch(batch_id, given, self.temporal.client, batch.blobs)
+            await self.preflight(first_graph(given, checked.backlog, checked.first), batch_id)
+        passed_preflight()
+        if given and not found and await batch_handle.start_batch(batch, given, self.queue):
+            return batch
+        if not (found := found or await batch_handle.describe_batch(batch_id, self.temporal)):
+            raise BadInput(f'there is no batch "{batch_id}"')
+        await self.take_up(found, None)
+        return batch
+
+    async def wait_for_outcome(self, handle: Handle[T]) -> T:
+        """The outcome of a run or a batch, once its sandboxes are gone."""
+        outcome = await self.lifecycle.while_polling(handle.outcome())
+        maybe_terminated = maybe_left_sandboxes = True
+        if isinstance(outcome, Outcome):
+            lost = None if isinstance(outcome.result, Winner) else outcome.result.reason
+            warned = outcome.warnings or any(row.warnings for row in outcome.ledger)
+            maybe_terminated = lost in ("cancelled", "deadline")
+            maybe_left_sandboxes = bool(warned or lost)
+        if maybe_terminated:  # then its children are only now being cancelled
             with suppress(TimeoutError):
-                await asyncio.wait_for(run_handle.children_closed(run.id, self.temporal), 60)
-        warned = outcome.warnings or any(row.warnings for row in outcome.ledger)
-        if warned or not isinstance(result, Winner):
+                await asyncio.wait_for(run_handle.children_closed(handle.id, self.temporal), 60)
+        if maybe_left_sandboxes:
             await self.lifecycle.sweep()
         return outcome
 
@@ -255,3 +296,37 @@ def _parse(graph: GraphLike, driver: str | None) -> Graph:
 async def _close_after(run: Run, cleanup: ExitStack) -> None:
     with cleanup, suppress(RetinueError):
         await run.outcome()
+
+
+class AwaitedRuns:
+    """The runs and batches for which a call of `run_graph`, `Host.run` or `run_batch` waits."""
+
+    def __init__(self, lifecycle: HostLifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._cancels: set[Callable[[], asyncio.Task[None]]] = set()
+
+    @asynccontextmanager
+    async def cancel_if_interrupted(
+        self, cancel: Callable[[], Awaitable[object]]
+    ) -> AsyncIterator[None]:
+        """Await `cancel` once if the body is cancelled, or if `cancel_all` is called meanwhile."""
+        start = functools.cache(lambda: asyncio.create_task(self._cancel(cancel)))
+        self._cancels.add(start)
+        try:
+            yield
+        except (asyncio.CancelledError, SystemExit, KeyboardInterrupt):
+            await start()
+            raise
+        finally:
+            self._cancels.discard(start)
+
+    async def cancel_all(self) -> None:
+        if self._cancels:
+            await asyncio.wait([start() for start in self._cancels])
+
+    async def _cancel(self, cancel: Callable[[], Awaitable[object]]) -> None:
+        await self._lifecycle.restart_if_cancelled()
+        try:
+            await cancel()
+        except RetinueError as error:  # raising it would swallow the caller's cancel
+            log.warning("the run may still be open", why=str(error))

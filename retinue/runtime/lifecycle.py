@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,18 +20,22 @@ from retinue.host.sweep import sweep
 from retinue.runtime import compatibility
 from retinue.runtime.client.connection import Temporal, connect, share_connection
 from retinue.runtime.client.search import has_attributes
-from retinue.runtime.disk import enforce_disk_limits
 from retinue.runtime.interceptor import HostInterceptor
 from retinue.runtime.options import HostOptions
 from retinue.runtime.pollers import Pollers
 from retinue.runtime.public_bridge import PublicBridge
 from retinue.runtime.traces import tracing
 from retinue.runtime.wiring import build_context, close_providers
+from retinue.sandboxes.daemon.provider import FolderProvider
+from retinue.sandboxes.protocol import SandboxProvider
+from retinue.sandboxes.wrapper import ProviderWrapper
 
 if TYPE_CHECKING:
     from retinue.runtime.monitor import Monitor
 
 T = TypeVar("T")
+
+_DISK_INTERVAL = 0.25
 
 log = structlog.get_logger()
 
@@ -175,3 +179,15 @@ class HostLifecycle:
             await asyncio.sleep(self._home.settings.sweep_seconds)
             # A server takes a while to learn of new attributes, and an operator may add them.
             host.searchable = host.searchable or await has_attributes(host.client)
+
+
+async def enforce_disk_limits(providers: Mapping[str, SandboxProvider], reserve: float) -> None:
+    """Keep `reserve` bytes free, and hold sandboxes to their `diskGB`, until cancelled."""
+    while True:
+        await asyncio.sleep(_DISK_INTERVAL)
+        for provider in list(providers.values()):
+            while isinstance(provider, ProviderWrapper):
+                provider = provider.inner
+            if isinstance(provider, FolderProvider):
+                with suppress(OSError):  # it has made no sandbox yet, or one is being deleted
+                    await asyncio.to_thread(provider.enforce_disk_limits, reserve)

@@ -18,6 +18,7 @@ from retinue.core.redaction import protect
 from retinue.host.bridge.app import BridgeApp
 from retinue.host.bridge.gateway import Gateway
 from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
 from retinue.host.context import HostContext, HostRegistry
 from retinue.host.slots import SandboxSlots
 from retinue.host.store_outage import WaitingStore
@@ -42,9 +43,7 @@ _QUICK = ("local", "process")
 async def build_registry(home: Home, options: HostOptions, bridge: PublicBridge) -> HostRegistry:
     settings = home.settings
     made = [each if isinstance(each, Tool) else tool(each) for each in options.tools]
-    configured = settings.providers | {
-        name: _endpoint(name, e) for name, e in (options.providers or {}).items()
-    }
+    configured = configured_endpoints(settings, options)
     endpoint = functools.cache(lambda name: resolve_endpoint(name, configured))
     secrets = {name.lower(): value.get_secret_value() for name, value in settings.secrets.items()}
     _protect_known(endpoint, [*BUILT_IN, *configured], secrets.values())
@@ -65,6 +64,11 @@ async def build_registry(home: Home, options: HostOptions, bridge: PublicBridge)
         reachable=bridge.possible,
         bridge_url=bridge.url,
     )
+
+
+def configured_endpoints(settings: Settings, options: HostOptions) -> dict[str, Endpoint]:
+    given = options.providers or {}
+    return settings.providers | {name: _endpoint(name, each) for name, each in given.items()}
 
 
 def provider_of(backend: str | SandboxProvider, home: Home) -> SandboxProvider:

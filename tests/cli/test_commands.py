@@ -10,10 +10,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from retinue.cli.render.mermaid import flowchart
-from retinue.cli.saved_options import SavedOptions
 from retinue.core.graph.loading import read_graph
 from retinue.core.graph.rules import parse_graph
 from retinue.host.config.settings import Settings
+from retinue.jobs.saved_options import SavedOptions
 from retinue.serving import listen
 from retinue.testing import ScriptedModel
 from tests.needs import until

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from retinue import Outcome, run_graph
-from retinue.cli.doctor import examine
+from retinue.cli.doctor_checks import examine
 from retinue.cli.render.output import print_outcome
 from retinue.core.records.model_access import access_error
 from retinue.testing import Call, Reply, ScriptedModel
@@ -63,7 +63,7 @@ async def test_each_model_of_a_graph_gets_its_own_finding(server, tmp_path, monk
         edges=[graph()["edges"][0] | {"to": name} for name in workers],
     )
     (file := tmp_path / "graph.json").write_text(json.dumps(data))
-    monkeypatch.setattr("retinue.cli.doctor.configure_logs", lambda *_, **__: None)
+    monkeypatch.setattr("retinue.cli.doctor_checks.configure_logs", lambda *_, **__: None)
 
     assert await examine(None, True, live=True, graph=file) == 2
 

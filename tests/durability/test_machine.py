@@ -11,13 +11,13 @@ from pathlib import Path
 
 import pytest
 
-from retinue.cli.doctor import _disk
+from retinue.cli.doctor_checks import _disk
 from retinue.core.errors import Unavailable
 from retinue.core.graph.models.sandbox import Resources
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.runtime.client import embedded_server as embedded
-from retinue.runtime.disk import enforce_disk_limits
+from retinue.runtime.lifecycle import enforce_disk_limits
 from retinue.sandboxes.local.provider import LocalProvider
 from retinue.sandboxes.protocol import Command, SandboxGone, SandboxSpec
 from retinue.sandboxes.sandbox import Sandbox

@@ -2,18 +2,51 @@
 
 import re
 import shlex
+import sys
 
 from rich.text import Text
 
-from retinue.cli.fix_graph import CODER, NAME, REVIEWER, Choice, Job
-from retinue.cli.render.output import columns, indented, plain
-from retinue.core.graph.models.graph import Graph
+from retinue.cli.render.output import columns, indented, plain, print_lines
+from retinue.cli.signals import cancelling_on_signals
+from retinue.core.errors import BadInput
 from retinue.core.records.outcome import Outcome, Winner
-from retinue.core.records.text import cut, one_line
+from retinue.core.records.text import cut, one_line, printable
+from retinue.jobs.ticket.graph import CODER, NAME, REVIEWER, Choice, Job
+from retinue.jobs.ticket.plan import PlanObserver
 from retinue.journal.view import Agent, View
+from retinue.runtime.client.run_handle import Run
 
 _WIDTH = 600
 _UNRELATED = "(if they have nothing to do with the task, press Ctrl-C and give your own --check)"
+
+
+class PlanPrinter(PlanObserver):
+    """Prints the plan as it is made. Use stderr if stdout is kept for a graph or for JSON."""
+
+    def __init__(self, *, to_stderr: bool) -> None:
+        self._to_stderr = to_stderr
+
+    def found(self, job: Job, guesses: tuple[str, ...]) -> None:
+        self.tell(*setup_lines(job, guesses))
+
+    def will_check(self) -> None:
+        self.tell("Building the environment and running the check, with no model...")
+
+    async def watch(self, check: Run) -> None:
+        with cancelling_on_signals(check):
+            await check.outcome()
+
+    def chose(self, choice: Choice) -> None:
+        self.tell(*check_lines(choice), "")
+
+    def unusable(self, error: BadInput) -> None:
+        self.tell(f"Warning: this graph needs your changes before it can run. {error}")
+
+    def tell(self, *lines: str) -> None:
+        if self._to_stderr:
+            print(printable("\n".join(lines)), file=sys.stderr, flush=True)
+        else:
+            print_lines(*lines)
 
 
 def setup_lines(job: Job, guesses: tuple[str, ...]) -> list[str]:
@@ -43,10 +76,6 @@ def check_lines(choice: Choice) -> list[str]:
         *([("", _UNRELATED)] if choice.check.on_base == "fail" and choice.check.junit else []),
         *([("Protected", f"the existing files in {protected}")] if protected else []),
     )
-
-
-def is_fix(graph: Graph) -> bool:
-    return graph.name == NAME and graph.is_flow and bool(graph.workspace and graph.workspace.repo)
 
 
 def closing_lines(outcome: Outcome, view: View) -> list[Text]:

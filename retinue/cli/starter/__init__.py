@@ -1,12 +1,25 @@
 """The files that `retinue init` writes."""
 
+import io
 import os
+import textwrap
 from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
 
 from retinue.core.errors import BadInput
+from retinue.core.graph.models.model import Model
 from retinue.models.defaults import DEFAULT_MODELS
+from retinue.repo.detection import Detected
+
+_CHECK_HINTS = """\
+# onBase: fail    # stop before any model call unless the check fails on the base
+# newTests: [{}]    # the patch must add a test that fails without it
+"""
+_JUNIT_HINT = "# mayFail: base    # tolerate the tests that already fail\n"
 
 
 def write_starter(folder: Path) -> tuple[Path, Path]:
@@ -32,3 +45,25 @@ def write_new(target: Path, text: str) -> None:
     except OSError as error:
         message = f"cannot write in {target.parent}: {error.strerror}; name another folder"
         raise BadInput(message) from None
+
+
+def graph_text(found: Detected, repo: str, model: Model) -> str:
+    hints = _CHECK_HINTS.format(", ".join(f'"{path}"' for path in found.test_paths) or "tests/")
+    hints += _JUNIT_HINT if found.check and "junit" in found.check else ""
+    environment = {"workspace": {"repo": repo, **found.workspace}, "sandbox": found.sandbox}
+    parts = {
+        "provider": model.provider,
+        "model": model.default,
+        "environment": as_yaml({key: value for key, value in environment.items() if value}),
+        "check": textwrap.indent(as_yaml(found.check) + hints, "    "),
+    }
+    template = (files("retinue.cli.starter") / "repository.yaml").read_text("utf-8")
+    return template.format(**{name: text.rstrip("\n") for name, text in parts.items()})
+
+
+def as_yaml(data: Any) -> str:
+    yaml, stream = YAML(), io.StringIO()
+    yaml.indent(sequence=4, offset=2)
+    yaml.width = 10_000
+    yaml.dump(data, stream)
+    return stream.getvalue()

@@ -14,6 +14,7 @@ from retinue.core.graph.normalize import MAX_BYTES, MAX_DEPTH, TOO_DEEP, normali
 from retinue.core.graph.overrides import apply_overrides
 from retinue.core.graph.rules import Known, parse_graph
 from retinue.core.graph.values import LONGEST_NAME, is_remote
+from retinue.core.user_files import BadFile, decode, read_bytes
 
 __all__ = ["apply_overrides", "graph_data", "load_graph", "read_graph"]
 
@@ -106,28 +107,21 @@ def _bad_file(message: str) -> InvalidGraph:
 
 def _read(file: Path) -> bytes:
     try:
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+        return read_bytes(file, MAX_BYTES)
+    except BadFile as problem:
+        raise _bad_file(f"{problem}; put large text in the workspace") from None
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise BadInput(
             f"Cannot read {one_line(str(file), 300)}: {why}. Give the path of a YAML or JSON file."
         ) from None
-    if len(content) > MAX_BYTES:
-        raise _bad_file("is over the limit of 1 MiB; put large text in the workspace")
-    return content
 
 
 def _decode(content: bytes) -> str:
-    encoding = json.detect_encoding(content)  # YAML tells the UTFs apart by the same rule
     try:
-        return content.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise _bad_file(
-            f"is not {encoding.removesuffix('-sig').upper()} at line {line}, and may be in Latin-1 "
-            "or another old encoding; save it as UTF-8"
-        ) from None
+        return decode(content)
+    except BadFile as problem:
+        raise _bad_file(str(problem)) from None
 
 
 def _parse(text: str, *, is_json: bool) -> object:

@@ -1,7 +1,6 @@
 """The files of a repository that say how it is built, as they are in the base commit."""
 
 import asyncio
-import json
 import os
 import tempfile
 import tomllib
@@ -13,6 +12,7 @@ from typing import Any
 
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.workspace import Workspace
+from retinue.core.user_files import decode
 from retinue.repo.workspaces.git import Git
 from retinue.repo.workspaces.remote import Remote
 from retinue.repo.workspaces.rules import matching
@@ -151,4 +151,4 @@ def _inside(folder: str, paths: Iterable[str]) -> list[str]:
 
 
 def _decoded(data: bytes) -> str:
-    return data[:_MOST_BYTES].decode(json.detect_encoding(data), "replace")
+    return decode(data[:_MOST_BYTES], "replace")

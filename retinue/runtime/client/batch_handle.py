@@ -1,4 +1,4 @@
-"""One batch, from outside: starting it, reading it and cancelling it."""
+"""One batch, from outside: starting it and reading it."""
 
 import hashlib
 import json
@@ -18,19 +18,14 @@ from retinue.core.redaction import redact
 from retinue.journal.batch import follow_batch, read_batch
 from retinue.journal.batch_view import BatchView
 from retinue.runtime.client.connection import Temporal
-from retinue.runtime.client.run_handle import cancel_workflow, describe_workflow
-from retinue.storage.blobs.store import BlobStore
+from retinue.runtime.client.handle import Handle, describe_workflow
 
 _INLINE_ITEMS = 200_000  # bytes
 _INPUT = "input"  # a memo: the digest of each part of the input, to tell a resume from a mistake
 
 
-class Batch:
+class Batch(Handle[BatchOutcome]):
     """A handle on a batch, which may be hosted anywhere."""
-
-    def __init__(self, batch_id: str, temporal: Temporal, blobs: BlobStore) -> None:
-        self.id, self.link = batch_id, temporal.link(batch_id)
-        self.temporal, self.blobs = temporal, blobs
 
     async def view(self) -> BatchView:
         return await read_batch(self.temporal.client, self.blobs, self.id)
@@ -42,9 +37,6 @@ class Batch:
                 if reader.ended and (view := reader.view):
                     return view.outcome()
         return (await self.view()).outcome()
-
-    async def cancel(self) -> None:
-        await cancel_workflow(self.id, self.temporal)
 
 
 def new_batch_id() -> str:

@@ -48,6 +48,7 @@ from retinue.journal.entries import Entry
 from retinue.journal.team import graph_in
 from retinue.journal.view import View
 from retinue.runtime.client.connection import Temporal, connect
+from retinue.runtime.client.handle import RPC_TIMEOUT, Handle, describe_workflow
 from retinue.storage.blobs.store import BlobStore
 from retinue.workflows.common import ui
 
@@ -55,19 +56,16 @@ T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 WORKFLOW = "GraphRun"
-_RPC_TIMEOUT = timedelta(seconds=10)
 
 log = structlog.get_logger()
 
 
-class Run:
+class Run(Handle[Outcome]):
     """A handle on a run, which may be hosted anywhere. Get one from `open_run` or `Host.start`."""
 
     def __init__(self, run_id: str, temporal: Temporal, blobs: BlobStore) -> None:
-        self.id = run_id
-        self.link = temporal.link(run_id)  # in the Temporal UI, if its address is known
+        super().__init__(run_id, temporal, blobs)
         self._workflow = temporal.client.get_workflow_handle(run_id, result_type=Outcome)
-        self._temporal, self._blobs = temporal, blobs
 
     async def outcome(self) -> Outcome:
         """Wait for the run to end, even through outages. A finished run needs no host."""
@@ -83,13 +81,9 @@ class Run:
                 warned = True
                 await asyncio.sleep(0.25)
 
-    async def cancel(self) -> None:
-        """Ask the run to stop. `outcome` returns once its sandboxes are gone."""
-        await cancel_workflow(self.id, self._temporal)
-
     async def status(self) -> Status:
         """The budget, the ledger and the running workers. Needs a live host."""
-        asking = self._workflow.query("status", result_type=Status, rpc_timeout=_RPC_TIMEOUT)
+        asking = self._workflow.query("status", result_type=Status, rpc_timeout=RPC_TIMEOUT)
         status: Status = await self._answer(asking)
         return status
 
@@ -107,7 +101,7 @@ class Run:
 
     async def follow(self) -> AsyncIterator[Entry]:
         """The journal from its start and as it grows, until the run and its workers have ended."""
-        async with aclosing(reading.follow(self._temporal.client, self.id)) as batches:
+        async with aclosing(reading.follow(self.temporal.client, self.id)) as batches:
             async for batch in batches:
                 for entry in batch:
                     yield entry
@@ -150,11 +144,11 @@ class Run:
 
     async def blob(self, ref: BlobRef) -> bytes:
         """The content of a patch, or of anything else that an outcome refers to."""
-        return await self._blobs.get(ref)
+        return await self.blobs.get(ref)
 
     async def _read(self, only: str | None = None) -> list[Entry]:
         try:
-            return await reading.read(self._temporal.client, self.id, only=only)
+            return await reading.read(self.temporal.client, self.id, only=only)
         except RPCError as error:
             raise Unavailable(f"Temporal could not look up {self.id}: {error}") from None
 
@@ -172,7 +166,7 @@ class Run:
 
     async def _cut_short(self) -> Outcome:
         """The outcome for a run that was terminated or timed out, and so recorded none."""
-        view = View(self.id, await reading.read(self._temporal.client, self.id))
+        view = View(self.id, await reading.read(self.temporal.client, self.id))
         if view.outcome is None:
             raise Unavailable(view.ended.detail if view.ended else f"{self.id} left no outcome")
         return view.outcome
@@ -183,7 +177,7 @@ class Run:
     async def _deliver(self, name: str, argument: object) -> None:
         while True:
             try:
-                await self._workflow.execute_update(name, argument, rpc_timeout=_RPC_TIMEOUT)
+                await self._workflow.execute_update(name, argument, rpc_timeout=RPC_TIMEOUT)
                 return
             except WorkflowUpdateFailedError as error:
                 if not update_was_dropped(error):
@@ -192,7 +186,7 @@ class Run:
 
     async def _answer(self, asking: Awaitable[T]) -> T:
         try:
-            return await asyncio.wait_for(asking, _RPC_TIMEOUT.total_seconds() + 1)
+            return await asyncio.wait_for(asking, RPC_TIMEOUT.total_seconds() + 1)
         except WorkflowUpdateFailedError as error:
             raise BadInput(getattr(error.cause, "message", str(error.cause))) from None
         except (RPCError, RPCTimeoutOrCancelledError, TimeoutError) as error:
@@ -220,27 +214,6 @@ async def find_run(run_id: str, temporal: Temporal, blobs: BlobStore) -> Run:
             recent = [execution.id async for execution in listed]
         raise BadInput(f'there is no run "{run_id}".{nearest(run_id, recent)}')
     return Run(run_id, temporal, blobs)
-
-
-async def cancel_workflow(workflow_id: str, temporal: Temporal) -> None:
-    try:
-        await temporal.client.get_workflow_handle(workflow_id).cancel(rpc_timeout=_RPC_TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise Unavailable(f"cannot cancel {workflow_id}: {error}") from None
-
-
-async def describe_workflow(
-    workflow_id: str, temporal: Temporal
-) -> WorkflowExecutionDescription | None:
-    try:
-        return await temporal.client.get_workflow_handle(workflow_id).describe(
-            rpc_timeout=_RPC_TIMEOUT
-        )
-    except RPCError as error:
-        if error.status in (RPCStatusCode.NOT_FOUND, RPCStatusCode.INVALID_ARGUMENT):
-            return None
-        raise Unavailable(f"Temporal does not answer: {error}") from None
 
 
 async def describe_run(run_id: str, temporal: Temporal) -> WorkflowExecutionDescription | None:

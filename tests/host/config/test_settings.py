@@ -9,11 +9,11 @@ import pytest
 from structlog.testing import capture_logs
 
 from retinue import BadInput, Host, run_graph
-from retinue.cli.saved_options import SavedOptionsStore
 from retinue.host.config.home import Home
 from retinue.host.config.locks import try_lock
 from retinue.host.config.settings import Settings, load_settings, warn_of_unknown_variables
 from retinue.host.slots import SandboxSlots
+from retinue.jobs.saved_options import SavedOptionsStore
 from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.testing import ScriptedModel
 from tests.needs import until

@@ -3,7 +3,7 @@ import json
 import pytest
 from ruamel.yaml import YAML
 
-from retinue.cli.init import graph_text
+from retinue.cli.starter import graph_text
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.model import Model
 from retinue.core.graph.models.workspace import Workspace

@@ -10,6 +10,7 @@ from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.overrides import placeholders
 from retinue.core.graph.rules import Known
 from retinue.host.config.settings import Settings
+from retinue.models.defaults import EXAMPLE_MODEL
 
 
 def load_under(settings: Settings, file: Path, known: Known | None = None, **changes: Any) -> Graph:
@@ -50,7 +51,10 @@ def load_to_inspect(
     return graph, [name for name in missing if name not in given]
 
 
-def in_words(graph: Graph) -> str:
-    if graph.is_flow:
-        return f"a flow that starts at {', '.join(entry.node for entry in graph.entry)}"
-    return f"{graph.lead.id} delegates to {', '.join(edge.to for edge in graph.delegations)}"
+def model_of(option: str | None) -> tuple[str, str] | None:
+    if option is None:
+        return None
+    provider, _, name = option.partition("/")
+    if not provider or not name:
+        raise BadInput(f'--model is "{option}", but must be PROVIDER/NAME, such as {EXAMPLE_MODEL}')
+    return provider, name

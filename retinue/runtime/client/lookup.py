@@ -1,10 +1,18 @@
-"""The run that a command names: one that Temporal knows, or an exported file."""
+"""Finding runs and batches: by id, in an exported file, or as a list."""
 
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
+from temporalio.client import WorkflowExecution, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
 from retinue.core.errors import BadInput
+from retinue.core.payloads.batch import BATCH_WORKFLOW
+from retinue.core.payloads.status import Summary
+from retinue.core.records.record import Record
+from retinue.core.records.spend import Spend
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.journal import reading
@@ -15,7 +23,7 @@ from retinue.journal.view import View
 from retinue.runtime.client import run_handle
 from retinue.runtime.client.batch_handle import Batch, is_batch
 from retinue.runtime.client.connection import Temporal, connect
-from retinue.runtime.client.run_handle import Run
+from retinue.runtime.client.run_handle import WORKFLOW, Run
 from retinue.storage.agent_log import BlobSource
 
 
@@ -63,23 +71,6 @@ class OpenedBatch:
         return OpenedRun(journal, View(run_id, journal), self.blobs, self.source)
 
 
-async def find_batch(settings: Settings, name: str) -> Batch | None:
-    home = Home(settings)
-    temporal = await connect(home)
-    return Batch(name, temporal, home.blobs()) if await is_batch(name, temporal) else None
-
-
-async def find(settings: Settings, run_id: str) -> tuple[Run, Temporal]:
-    home = Home(settings)
-    temporal = await connect(home)
-    return await run_handle.find_run(run_id, temporal, home.blobs()), temporal
-
-
-async def is_open(run_id: str, temporal: Temporal) -> bool:
-    described = await run_handle.describe_workflow(run_id, temporal)
-    return described is not None and described.close_time is None
-
-
 async def open_named(settings: Settings, name: str) -> OpenedRun:
     opened = await open_run_or_batch(settings, name)
     if isinstance(opened, OpenedBatch):
@@ -95,14 +86,27 @@ async def open_run_or_batch(settings: Settings, name: str) -> OpenedRun | Opened
             return OpenedBatch(view, archive, archive)
         journal = await archive.journal()
         return OpenedRun(journal, View(archive.id, journal), archive, None)
-    if batch := await find_batch(settings, name):
-        return OpenedBatch(await batch.view(), batch.blobs, batch.temporal)
-    return await read(settings, *await find(settings, name))
+    if isinstance(found := await find_run_or_batch(settings, name), Batch):
+        return OpenedBatch(await found.view(), found.blobs, found.temporal)
+    return await opened_run(found)
 
 
-async def read(settings: Settings, run: Run, temporal: Temporal) -> OpenedRun:
+async def opened_run(run: Run) -> OpenedRun:
     journal = list(await run.journal())
-    return OpenedRun(journal, View(run.id, journal), Home(settings).blobs(), temporal)
+    return OpenedRun(journal, View(run.id, journal), run.blobs, run.temporal)
+
+
+async def find(settings: Settings, run_id: str) -> Run:
+    home = Home(settings)
+    return await run_handle.find_run(run_id, await connect(home), home.blobs())
+
+
+async def find_run_or_batch(settings: Settings, name: str) -> Run | Batch:
+    home = Home(settings)
+    temporal = await connect(home)
+    if await is_batch(name, temporal):
+        return Batch(name, temporal, home.blobs())
+    return await run_handle.find_run(name, temporal, home.blobs())
 
 
 def _is_export(name: str) -> bool:
@@ -112,3 +116,46 @@ def _is_export(name: str) -> bool:
             return name.endswith(".zip") or file.read(4) == b"PK\x03\x04"
     except OSError:
         return False
+
+
+_STATES = {
+    WorkflowExecutionStatus.CANCELED: "cancelled",
+    WorkflowExecutionStatus.TIMED_OUT: "timed-out",
+}
+
+
+class ListedRun(Record):
+    run_id: str
+    graph: str | None
+    state: str
+    result: str | None
+    spent: Spend | None
+    started_at: datetime
+    ended_at: datetime | None
+
+
+async def recent_runs(settings: Settings, where: str | None, limit: int) -> list[ListedRun]:
+    client = (await connect(Home(settings))).client
+    query = f"WorkflowType IN ('{WORKFLOW}', '{BATCH_WORKFLOW}')"
+    query += " AND ExecutionStatus != 'ContinuedAsNew'"
+    query += f" AND ({where})" if where else ""
+    try:
+        return [await _listed(each) async for each in client.list_workflows(query, limit=limit)]
+    except RPCError as error:
+        if error.status == RPCStatusCode.INVALID_ARGUMENT:
+            raise BadInput(f"--where is not a query that Temporal takes: {error}") from None
+        raise
+
+
+async def _listed(run: WorkflowExecution) -> ListedRun:
+    summary: Summary | None = await run.memo_value("summary", None, type_hint=Summary)
+    status = run.status or WorkflowExecutionStatus.RUNNING
+    return ListedRun(
+        run_id=run.id,
+        graph=summary and summary.graph,
+        state=_STATES.get(status, status.name.lower()),
+        result=summary and summary.result,
+        spent=summary and summary.spent,
+        started_at=(summary and summary.started_at) or run.start_time,
+        ended_at=run.close_time,
+    )

@@ -7,12 +7,12 @@ import pytest
 from retinue import BadInput
 from retinue.checks.comparison import compare
 from retinue.checks.junit import JUnitReport
-from retinue.cli.fix_graph import choose_check
-from retinue.cli.fix_request import FixRequest, job_of
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.model import Model
 from retinue.core.graph.rules import parse_graph
 from retinue.core.payloads.checks import Evidence
+from retinue.jobs.ticket.graph import choose_check
+from retinue.jobs.ticket.request import FixRequest, job_of
 from retinue.models.defaults import DEFAULT_MODELS
 from tests.repo.workspaces.repositories import repository
 

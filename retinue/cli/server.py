@@ -1,4 +1,6 @@
-"""The arguments of `retinue server`."""
+"""`retinue server`."""
+
+from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
@@ -10,6 +12,7 @@ if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
     from retinue.runtime.client.embedded_server import ServerState
 
+
 app = typer.Typer()
 server = typer.Typer(no_args_is_help=True, help="The embedded Temporal server.")
 app.add_typer(server, name="server")
@@ -19,7 +22,7 @@ app.add_typer(server, name="server")
 def start(as_json: Json = False) -> None:
     """Start it, unless it is running."""
 
-    async def work(settings: "Settings") -> None:
+    async def work(settings: Settings) -> None:
         from retinue.host.config.home import Home
         from retinue.runtime.client.embedded_server import EmbeddedServer
 
@@ -35,7 +38,7 @@ def stop(as_json: Json = False) -> None:
     Open runs and their history are kept, and go on when it is started again.
     """
 
-    async def work(settings: "Settings") -> None:
+    async def work(settings: Settings) -> None:
         from retinue.cli.render import output
         from retinue.host.config.home import Home
         from retinue.runtime.client.embedded_server import EmbeddedServer
@@ -53,7 +56,7 @@ def stop(as_json: Json = False) -> None:
 def status(as_json: Json = False) -> None:
     """Say whether it is running, and where."""
 
-    async def work(settings: "Settings") -> None:
+    async def work(settings: Settings) -> None:
         from retinue.host.config.home import Home
         from retinue.runtime.client.embedded_server import EmbeddedServer
 
@@ -62,7 +65,7 @@ def status(as_json: Json = False) -> None:
     run_command(work)
 
 
-def _report(state: "ServerState | None", as_json: bool) -> None:
+def _report(state: ServerState | None, as_json: bool) -> None:
     from retinue.cli.render import output
 
     if as_json:

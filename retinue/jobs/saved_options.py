@@ -1,4 +1,4 @@
-"""The options that a run was hosted with, kept so that `retinue resume` needs none."""
+"""The options that a run or a batch was hosted with, kept so that resuming needs none."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from pathlib import Path
 
 import structlog
 
-from retinue.cli.user_module import load_app
 from retinue.core.errors import BadInput
 from retinue.core.records.record import Record
 from retinue.host.config.home import Home, write_whole
 from retinue.host.config.settings import Settings
+from retinue.jobs.user_module import load_app
 from retinue.models.endpoints import BUILT_IN
 from retinue.runtime.options import HostOptions
 

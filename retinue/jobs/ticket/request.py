@@ -1,23 +1,21 @@
-"""The options of `retinue fix`, and the job that they make with a repository or an earlier run."""
+"""A ticket's options, and the job that they make with a repository or an earlier run."""
 
 import math
 import os
-import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from retinue.cli.fix_graph import CODER, NAME, REVIEWER, Job
-from retinue.cli.run import model_of
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.model import Model
 from retinue.core.graph.models.profile import LOOP_HARNESS
 from retinue.core.graph.models.workspace import Workspace
-from retinue.core.graph.normalize import MAX_BYTES
 from retinue.core.graph.values import is_remote
 from retinue.core.records.text import one_line
 from retinue.host.config.settings import Settings
+from retinue.jobs.graph_files import model_of
+from retinue.jobs.ticket.graph import CODER, NAME, REVIEWER, Job
 from retinue.models.defaults import DEFAULT_MODELS, EXAMPLE_MODEL, usable_defaults
 from retinue.models.resolution import resolve_model
 from retinue.repo.detection import Detected, detect
@@ -47,10 +45,15 @@ class FixRequest:
     include_uncommitted: bool = False
 
     def __post_init__(self) -> None:
+        if not self.task.strip():
+            raise BadInput('the task is empty; say what to do, as in: retinue fix "Accept days"')
         model_of(self.model)
         for option in ("check", "install", "harness", "repo"):
             if (value := getattr(self, option)) is not None and not value.strip():
                 raise BadInput(f"--{option} is empty; give it a value, or leave it out")
+        for option, count in (("attempts", self.attempts), ("max-tokens", self.max_tokens)):
+            if count is not None and count < 1:
+                raise BadInput(f"--{option} is {count}, but must be at least 1")
         if self.max_usd is not None and not 0 < self.max_usd < math.inf:
             raise BadInput(f"--max-usd is {self.max_usd:g}, but must be an amount above 0")
 
@@ -195,13 +198,3 @@ def default_model(settings: Settings, *, needs_key: bool, remote: bool) -> Model
         f"no API key is set. Set {_KEYS}, or name a model that needs none, "
         "such as --model ollama/NAME"
     )
-
-
-def read_task(argument: str) -> str:
-    if argument == "-":
-        if len(data := sys.stdin.buffer.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise BadInput("the task is over the limit of 1 MiB; put large text in the repository")
-        argument = data.decode("utf-8-sig", errors="replace")
-    if not argument.strip():
-        raise BadInput('the task is empty; say what to do, as in: retinue fix "Accept days"')
-    return argument.strip()

@@ -1,4 +1,4 @@
-"""The graph that `retinue fix` runs, and the choice of its check."""
+"""The graph that is run for a ticket, and the choice of its check."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from retinue.checks.comparison import listed
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.model import Model
 from retinue.core.payloads.checks import Evidence
 
@@ -153,3 +154,7 @@ def _coder_prompt(check: CommandCheck) -> str:
 
 def _route(source: str, target: object, **keys: object) -> dict[str, Any]:
     return {"kind": "routes", "from": source, "to": target, **keys}
+
+
+def is_fix(graph: Graph) -> bool:
+    return graph.name == NAME and graph.is_flow and bool(graph.workspace and graph.workspace.repo)

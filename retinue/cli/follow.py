@@ -1,0 +1,162 @@
+"""Following a run or a batch from a terminal, and printing its result."""
+
+import asyncio
+import shlex
+import sys
+from pathlib import Path
+
+import structlog
+
+from retinue.cli.render import output
+from retinue.cli.render.batch import print_batch, showing_batch
+from retinue.cli.render.fix import closing_lines
+from retinue.cli.render.live import showing
+from retinue.cli.signals import LEFT_RUNNING, Signals
+from retinue.core.errors import BadInput, RetinueError
+from retinue.core.graph.models.graph import Graph
+from retinue.core.records.batch import BatchOutcome
+from retinue.core.records.outcome import Outcome, Winner
+from retinue.host.config.home import Home
+from retinue.host.config.settings import Settings
+from retinue.jobs.hosting import (
+    RunWork,
+    Started,
+    Work,
+    hosting,
+    ids_without_host,
+    submit,
+    work_to_resume,
+)
+from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
+from retinue.jobs.ticket.graph import is_fix
+from retinue.journal.view import View
+from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.run_handle import Run
+
+log = structlog.get_logger()
+
+
+async def start_and_follow(
+    settings: Settings,
+    work: Work,
+    saved: SavedOptions,
+    *,
+    as_json: bool,
+    remote: bool = False,
+    signals: Signals | None = None,
+) -> int:
+    """Start or resume the work, show it until it ends, and return the exit status."""
+    signals = signals or Signals()
+    if remote:
+        saved.refuse_for_remote()
+        started = await submit(settings, work, signals.listen)
+        outcome = await _follow(started, settings, signals)
+    else:
+        async with hosting(settings, work, saved, signals.listen) as started:
+            outcome = await _follow(started, settings, signals)
+    handle = started.handle
+    if outcome is None:
+        resume = f"retinue resume {shlex.quote(handle.id)}"
+        kind = "run" if isinstance(handle, Run) else "batch"
+        log.warning(f"left the {kind} as it is; go on with: {resume}", run=handle.id)
+        return LEFT_RUNNING
+    if isinstance(outcome, Outcome):
+        assert isinstance(handle, Run)
+        assert isinstance(work, RunWork)
+        status = await _conclude_run(
+            handle, work.graph, outcome, started.already_finished, saved, settings, as_json
+        )
+    else:
+        assert isinstance(handle, Batch)
+        status = await _conclude_batch(handle, outcome, saved, settings, as_json)
+    SavedOptionsStore(Home(settings)).drop(handle.id)
+    return status
+
+
+async def resume_and_follow(
+    settings: Settings, name: str | None, given: SavedOptions, as_json: bool
+) -> int:
+    """With no `name`, resume all work that has lost its host."""
+    names = await ids_without_host(settings) if name is None else [name]
+    if not names:
+        log.info("no run that `retinue run` began on this machine is waiting for a host")
+    signals, store = Signals(len(names)), SavedOptionsStore(Home(settings))
+
+    async def resume(each: str) -> int:
+        try:
+            work, saved = await work_to_resume(settings, each), given.over(store.of(each))
+            return await start_and_follow(settings, work, saved, as_json=as_json, signals=signals)
+        except RetinueError as error:
+            if name is not None:
+                raise
+            log.error(f"cannot go on: {error}", run=each)  # and continue with the others
+            return 2 if isinstance(error, BadInput) else 3
+
+    return max(await asyncio.gather(*map(resume, names)), default=0)
+
+
+async def _follow(
+    started: Started, settings: Settings, signals: Signals
+) -> Outcome | BatchOutcome | None:
+    handle, alone = started.handle, signals.runs == 1
+    if isinstance(handle, Batch):
+        log.info("following the batch", batch=handle.id, ui=handle.link)
+        async with showing_batch(handle, sys.stderr, live=alone and settings.log_format == "auto"):
+            return await signals.until_detached(handle, started.wait())
+    log.info("following the run", run=handle.id, ui=handle.link)
+    async with showing(handle.temporal.client, handle.id, settings, alone=alone) as last_events:
+        if outcome := await signals.until_detached(handle, started.wait()):
+            await last_events()
+    return outcome
+
+
+async def _conclude_batch(
+    batch: Batch, outcome: BatchOutcome, saved: SavedOptions, settings: Settings, as_json: bool
+) -> int:
+    if saved.patch and outcome.patch:  # first, since printing fails if stdout is closed
+        await asyncio.to_thread(saved.patch.write_bytes, await batch.blobs.get(outcome.patch))
+        log.info("wrote the patch", file=str(saved.patch))
+    elif saved.patch:
+        log.warning("no change landed, so the patch file was left as it was", file=str(saved.patch))
+    if as_json:
+        output.print_json(outcome, indent=None)
+    else:
+        print_batch(await batch.view(), batch.link, scripted=saved.all_scripted(settings))
+    return 0 if outcome.succeeded else 1
+
+
+async def _conclude_run(
+    run: Run,
+    graph: Graph,
+    outcome: Outcome,
+    earlier: str | None,
+    launch: SavedOptions,
+    settings: Settings,
+    as_json: bool,
+) -> int:
+    """`earlier` is set if the run had finished before this command began."""
+    won = outcome.result if isinstance(outcome.result, Winner) else None
+    notes = [earlier] if earlier else []
+    if not won and launch.patch and await asyncio.to_thread(launch.patch.exists):
+        notes.append(f"There is no winner, so {launch.patch} was left as it was.")
+    try:
+        if won and launch.patch:  # first, since printing fails if stdout is closed
+            await _write_patch(run, won, launch.patch)
+    finally:
+        if as_json:
+            for note in notes:
+                log.warning(note, run=run.id)
+            output.print_json(outcome, indent=None)  # `resume` may print several
+        else:
+            output.print_lines(*(output.plain(note, "bold yellow") for note in notes))
+            output.print_outcome(outcome, run.link, scripted=launch.all_scripted(settings))
+            if is_fix(graph):
+                output.print_lines(*closing_lines(outcome, View(run.id, await run.journal())))
+    return 0 if won else 1
+
+
+async def _write_patch(run: Run, won: Winner, file: Path) -> None:
+    patch = await run.blob(won.out.patch) if won.out.patch else b""
+    await asyncio.to_thread(file.write_bytes, patch)
+    said = "wrote the patch" if patch else "the winner changed nothing; the patch is empty"
+    log.info(said, file=str(file))

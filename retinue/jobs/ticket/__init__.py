@@ -1,0 +1,1 @@
+"""The built-in graph for a ticket: its options, its prompts and the choice of its check."""

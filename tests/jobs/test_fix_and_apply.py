@@ -1,0 +1,46 @@
+"""`retinue.fix` and `retinue.apply`, as a program calls them."""
+
+import pytest
+
+from retinue import BadInput, apply, fix
+from retinue.testing import ScriptedModel
+from tests.flow_runs import bash
+from tests.repo.workspaces.repositories import repository, sh
+from tests.runs import unique
+
+
+def coder(request):
+    return bash("echo two > file") if request.messages[-1].role == "user" else "Did it."
+
+
+async def test_a_task_becomes_one_commit_however_often_it_is_asked_for(home, tmp_path, capsys):
+    repo, run_id = repository(tmp_path / "repo"), unique("fix")
+    async with ScriptedModel(coder, strict=True) as model:
+        given = {"repo": repo, "check": "grep two file", "providers": {"openai": model.endpoint}}
+        outcome = await fix("Say two", run_id=run_id, model="openai/small", **given)
+        assert await fix("Say two", run_id=run_id, **given) == outcome
+
+    first, second = await apply(run_id, branch="two"), await apply(run_id, branch="two")
+
+    assert len(model.requests) == 2
+    assert (first.added, second.added, first.base) == (1, 0, sh(repo, "git rev-parse HEAD"))
+    assert [(each.id, each.subject) for each in first.commits] == [
+        (sh(repo, "git rev-parse two"), "Say two")
+    ]
+    assert (sh(repo, "git show two:file"), sh(repo, "git status --short")) == ("two", "")
+    assert capsys.readouterr().out == ""
+    with pytest.raises(BadInput, match="there is no run"):
+        await apply("absent", branch="two")
+
+
+@pytest.mark.parametrize(
+    ("task", "options", "message"),
+    [
+        (" ", {}, "task is empty"),
+        ("Do", {"attempts": 0}, "at least 1"),
+        ("Do", {"modl": 1}, "modl"),
+    ],
+)
+async def test_bad_arguments_are_refused(task, options, message):
+    with pytest.raises(BadInput, match=message):
+        await fix(task, **options)
