@@ -34,8 +34,8 @@ from retinue.core.payloads.workspace import (
     PrepareWorkspaceInput,
     StepReport,
 )
+from retinue.core.records.failure import Failure
 from retinue.core.records.record import BlobRef
-from retinue.core.redaction import redact
 from retinue.host.agents.command_log import CommandLog
 from retinue.host.context import current_host
 from retinue.host.egress import egress_for
@@ -46,6 +46,7 @@ from retinue.repo.install.build import WorkspaceInstaller
 from retinue.repo.install.patches import reinstall
 from retinue.repo.install.steps import check_out_installed
 from retinue.repo.workspaces import WorkspaceError
+from retinue.repo.workspaces.base import failure_of
 from retinue.sandboxes.protocol import RestartsSandboxes, SandboxGone
 
 log = structlog.get_logger()
@@ -58,11 +59,12 @@ async def install_workspace(args: InstallInput) -> InstallResult:
     try:
         result = await installer.run()
     except (WorkspaceError, BadInput) as error:
-        raise await _failed(installer, redact(str(error))) from None
+        raise await _failed(installer, failure_of(error)) from None
     except asyncio.CancelledError:
         why = activity.cancellation_details()
         if why and why.cancel_requested:  # as a failure, since a cancellation carries no log
-            raise await _failed(installer, "the install was stopped") from None
+            stopped = Failure(kind="cancelled", message="the install was stopped")
+            raise await _failed(installer, stopped) from None
         if why and why.not_found:  # the run was terminated, or this attempt timed out
             await sweep_after(args.claim.owners[Labels.WORKER])
         raise
@@ -71,10 +73,12 @@ async def install_workspace(args: InstallInput) -> InstallResult:
     return result
 
 
-async def _failed(installer: WorkspaceInstaller, message: str) -> ApplicationError:
+async def _failed(installer: WorkspaceInstaller, failure: Failure) -> ApplicationError:
     await installer.delete_sandbox()
-    report = StepReport(warnings=installer.refusals, log=installer.output.last_page)
-    return ApplicationError(message, report, type=INSTALL_FAILED, non_retryable=True)
+    report = StepReport(
+        failure=failure, warnings=installer.refusals, log=installer.output.last_page
+    )
+    return ApplicationError(failure.reason, report, type=INSTALL_FAILED, non_retryable=True)
 
 
 @activity.defn(name=PIN_WORKSPACE.name)
@@ -120,7 +124,9 @@ async def _set_up(args: PrepareWorkspaceInput, output: CommandLog) -> tuple[str,
             )
         except workspaces.WorkspaceError as error:
             egress.read(str(error))
-            report = StepReport(warnings=egress.warnings, log=output.last_page)
+            report = StepReport(
+                failure=failure_of(error), warnings=egress.warnings, log=output.last_page
+            )
             raise ApplicationError(
                 str(error), report, type=SETUP_FAILED, non_retryable=True
             ) from None

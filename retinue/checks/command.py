@@ -10,7 +10,16 @@ from retinue.checks.junit import BadReport, JUnitReport, parse_report
 from retinue.checks.runner_config import changed_runner_config
 from retinue.checks.verdicts import CommandRun, judge_new_tests, judge_run, new_tests_warnings
 from retinue.core.graph.models.check import CommandCheck
-from retinue.core.payloads.checks import CheckCommandInput, CheckResult, Evidence, ExtraCheck
+from retinue.core.payloads.checks import (
+    CheckCommandInput,
+    CheckFailed,
+    CheckPassed,
+    CheckResult,
+    Evidence,
+    ExtraCheck,
+    failed_check,
+)
+from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import Verdict
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import cut
@@ -21,7 +30,7 @@ from retinue.host.egress import egress_for
 from retinue.repo import workspaces
 from retinue.repo.install.patches import reinstall
 from retinue.repo.workspaces import parts
-from retinue.repo.workspaces.base import WorkspaceError, some
+from retinue.repo.workspaces.base import CommandFailed, WorkspaceError, some
 from retinue.repo.workspaces.rules import changes_existing
 from retinue.sandboxes.protocol import Command
 
@@ -59,12 +68,14 @@ class _CommandCheck:
     async def run(self) -> CheckResult:
         try:
             await self._apply_patch()
+        except CommandFailed as error:
+            return self._result(CheckFailed(failure=error.failure), None)
         except (_Refused, WorkspaceError) as error:
-            return self._result(Verdict(False, cut(redact(str(error)), _OUTPUT_END)), None)
+            return self._result(failed_check(cut(redact(str(error)), _OUTPUT_END)), None)
         verdict, evidence = await self._judge(await self._run_check("check", self._check, {}))
         for index, extra in enumerate(self._args.extra_checks if verdict.valid else ()):
-            if reason := await self._extra_failure(f"check-{index}", extra):
-                result = self._result(Verdict(False, reason), evidence)
+            if failure := await self._extra_failure(f"check-{index}", extra):
+                result = self._result(CheckFailed(failure=failure), evidence)
                 return result.model_copy(update={"failed_check": index})
         return self._result(verdict, evidence)
 
@@ -86,8 +97,8 @@ class _CommandCheck:
             await self._check_paths(changed, patch)
         installed = await reinstall(args.box, args.base, changed, self._log)
         self._warnings += installed.warnings
-        if installed.error:
-            raise _Refused(installed.error)
+        if installed.failure:
+            raise CommandFailed(installed.failure)
         # An install script that came with the patch must not do what the patch may not.
         if installed.changed and (reason := await self._forbidden(installed.changed, None)):
             raise _Refused(f"through the install that it causes, {reason}")
@@ -118,14 +129,16 @@ class _CommandCheck:
         except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
             return before, b""
 
-    async def _extra_failure(self, name: str, extra: ExtraCheck) -> str | None:
+    async def _extra_failure(self, name: str, extra: ExtraCheck) -> Failure | None:
         keys = {key: getattr(extra, key) for key in ("command", "junit", "may_fail", "must_pass")}
         earlier = await self._load(extra.earlier)
         if extra.may_fail == "base" and earlier is None:  # a batch keeps only so many reports
             keys["may_fail"] = ("*",)
         run = await self._run_check(name, self._check.model_copy(update=keys), extra.env)
         verdict, _ = await asyncio.to_thread(judge_run, run, earlier)
-        return None if verdict.valid else f"the check {extra.name} failed; {verdict.reason}"
+        if isinstance(verdict, CheckPassed):
+            return None
+        return verdict.failure.after(f"the check {extra.name} failed; ")
 
     async def _run_check(
         self, name: str, check: CommandCheck, env: Mapping[str, str]
@@ -167,7 +180,7 @@ class _CommandCheck:
             raise BadReport(f"is over the limit of {REPORT_LIMIT >> 20} MiB")
         return await asyncio.to_thread(parse_report, xml)
 
-    async def _judge(self, run: CommandRun) -> tuple[Verdict, Evidence]:
+    async def _judge(self, run: CommandRun) -> tuple[CheckPassed | CheckFailed, Evidence]:
         args = self._args
         base = await self._load(args.on_base.report if args.on_base else None)
         if args.stage == "new-tests":
@@ -179,9 +192,10 @@ class _CommandCheck:
         has_repo = args.base is not None and args.base.commit is not None
         empty = has_repo and not on_base and args.patch in (None, args.inherited)
         if empty and not self._check.allow_empty:
-            verdict = Verdict(
-                False, _EMPTY if verdict.valid else f"the patch is empty; {verdict.reason}"
-            )
+            if isinstance(verdict, CheckPassed):
+                verdict = failed_check(_EMPTY)
+            else:
+                verdict = CheckFailed(failure=verdict.failure.after("the patch is empty; "))
         report = run.report and await self._blobs.put(run.report.model_dump_json().encode())
         kept = {"report": report, "output": run.output if on_base else ""}
         return verdict, evidence.model_copy(update=kept)
@@ -189,9 +203,10 @@ class _CommandCheck:
     async def _load(self, report: BlobRef | None) -> JUnitReport | None:
         return JUnitReport.model_validate_json(await self._blobs.get(report)) if report else None
 
-    def _result(self, verdict: Verdict, evidence: Evidence | None) -> CheckResult:
+    def _result(self, verdict: CheckPassed | CheckFailed, evidence: Evidence | None) -> CheckResult:
         return CheckResult(
-            verdict=verdict,
+            verdict=Verdict(verdict.valid, verdict.reason),
+            failure=verdict.failure if isinstance(verdict, CheckFailed) else None,
             warnings=tuple(self._warnings),
             stage=self._args.stage,
             evidence=evidence,

@@ -5,8 +5,13 @@ from dataclasses import dataclass
 from retinue.checks import comparison
 from retinue.checks.junit import JUnitReport
 from retinue.core.graph.models.check import CommandCheck
-from retinue.core.payloads.checks import BaseCheck, Evidence
-from retinue.core.records.outcome import Verdict
+from retinue.core.payloads.checks import (
+    BaseCheck,
+    CheckFailed,
+    CheckPassed,
+    Evidence,
+    failed_check,
+)
 
 
 @dataclass(frozen=True)
@@ -19,16 +24,17 @@ class CommandRun:
     report: JUnitReport | None = None
     report_problem: str | None = None  # why there is no report, although `junit` names one
 
-    def failure(self, *problems: str) -> Verdict:
+    def failure(self, *problems: str) -> CheckFailed:
         """An invalid verdict that gives `problems`, the command's ending and its output."""
         ending = f"exited with status {self.exit_code}"
         if self.exit_code is None:
             ending = f"was killed at its timeout of {self.check.timeout_ms / 1000:g} s"
-        output = f". The end of its output:\n{self.output}" if self.output else ""
-        return Verdict(False, "; ".join([*problems, f"the check's command {ending}"]) + output)
+        return failed_check("; ".join([*problems, f"the check's command {ending}"]), self.output)
 
 
-def judge_run(run: CommandRun, base: JUnitReport | None) -> tuple[Verdict, Evidence]:
+def judge_run(
+    run: CommandRun, base: JUnitReport | None
+) -> tuple[CheckPassed | CheckFailed, Evidence]:
     """Judge a run on a whole patch, or on the base itself."""
     results = comparison.compare(run.check, run.report, base) if run.report else None
     evidence = Evidence(exit_code=run.exit_code, tests=results)
@@ -39,12 +45,12 @@ def judge_run(run: CommandRun, base: JUnitReport | None) -> tuple[Verdict, Evide
     explained = run.exit_code is not None and results is not None and results.tolerated.count > 0
     if problems or not (run.exit_code == 0 or explained):
         return run.failure(*problems), evidence
-    return Verdict(True), evidence
+    return CheckPassed(), evidence
 
 
 def judge_new_tests(
     run: CommandRun, whole: JUnitReport | None, base: JUnitReport | None
-) -> tuple[Verdict, Evidence]:
+) -> tuple[CheckPassed | CheckFailed, Evidence]:
     """Judge a run on only the `newTests` part of a patch. It is valid if a test fails there."""
     failing, shown = None, run.exit_code != 0
     if whole is not None:
@@ -53,12 +59,12 @@ def judge_new_tests(
         shown = failing.count > 0
     evidence = Evidence(exit_code=run.exit_code, new_tests=failing)
     if shown:
-        return Verdict(True), evidence
+        return CheckPassed(), evidence
     reason = (
         f"the patch's changes under `newTests` ({', '.join(run.check.new_tests)}), applied alone, "
         "make no test fail that passes with the whole patch; add a test that fails without the fix"
     )
-    return Verdict(False, reason), evidence
+    return failed_check(reason), evidence
 
 
 def new_tests_warnings(check: CommandCheck, on_base: BaseCheck | None) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from retinue.core.payloads.origin import FollowUp
 from retinue.core.payloads.patches import PatchSummary
 from retinue.core.payloads.status import Approval
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import LedgerRow, Outcome, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.spend import Spend
@@ -229,6 +230,7 @@ class Settled(Event):
     status: WorkerStatus
     valid: bool = False
     reason: str | None = None
+    failure: Failure | None = Field(None, exclude_if=lambda failure: failure is None)
     output: Output | None = None
     patch: BlobRef | None = None
     log: BlobRef | None = None

@@ -17,6 +17,10 @@ from retinue.core.graph.tokens import tokens_in
 from retinue.core.payloads.agent import WorkerMessage
 from retinue.core.payloads.delegation import DelegationInput, DelegationResult
 from retinue.core.payloads.gates import WaitingGate
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    only_checks,
+)
 from retinue.core.payloads.origin import checks_in_words, origin_in
 from retinue.core.payloads.status import Approval, Decision, name_of
 from retinue.core.payloads.waiting import WorkerEnd
@@ -60,14 +64,15 @@ class RunReader:
             case "start_child_workflow_execution_initiated":
                 delegation = await self._decoder.value(said.input.payloads, DelegationInput)
                 stamp["worker_id"] = delegation.worker_id
+                job = delegation.job
                 return e.Spawned(
                     **stamp,
                     node=delegation.node,
-                    harness=delegation.harness,
-                    task=delegation.task,
+                    harness=job.harness if isinstance(job, AgentJob) else "",
+                    task=job.task.message,
                     row=delegation.row,
-                    checks_only=delegation.role == "check",
-                    read_only=delegation.read_only,
+                    checks_only=only_checks(job),
+                    read_only=job.read_only,
                 )
             case "start_child_workflow_execution_failed":
                 stamp["worker_id"] = said.workflow_id

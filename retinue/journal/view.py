@@ -163,7 +163,7 @@ class View:
             detail=self.ended.detail,
             spent_total=self.spent + Spend(estimated=True),  # a call may have been under way
         )
-        capped = [r.edge for r in self.ledger if (r.reason or "").startswith("traversal-cap")]
+        capped = [r.edge for r in self.ledger if r.failure_kind == "edge-cap"]
         return Outcome(
             run_id=self.run_id,
             result=result,
@@ -209,6 +209,7 @@ class View:
             "status": "cancelled",
             "valid": False,
             "reason": reason and cut(reason, MAX_REASON_BYTES),
+            "failure": settled and settled.failure and settled.failure.shortened(),
             "spent": worker.spent,
         }
         if worker.row:
@@ -222,7 +223,7 @@ class View:
 def _closes(row: LedgerRow, gate: WaitingGate) -> bool:
     """Whether the row records the gate's decision, or that the flow ended without one."""
     decided = row.decision is not None and row.traversal == gate.visit
-    abandoned = row.outcome == "unpropagated" and not (row.reason or "").startswith("traversal-cap")
+    abandoned = row.outcome == "unpropagated" and row.failure_kind != "edge-cap"
     return row.to == gate.gate and (decided or abandoned)
 
 

@@ -5,6 +5,8 @@ New keys are allowed, so that a release can add fields. A list must keep its len
 
 import json
 
+from retinue.core.payloads.delegation import with_job
+from retinue.core.records.ticket import Task
 from tests.replay import rewordings
 from tests.replay.outputs import recorded_outputs, replayed_outputs
 from tests.replay.stored import read_history, read_local_inputs
@@ -14,7 +16,20 @@ async def differences_in(file):
     """Replay a stored history, and list where the replay departs from it."""
     history = read_history(file)
     recorded = recorded_outputs(history) | read_local_inputs(file)
-    return list(differences(recorded, await replayed_outputs(history)))
+    return list(differences(comparable(recorded), comparable(await replayed_outputs(history))))
+
+
+def comparable(value):
+    """With each old input of a delegation converted, and each task as the text that is read."""
+    if isinstance(value, list):
+        return [comparable(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if value.keys() >= {"systemPrompt", "workerId", "ceiling"}:
+        value = with_job(value)
+    if value.keys() == {"text", "notices"}:
+        return {"text": Task.model_validate(value).message}
+    return {key: comparable(each) for key, each in value.items()}
 
 
 def differences(recorded, replayed, path=""):

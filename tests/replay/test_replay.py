@@ -6,6 +6,7 @@ from temporalio import workflow
 from retinue.workflows.batch.graph_batch import GraphBatch
 from retinue.workflows.lead import driver as lead_module
 from retinue.workflows.sandbox.owned import OwnedSandbox
+from retinue.workflows.team import launcher
 from retinue.workflows.worker.delegation import Delegation
 from tests.replay.comparison import differences_in
 from tests.replay.stored import HISTORIES, history_files
@@ -44,6 +45,13 @@ async def test_a_change_to_the_choice_of_a_winner_is_caught(monkeypatch):
 
     assert "/result/value/result/kind" in paths
     assert "/memo 2/summary/result" in paths
+
+
+async def test_a_change_to_a_job_is_caught_in_an_input_of_the_old_form(monkeypatch):
+    monkeypatch.setattr(
+        launcher, "with_origin", lambda job, *_: job.replacing(task=job.task.with_notice("More."))
+    )
+    assert "/child 1/input/0/job/task/text" in await changed_paths("winner")
 
 
 @pytest.mark.parametrize(

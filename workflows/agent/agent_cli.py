@@ -14,6 +14,9 @@ from retinue.core.payloads.agent import (
     SavedConversation,
     TokenClaims,
 )
+from retinue.core.payloads.jobs import (
+    AgentJob,
+)
 from retinue.core.payloads.state import DelegationState
 from retinue.core.payloads.tools import Grant
 from retinue.core.records.record import BlobRef
@@ -34,10 +37,12 @@ class CliRunner:
     with the same `state`, attaches to the CLI.
     """
 
-    def __init__(self, owner: AgentWorkflow, sandbox: OwnedSandbox, state: DelegationState) -> None:
-        self._owner, self._sandbox, self._worker = owner, sandbox, state
+    def __init__(
+        self, owner: AgentWorkflow, job: AgentJob, sandbox: OwnedSandbox, state: DelegationState
+    ) -> None:
+        self._owner, self._job, self._sandbox, self._worker = owner, job, sandbox, state
         self.state = state.cli
-        owner.messages_in_results = sandbox.delegation.role == "worker"
+        owner.messages_in_results = job.role == "worker"
 
     @property
     def log(self) -> BlobRef | None:
@@ -102,11 +107,11 @@ class CliRunner:
             box=self._sandbox.box,
             bearer=state.bearer,
             grant=grant,
-            harness=delegation.harness,
-            system_prompt=delegation.system_prompt,
+            harness=self._job.harness,
+            system_prompt=self._job.system_prompt,
             task=message,
-            mcp=delegation.mcp,
-            from_repo=delegation.from_repo,
+            mcp=self._job.mcp,
+            from_repo=self._job.from_repo,
             resume=resume,
             launch=state.launches,
             log=state.log,
@@ -144,10 +149,10 @@ class CliRunner:
         """A lead's calls go to the run, which holds the pool and the team."""
         info = workflow.info()
         workflow_id, execution = info.workflow_id, info.first_execution_run_id
-        if (delegation := self._sandbox.delegation).role == "lead":
+        if self._job.role == "lead":
             assert info.parent is not None
             workflow_id = info.parent.workflow_id
-            execution = delegation.run_execution or info.parent.run_id
+            execution = self._sandbox.delegation.run_execution or info.parent.run_id
         nonce = workflow.uuid4().hex
         return TokenClaims(workflow_id=workflow_id, workflow_run_id=execution, nonce=nonce)
 

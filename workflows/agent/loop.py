@@ -20,6 +20,7 @@ from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.agent.loop_rules import AgentFailed as AgentFailed
 from retinue.workflows.agent.model_turns import ModelTurns
 from retinue.workflows.agent.sandbox_tools import SandboxTools
+from retinue.workflows.common.cancellation import never
 
 _ALL_RESULTS = 1_000_000  # one turn's tool results travel in one payload
 _RESULT_TOKENS = tokens_in(MAX_INLINE_BYTES + 200)  # the most that one result adds to a request
@@ -39,7 +40,7 @@ class AgentLoop:
     before_last_stop: Callable[[], Awaitable[None]] | None = None
     team_status: Callable[[], str] = str  # a lead's list of workers, added after compaction
     # Whether a reply only means that a lead waits for its workers, so that it may be empty.
-    is_waiting: Callable[[], bool] = bool
+    is_waiting: Callable[[], bool] = never
 
     def __post_init__(self) -> None:
         self._turns = ModelTurns(self.owner, self.name, self.grant, self.state, self.team_status)

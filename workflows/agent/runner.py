@@ -11,6 +11,9 @@ from retinue.core.payloads.builtin_tools import (
     SANDBOX_TOOLS,
     ReadInstructionsInput,
 )
+from retinue.core.payloads.jobs import (
+    AgentJob,
+)
 from retinue.core.payloads.state import DelegationState
 from retinue.core.payloads.tools import Grant, ToolSchema
 from retinue.core.records.record import BlobRef
@@ -19,6 +22,7 @@ from retinue.workflows.agent.agent_cli import CliRunner
 from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.agent.loop import AgentLoop
 from retinue.workflows.agent.sandbox_tools import SandboxTools
+from retinue.workflows.common.cancellation import never
 from retinue.workflows.sandbox.owned import OwnedSandbox
 
 
@@ -41,13 +45,12 @@ class AgentRunner(Protocol):
 
 
 def runner_for(
-    owner: AgentWorkflow, sandbox: OwnedSandbox, state: DelegationState
+    owner: AgentWorkflow, job: AgentJob, sandbox: OwnedSandbox, state: DelegationState
 ) -> tuple[AgentRunner, tuple[ToolSchema, ...]]:
     """The runner of a delegation's agent, and the built-in tools that it must be granted."""
-    delegation = sandbox.delegation
-    if delegation.harness != LOOP_HARNESS:
-        return CliRunner(owner, sandbox, state), ()
-    runner = _WorkerLoopRunner(owner, sandbox)
+    if job.harness != LOOP_HARNESS:
+        return CliRunner(owner, job, sandbox, state), ()
+    runner = _WorkerLoopRunner(owner, job, sandbox)
     return runner, SANDBOX_TOOLS if owner.runner.version > 1 else FIRST_SANDBOX_TOOLS
 
 
@@ -63,8 +66,8 @@ class LoopRunner:
         name: str,
         system_prompt: str,
         max_turns: int,
-        team_status: Callable[[], str] = str,
-        is_waiting: Callable[[], bool] = bool,
+        team_status: Callable[[], str] = lambda: "",
+        is_waiting: Callable[[], bool] = never,
         before_last_stop: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._owner, self._name, self._max_turns = owner, name, max_turns
@@ -99,9 +102,8 @@ class LoopRunner:
 class _WorkerLoopRunner(LoopRunner):
     """Adds the repository's AGENTS.md to the system prompt, as the agent CLIs do."""
 
-    def __init__(self, owner: AgentWorkflow, sandbox: OwnedSandbox) -> None:
-        delegation = sandbox.delegation
-        super().__init__(owner, delegation.node, delegation.system_prompt, delegation.max_turns)
+    def __init__(self, owner: AgentWorkflow, job: AgentJob, sandbox: OwnedSandbox) -> None:
+        super().__init__(owner, sandbox.delegation.node, job.system_prompt, job.max_turns)
         self._sandbox, self._sandbox_tools = sandbox, SandboxTools(owner, sandbox)
         owner.tools |= {tool.name: self._sandbox_tools.call for tool in SANDBOX_TOOLS}
 

@@ -110,6 +110,7 @@ class ItemRunner:
             conversations=prepared.conversations,
             checks=prepared.checks,
             report=item.start_report,
+            ticket=prepared.ticket,
             batch=WaitForWorkflowInput(
                 workflow_id=info.workflow_id, first_run_id=info.first_execution_run_id
             ),

@@ -1,4 +1,4 @@
-"""A batch's merges and checks. `batches.scheduling` says why there are two kinds of check."""
+"""A batch's merges and checks. `schedule.py` says why there are two kinds of check."""
 
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,21 @@ from retinue.core.budget.account import Amounts
 from retinue.core.graph.models.check import Check, CommandCheck, RefCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.batch import ItemState, LoadChecksInput, PreparedItem, PrepareItemInput
-from retinue.core.payloads.checks import BaseCheck
+from retinue.core.payloads.checks import (
+    BaseCheck,
+    NoVerdict,
+)
 from retinue.core.payloads.delegation import DelegationResult
-from retinue.core.payloads.patches import Merge, MergeResult, PatchSummary, Revision
+from retinue.core.payloads.jobs import (
+    CheckJob,
+    Checks,
+    MergeJob,
+)
+from retinue.core.payloads.patches import Merge, MergeResult, Parents, PatchSummary, Revision
 from retinue.core.records import ids
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import Text, cut
+from retinue.core.records.ticket import Task
 from retinue.workflows.batch.schedule import Schedule
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.failures import reason_of
@@ -68,7 +77,8 @@ class MergeQueue:
         if len(merge.heads) == 1:
             item.merge_base = item.patch = merge.revisions[0].patch
             return prepared
-        result = await self._run(graph, f"merge for {item.id}", merge=merge, check=None)
+        job = MergeJob(task=Task(text=f"merge for {item.id}"), parents=Parents(start=merge))
+        result = await self._run(graph, job)
         item.merge_base = item.patch = result.patch
         task = f"{graph.deliverable.describe}\n\n{_conflicts_in(result)}".strip()
         deliverable = graph.deliverable.model_copy(update={"describe": task})
@@ -93,16 +103,18 @@ class MergeQueue:
         assert item.output is not None
         try:
             prepared = await self.prepare(item, "prepare a merge")
-            result = await self._run(
-                prepared.graph,
-                f"merge {item.id}",
-                merge=merge,
-                checks_where_it_merges=True,
-                extra_checks=prepared.checks,
-                landed=schedule.head,
-                base_check=BaseCheck.passed_with(schedule.report_for(item)),
+            job = MergeJob(
+                task=Task(text=f"merge {item.id}"),
+                parents=Parents(start=merge, landed=schedule.head),
+                checks=Checks(
+                    check=_check_at_merge(prepared.graph),
+                    extra=prepared.checks,
+                    base_check=BaseCheck.passed_with(schedule.report_for(item)),
+                ),
                 reply=Text(text=item.output.content, whole=item.output.whole_content),
+                checks_in_place=True,
             )
+            result = await self._run(prepared.graph, job)
         except FailureError as error:
             reason = f"it passed, but could not be merged: {reason_of(error)}"
             schedule.finish(item, "failed", cut(reason, MAX_ITEM_REASON))
@@ -160,38 +172,38 @@ class MergeQueue:
             reports = self.schedule.reports(some)
             args = LoadChecksInput(backlog=plan.backlog, checks=some, reports=reports)
             loaded = await self.runner.run(LOAD_CHECKS, args, "load the items' checks")
-            result = await self._run(
-                plan.graph,
-                "run the earlier items' checks",
-                start_from=tree,
-                check=timeout_only,
-                extra_checks=loaded,
+            job = CheckJob(
+                task=Task(text="run the earlier items' checks"),
+                parents=Parents(start=tree),
+                checks=Checks(check=timeout_only, extra=loaded),
             )
+            result = await self._run(plan.graph, job)
             if not result.valid:
                 return some[result.failed_check or 0], result.reason or ""
         return None
 
-    async def _run(self, graph: Graph, task: str, **fields: object) -> DelegationResult:
+    async def _run(self, graph: Graph, job: MergeJob | CheckJob) -> DelegationResult:
         """Merge or check in a `Delegation`. It raises a `FailureError` if that gives no verdict."""
         state, batch_id = self.schedule.state, workflow.info().workflow_id
         assert state.config is not None
-        assert not callable(graph.deliverable.check)
-        check: Check | None = graph.deliverable.check
-        if isinstance(check, CommandCheck):  # the item's own run has shown what its tests prove
-            check = check.model_copy(update={"new_tests": ()})
-        elif not isinstance(check, RefCheck):  # it reads only the reply, of which a part is kept
-            check = None
         launcher = DelegationLauncher(batch_id, graph, state.config, state.base, None, self.runner)
         for _ in range(_TRIES):
             self.runner.scope.raise_if_stopped()
             child_id = ids.worker_id(batch_id, state.checks_started)
             state.checks_started += 1
-            delegation = launcher.input_for_check(child_id, check, None)
-            result = await launcher.run(delegation.model_copy(update={"task": task, **fields}))
-            if result.status == "done":
+            result = await launcher.run(launcher.input_for("check", job, worker_id=child_id))
+            if not isinstance(result.verdict, NoVerdict):
                 return result
         self.runner.scope.raise_if_stopped()
         raise ApplicationError(result.reason or "its sandbox failed")
+
+
+def _check_at_merge(graph: Graph) -> Check | None:
+    check = graph.deliverable.check
+    if isinstance(check, CommandCheck):  # the item's own run has shown what its tests prove
+        return check.model_copy(update={"new_tests": ()})
+    # Any other check but a function reads only the reply, of which a part is kept.
+    return check if isinstance(check, RefCheck) else None
 
 
 def _conflicts_in(result: DelegationResult) -> str:

@@ -2,24 +2,60 @@
 
 import asyncio
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from retinue.core.graph.models.check import CommandCheck
-from retinue.core.payloads.checks import BASE_CHECKED, BaseChecked, BaseResult
-from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.budget.account import Amounts
+from retinue.core.graph.models.check import Check, CommandCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.payloads.checks import (
+    BASE_CHECKED,
+    BaseChecked,
+    BaseResult,
+    CheckPassed,
+)
+from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    Checks,
+    Job,
+    checks_the_base,
+    is_lead,
+    is_worker,
+)
+from retinue.core.payloads.team import ChildState
+from retinue.core.payloads.workspace import Base
 from retinue.core.records import ids
-from retinue.core.records.outcome import is_setup_failure
+from retinue.core.records.failure import Failure, stored_failure
+from retinue.core.records.record import BlobRef
 from retinue.core.records.text import cut, one_line
+from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import Stopped, StopScope
-
-if TYPE_CHECKING:
-    from retinue.workflows.team.launcher import DelegationLauncher
 
 _GRACE = 5  # seconds that a finished run waits for a check that only warns
 _OUTPUT_BYTES = 4_000
+
+
+class Launcher(Protocol):
+    """What `BaseChecks` needs of the run that starts its children."""
+
+    run_id: str
+    graph: Graph
+    base: Base | None
+    runner: ActivityRunner
+    children: dict[str, ChildState]
+
+    def input_for_check(
+        self, child_id: str, check: Check | None, patch: BlobRef | None, *, on_base: bool
+    ) -> DelegationInput: ...
+
+    async def start(self, delegation: DelegationInput) -> DelegationResult | None: ...
+
+    async def result(
+        self, worker_id: str, ceiling: Amounts, scope: StopScope
+    ) -> DelegationResult: ...
 
 
 class BaseChecks:
@@ -29,7 +65,7 @@ class BaseChecks:
     worker, and a worker whose check needs the result gets it in its input or by a signal.
     """
 
-    def __init__(self, launcher: "DelegationLauncher", results: dict[str, BaseResult]) -> None:
+    def __init__(self, launcher: Launcher, results: dict[str, BaseResult]) -> None:
         self._launcher, self._results = launcher, results
         self._scope = StopScope(launcher.runner.scope)
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -47,7 +83,7 @@ class BaseChecks:
                 await self._run(check)
                 scope.raise_if_stopped()
                 result = self._results[child_id]
-                if result.check is None and is_setup_failure(result.reason):
+                if result.check is None and _failure_of(result).kind == "setup":
                     scope.stop("setup-failed", result.reason)
                 elif problem := _unexpected(check, result):
                     scope.stop("base-check-failed", problem)
@@ -58,26 +94,29 @@ class BaseChecks:
         """While one is, the run does not continue as new."""
         return not all(task.done() for task in self._tasks.values())
 
-    def add_to(self, delegation: DelegationInput) -> DelegationInput:
-        """A child's input, with what is known of its check on the base."""
-        changes: dict[str, object] = {}
-        check = delegation.check
-        lacks_it = not (delegation.on_base or delegation.base_check)
+    def add_to(self, job: Job) -> Job:
+        """A child's job, with what is known of its check on the base."""
+        check, extra = job.checks.check, job.checks.extra
+        lacks_it = not (checks_the_base(job) or job.checks.base_check)
         if isinstance(check, CommandCheck) and self._is_needed(check) and lacks_it:
-            known = self._results.get(self._ids[check])
-            changes = {"base_check": known.check} if known else {"awaits_base": self._ids[check]}
-        first = not (delegation.start_from or delegation.merge or delegation.resume)
-        if self._launcher.graph.is_flow and delegation.harness and first:
-            changes["task"] = delegation.task + self.notice(check)
-        return delegation.model_copy(update=changes)
+            if known := self._results.get(self._ids[check]):
+                checks = Checks(check=check, extra=extra, base_check=known.check)
+            else:
+                checks = Checks(check=check, extra=extra, awaits_base=self._ids[check])
+            job = job.replacing(checks=checks)
+        is_first = isinstance(job, AgentJob) and not (job.parents.start or job.resume)
+        if self._launcher.graph.is_flow and is_first:
+            return job.replacing(task=job.task.with_notice(self.notice(check)))
+        return job
 
     async def child_started(self, delegation: DelegationInput) -> None:
-        if delegation.role == "lead" or delegation.on_base or self._launcher.runner.version < 2:
+        job = delegation.job
+        if is_lead(job) or checks_the_base(job) or self._launcher.runner.version < 2:
             return
-        awaited = delegation.awaits_base
+        awaited = job.checks.awaits_base
         for check, child_id in self._ids.items():
             beside = check == self._final and self._has_repo and check.on_base is None
-            if child_id == awaited or (beside and delegation.role == "worker"):
+            if child_id == awaited or (beside and is_worker(job)):
                 self._start(check)
         if awaited and awaited in self._results:  # it arrived while the child was being started
             await self._send(delegation.worker_id, awaited)
@@ -97,7 +136,7 @@ class BaseChecks:
             if (known := self._results.get(self._ids[each])) and known.check:
                 how = "passes" if known.check.valid else "fails"
                 return (
-                    f"\n\nThe work will be checked with this command: {each.command}\n"
+                    f"The work will be checked with this command: {each.command}\n"
                     f"Before any change, the check {how}: {known.reason}"
                 )
         return ""
@@ -112,7 +151,7 @@ class BaseChecks:
         cannot_run = result.check.exit_code in (126, 127)
         if won or (check.on_base and not cannot_run):
             return []
-        why = one_line(result.reason.partition(". The end of its output:")[0], 300)
+        why = one_line(_failure_of(result).message, 300)
         return [f"the check also fails on the base: {why}. `retinue check` shows its output"]
 
     @property
@@ -142,11 +181,13 @@ class BaseChecks:
             result = failure or await launcher.result(child_id, {}, self._scope)
         except Stopped:
             return
-        evidence, reason = result.evidence, result.reason or ""
+        evidence, verdict, reason = result.evidence, result.verdict, result.reason or ""
         if evidence and result.valid:
             reason = f"its output ends:\n{evidence.output}" if evidence.output else "no output"
         self._results[child_id] = BaseResult(
-            check=evidence and evidence.as_base(result.valid), reason=cut(reason, _OUTPUT_BYTES)
+            check=evidence and evidence.as_base(result.valid),
+            reason=cut(reason, _OUTPUT_BYTES),
+            failure=None if isinstance(verdict, CheckPassed) else verdict.failure,
         )
 
     async def _send(self, worker_id: str, child_id: str) -> None:
@@ -159,6 +200,10 @@ _PASSES = (
     "the check also passes on the base, so it does not show that the task was done. Add a test "
     "that fails, or set `newTests` to require one; if this is expected, set `onBase: pass`"
 )
+
+
+def _failure_of(result: BaseResult) -> Failure:
+    return result.failure or stored_failure(result.reason, "done" if result.check else "down")
 
 
 def _unexpected(check: CommandCheck, result: BaseResult) -> str | None:

@@ -10,11 +10,18 @@ from retinue.core.payloads.checks import (
     BaseCheck,
     CheckCommandInput,
     CheckOutputInput,
+    CheckPassed,
     CheckResult,
+    CheckVerdict,
     Evidence,
     Stage,
+    failed_check,
+    verdict_of,
 )
 from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.payloads.jobs import (
+    checks_the_base,
+)
 from retinue.core.payloads.patches import PatchSummary
 from retinue.core.records.outcome import Output, Verdict
 from retinue.core.records.record import BlobRef
@@ -24,7 +31,7 @@ from retinue.workflows.common.ui import literal
 from retinue.workflows.sandbox.owned import OwnedSandbox
 from retinue.workflows.sandbox.workspace import prepare_workspace, summarize_patch
 
-BaseChecks = Mapping[str, BaseCheck | None]  # by the id of the child that ran each
+SentBaseChecks = Mapping[str, BaseCheck | None]  # by the id of the child that ran each
 
 _ALWAYS_PASSES = CommandCheck(command="true", allow_empty=True)  # carries the extra checks
 _LABELS: dict[Stage, str] = {
@@ -38,7 +45,7 @@ _LABELS: dict[Stage, str] = {
 class Judgement:
     """The verdict on a worker's output, with its evidence."""
 
-    verdict: Verdict
+    verdict: CheckVerdict
     changes: PatchSummary | None = None
     evidence: Evidence | None = None
     failed_check: int | None = None  # the index of the extra check that failed
@@ -49,7 +56,7 @@ async def judge(
     delegation: DelegationInput,
     output: Output,
     warn: Callable[..., None],
-    base_checks: BaseChecks | None = None,
+    base_checks: SentBaseChecks | None = None,
     prepared: OwnedSandbox | None = None,
 ) -> Judgement:
     """Judge by the delegation's check and extra checks. With none, only a conflict is invalid.
@@ -57,23 +64,24 @@ async def judge(
     `base_checks` is filled in by signals, while this runs too. `prepared` is a fresh sandbox in
     which to check the patch, in place of a new one.
     """
-    check, changes = delegation.check, None
-    if runner.version > 1 and delegation.base and not delegation.on_base:
+    job = delegation.job
+    check, changes = job.checks.check, None
+    if runner.version > 1 and delegation.base and not checks_the_base(job):
         changes = await summarize_patch(runner, output.patch)
-        if not delegation.read_only:
+        if not job.read_only:
             warn(*changes.warnings)
         if reason := changes.unresolved_reason():
-            return Judgement(Verdict(False, reason), changes)
+            return Judgement(failed_check(reason), changes)
     if not isinstance(check, CommandCheck):
-        verdict = Verdict(True)
+        verdict: CheckVerdict = CheckPassed()
         if check is not None:
-            verdict = await check_output(runner, delegation.run_id, check, output)
-        if not (verdict.valid and delegation.extra_checks):
+            verdict = verdict_of(await check_output(runner, delegation.run_id, check, output))
+        if not (verdict.valid and job.checks.extra):
             return Judgement(verdict, changes)
         check = _ALWAYS_PASSES
     stages = _CommandStages(runner, delegation, check, warn, base_checks, prepared)
     result = await stages.run(output.patch)
-    return Judgement(result.verdict, changes, result.evidence, result.failed_check)
+    return Judgement(result.judged, changes, result.evidence, result.failed_check)
 
 
 async def check_output(
@@ -93,28 +101,28 @@ class _CommandStages:
     delegation: DelegationInput
     check: CommandCheck
     warn: Callable[..., None]
-    sent: BaseChecks | None
+    sent: SentBaseChecks | None
     prepared: OwnedSandbox | None
     on_base: BaseCheck | None = None
 
     async def run(self, patch: BlobRef | None) -> CheckResult:
-        if self.delegation.on_base:
+        if checks_the_base(self.delegation.job):
             return await self._stage("base", None)
         base = self.delegation.base
         if self.check.compares_with_base(has_repo=bool(base and base.commit)):
-            self.on_base = self.delegation.base_check or await self._base_result()
+            self.on_base = self.delegation.job.checks.base_check or await self._base_result()
         whole = await self._stage("patch", patch)
-        empty = patch in (None, self.delegation.inherited)
+        empty = patch in (None, self.delegation.job.parents.inherited)
         if not (whole.verdict.valid and self.check.new_tests) or (empty and self.check.allow_empty):
             return whole
         alone = await self._stage("new-tests", patch, whole.evidence)
         new_tests = alone.evidence.new_tests if alone.evidence else None
         evidence = whole.evidence and whole.evidence.model_copy(update={"new_tests": new_tests})
-        return CheckResult(verdict=alone.verdict, evidence=evidence)
+        return CheckResult(verdict=alone.verdict, failure=alone.failure, evidence=evidence)
 
     async def _base_result(self) -> BaseCheck | None:
         """Wait for the run's check on the base. If that has no result, run one here."""
-        if (awaited := self.delegation.awaits_base) and (sent := self.sent) is not None:
+        if (awaited := self.delegation.job.checks.awaits_base) and (sent := self.sent) is not None:
             scope = self.runner.scope
             await wait_until(lambda: awaited in sent or scope.why is not None)
             if known := sent.get(awaited):
@@ -136,9 +144,9 @@ class _CommandStages:
                 stage=stage,
                 on_base=self.on_base,
                 whole_report=whole.report if whole else None,
-                inherited=delegation.inherited,
-                landed=delegation.landed,
-                extra_checks=delegation.extra_checks if stage == "patch" else (),
+                inherited=delegation.job.parents.inherited,
+                landed=delegation.job.parents.landed,
+                extra_checks=delegation.job.checks.extra if stage == "patch" else (),
             )
             label = f"{_LABELS[stage]}: {literal(self.check.command)}"
             result = await fresh.run(CHECK_COMMAND, args, label)

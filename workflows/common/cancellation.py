@@ -25,6 +25,11 @@ RUN_CANCELLED = "the run was cancelled"
 StopReason = Reason | Literal["won", "finished", "failed"]
 
 
+def never() -> bool:
+    """The default of a condition."""
+    return False
+
+
 class Stopped(Exception):
     """The workflow has stopped, for a reason that is in `StopScope.reasons`."""
 
@@ -39,7 +44,7 @@ class StopScope:
         self.history_limits: HistoryLimits | None = None
         self.reasons: dict[StopReason, str] = {}
         # Asked at each cancel request. True means that this one is not meant as a stop.
-        self.ignore_cancel: Callable[[], bool] = bool
+        self.ignore_cancel: Callable[[], bool] = never
         self._scopes = (self, parent) if parent else (self,)
         self._stopped: asyncio.Future[Any] = asyncio.Future()
 

@@ -10,7 +10,7 @@ from temporalio import workflow
 
 from retinue.core.payloads.deployment import HistoryLimits
 from retinue.workflows.common.activity_runner import ActivityRunner
-from retinue.workflows.common.cancellation import wait_until
+from retinue.workflows.common.cancellation import never, wait_until
 
 T = TypeVar("T")
 
@@ -61,7 +61,7 @@ class Continuation:
         self,
         *,
         save: Callable[[], Awaitable[None]] | None = None,
-        unless: Callable[[], bool] = bool,
+        unless: Callable[[], bool] = never,
     ) -> None:
         """Continue as new if it is time, and then never return.
 
@@ -86,7 +86,7 @@ class Continuation:
         self.started = False
 
     async def during(
-        self, work: Coroutine[Any, Any, T], chore: Chore, *, unless: Callable[[], bool] = bool
+        self, work: Coroutine[Any, Any, T], chore: Chore, *, unless: Callable[[], bool] = never
     ) -> T:
         """Await work that the next execution can attach to, such as a running agent CLI."""
         if self._owner.runner.version == 1:

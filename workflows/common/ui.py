@@ -9,6 +9,10 @@ from retinue.core.budget.account import Account, Amounts, amount_of, caps_of, in
 from retinue.core.graph.models.graph import CommandNode, Graph, Node
 from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.gates import WaitingGate
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    CommandJob,
+)
 from retinue.core.payloads.status import Approval, Status, name_of
 from retinue.core.payloads.tools import ToolCall
 from retinue.core.records.ids import run_of
@@ -83,14 +87,15 @@ def of_run(graph: Graph, status: Status, outcome: Outcome | None = None) -> str:
 
 
 def of_delegation(delegation: DelegationInput, account: Account) -> str:
-    worker = (
-        f"{_code(delegation.node)} on {delegation.harness}, with {_code(delegation.model.name)}"
-    )
-    if not delegation.harness:
-        runs = _code(delegation.command.command, 300) if delegation.command else "no agent"
-        worker = f"{_code(delegation.node)} runs {runs}"
-    sections = [_section("Worker", [worker, f"task: {_code(delegation.task, 500)}"])]
-    if delegation.role == "worker" and delegation.harness:
+    job, node = delegation.job, _code(delegation.node)
+    if isinstance(job, AgentJob):
+        worker = f"{node} on {job.harness}, with {_code(job.model.name)}"
+    elif isinstance(job, CommandJob):
+        worker = f"{node} runs {_code(job.command.command, 300)}"
+    else:
+        worker = f"{node} runs no agent"
+    sections = [_section("Worker", [worker, f"task: {_code(job.task.message, 500)}"])]
+    if isinstance(job, AgentJob) and job.role == "worker":
         sections.append(_section("Budget", list(_used(account.spent, account.caps))))
     return "\n\n".join(sections)
 

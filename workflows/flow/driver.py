@@ -9,11 +9,20 @@ from retinue.activities import STORE_TEXT
 from retinue.core.budget.pool import Pool
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import quoted
-from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.check import Check, CommandCheck
+from retinue.core.payloads.checks import (
+    CheckPassed,
+    CheckVerdict,
+)
 from retinue.core.payloads.commands import StoreTextInput
 from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.flow import FlowFailure, FlowState, Visit
 from retinue.core.payloads.gates import GateDecision, find_gate
+from retinue.core.payloads.jobs import (
+    CheckJob,
+    Checks,
+    MergeJob,
+)
 from retinue.core.payloads.team import WorkerRequest
 from retinue.core.records.outcome import (
     GateResult,
@@ -22,11 +31,11 @@ from retinue.core.records.outcome import (
     Outcome,
     Output,
     Reason,
-    Verdict,
     Winner,
 )
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, cut, json_size
+from retinue.core.records.ticket import Task
 from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.checks.judge import judge
 from retinue.workflows.common import visibility
@@ -134,8 +143,8 @@ class FlowDriver:
         """A person sees one patch, so the patches of a join are merged first."""
         visit.started = True
         if revisions.needs_merge(self._state, visit.heads):
-            delegation = self._check_input(visit.name, visit.heads, Text(text=""))
-            self._start(visit.id, delegation.model_copy(update={"check": None}))
+            delegation = self._check_input(visit.name, visit.heads, Text(text=""), None)
+            self._start(visit.id, delegation)
             return
         patch = revisions.patch_of(self._state, visit.heads)
         changes = await summarize_patch(self._owner.runner, patch)
@@ -177,9 +186,9 @@ class FlowDriver:
             reply = await runner.run(
                 STORE_TEXT, StoreTextInput(text=reply.text), "store the output"
             )
-        delegation = self._check_input("deliverable.check", output.heads, reply)
-        check, patch = delegation.check, delegation.start_from
-        assert check is not None
+        check = self._launcher.final_check
+        delegation = self._check_input("deliverable.check", output.heads, reply, check)
+        patch = delegation.job.parents.patch
         passed = state.passed and state.passed.patch == patch and state.passed.node
         # A command check reads only the patch, so it need not run twice on the same one.
         known = (
@@ -188,11 +197,11 @@ class FlowDriver:
             and self._graph.any_node(passed).check == check
         )
         has_commands = isinstance(check, CommandCheck) or self._launcher.origin.checks
-        if delegation.merge or (has_commands and not known):
+        if delegation.job.parents.merge or (has_commands and not known):
             self._start(_FINAL_CHECK, delegation)
             return
         out = Output(content=reply.text, whole_content=reply.whole, patch=patch)
-        verdict = Verdict(True)
+        verdict: CheckVerdict = CheckPassed()
         if not known:
             judged = await judge(runner, delegation, out, lambda *w: state.warnings.extend(w))
             verdict = judged.verdict
@@ -201,12 +210,12 @@ class FlowDriver:
     def _final_check_ended(self, handle: WorkerHandle) -> None:
         if (result := handle.result) and result.output:
             self._state.warnings += result.warnings
-            self._conclude(Verdict(result.valid, result.reason), result.output, handle.worker_id)
+            self._conclude(result.verdict, result.output, handle.worker_id)
         else:
             detail = f"the flow's output could not be checked: {_why(handle)}"
             self._flow.fail(FlowFailure(reason="all-children-down", detail=detail))
 
-    def _conclude(self, verdict: Verdict, out: Output, checked_by: str | None) -> None:
+    def _conclude(self, verdict: CheckVerdict, out: Output, checked_by: str | None) -> None:
         state, output = self._state, self._flow.output()
         assert isinstance(output, FlowOutput)
         if not verdict.valid:
@@ -219,18 +228,20 @@ class FlowDriver:
         merged = checked_by if revisions.needs_merge(state, output.heads) else None
         state.winner = (merged or author, out)
 
-    def _check_input(self, name: str, heads: tuple[str, ...], reply: Text) -> DelegationInput:
-        merge = revisions.merge_of(self._state, heads)
-        task = f"Merge {len(heads)} patches." if merge else "Check the flow's output."
-        changes = {
-            "role": "check",
-            "read_only": True,
-            "reply": reply,
-            "time_limit": None,
-            "start_from": revisions.patch_of(self._state, heads),
-            "merge": merge,
-        }
-        return self._launcher.input_without_agent(name, task).model_copy(update=changes)
+    def _check_input(
+        self, name: str, heads: tuple[str, ...], reply: Text, check: Check | None
+    ) -> DelegationInput:
+        parents = revisions.parents_of(self._state, heads)
+        kind = MergeJob if parents.merge else CheckJob
+        task = f"Merge {len(heads)} patches." if parents.merge else "Check the flow's output."
+        job = kind(
+            task=Task(text=task),
+            parents=parents,
+            checks=Checks(check=check),
+            read_only=True,
+            reply=reply,
+        )
+        return self._launcher.input_for(name, job)
 
     def _start(self, key: str, delegation: DelegationInput) -> None:
         nothing = {"tokens": 0, "nanodollars": 0}

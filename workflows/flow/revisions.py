@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from retinue.core.payloads.flow import FlowState, Report
-from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.payloads.patches import Merge, Parents, Revision
 from retinue.core.records.record import BlobRef
 
 
@@ -21,8 +21,11 @@ def needs_merge(state: FlowState, heads: Sequence[str]) -> bool:
     return len({state.revisions[name].patch for name in heads}) > 1
 
 
-def merge_of(state: FlowState, heads: Sequence[str]) -> Merge | None:
-    return Merge.of(heads, state.revisions) if needs_merge(state, heads) else None
+def parents_of(state: FlowState, heads: Sequence[str]) -> Parents:
+    """What a job that follows `heads` starts from."""
+    if needs_merge(state, heads):
+        return Parents(start=Merge.of(heads, state.revisions))
+    return Parents(start=patch_of(state, heads))
 
 
 def patch_of(state: FlowState, heads: Sequence[str]) -> BlobRef | None:

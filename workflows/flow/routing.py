@@ -19,6 +19,7 @@ from retinue.core.payloads.flow import (
     Scope,
     Visit,
 )
+from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import LedgerRow, MapPhase, Reason, StopEdge
 from retinue.core.records.text import MAX_REASON_BYTES, cut, json_size
 from retinue.workflows.flow import revisions
@@ -114,7 +115,16 @@ class ScopeRouter:
                 return self._fire(route, order, sources)
             spent, reason = route, f"traversal-cap-exhausted (max {route.edge.cap})"
             row = self._row(route, route.edge.target_name, traversal)
-            add_row(self._state, self._scope, order, row, outcome="unpropagated", reason=reason)
+            failure = Failure(kind="edge-cap", message=reason)
+            add_row(
+                self._state,
+                self._scope,
+                order,
+                row,
+                outcome="unpropagated",
+                reason=reason,
+                failure=failure,
+            )
             if route.id not in self._state.exhausted_edges:
                 self._state.exhausted_edges.append(route.id)
         if spent:
@@ -200,5 +210,6 @@ def _no_edge(report: Report, other: str = "") -> str:
 
 
 def _reason_for(report: Report, otherwise: Reason) -> Reason:
-    out_of_budget = report.ending == "down" and "the budget is spent" in (report.reason or "")[:30]
+    kind = report.failure_kind or stored_failure(report.reason or "", "down").kind
+    out_of_budget = report.ending == "down" and kind == "budget"
     return "budget-exhausted" if out_of_budget else otherwise

@@ -100,12 +100,19 @@ class Flow:
         visit.conversation = result.conversation
         shown = {"status", "valid", "reason", "spent", "patch", "warnings"}
         row = {name: value for name, value in result if name in shown} | {"worker_id": worker_id}
+        failure = row["failure"] = result.row_failure
         row["continuity"] = "resume" if visit.resume else "fresh"
         if visit.row.map and scope.map_edge and self.map_edges[scope.map_edge].to:
             row["outcome"] = "delivered" if ending == "valid" and result.reply.strip() else "failed"
         add_row(state, scope, visit.order, visit.row, **row)
         reason = result.reason and cut(result.reason, 4 * MAX_REASON_BYTES)
-        report = Report(node=node.id, ending=ending, reply=result.reply, reason=reason)
+        report = Report(
+            node=node.id,
+            ending=ending,
+            reply=result.reply,
+            reason=reason,
+            failure_kind=failure.kind if failure else None,
+        )
         self._end(visit, report.model_copy(update={"worker_id": worker_id}), node.read_only)
 
     def refused(self, visit: Visit, failure: FlowFailure) -> None:

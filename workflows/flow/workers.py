@@ -2,7 +2,6 @@
 
 import json
 from itertools import count
-from typing import Any
 
 from temporalio import workflow
 
@@ -12,12 +11,17 @@ from retinue.core.graph.errors import quoted
 from retinue.core.graph.models.budget import DEFAULT_MAX_TURNS
 from retinue.core.graph.models.graph import CommandNode, Node
 from retinue.core.graph.params import MAX_VALUE_BYTES
-from retinue.core.graph.prompts import directive_text, system_prompt
+from retinue.core.graph.prompts import directive_text
 from retinue.core.payloads.commands import NodeCommand
-from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.flow import FlowFailure, Visit
+from retinue.core.payloads.jobs import (
+    Checks,
+    CommandJob,
+    Job,
+)
 from retinue.core.payloads.team import WorkerRequest
 from retinue.core.records.spend import Spend
+from retinue.core.records.ticket import Task
 from retinue.workflows.common import visibility
 from retinue.workflows.flow import briefs, revisions, shares
 from retinue.workflows.flow.steps import Flow
@@ -131,13 +135,15 @@ class FlowWorkers:
             scope.reserved[visit.id] = share
         whole_pool = self._graph.is_flow and not self._ceiling(visit)
         key = "itemBudget" if items else "budget" if whole_pool else "perWorker"
-        limits = {"budget_key": key, **self._time_and_turns(items)}
-        node = self._graph.any_node(visit.name)
-        delegation = self._input_for(visit, node).model_copy(update=limits)
+        time_limit, max_turns = self._time_and_turns(items)
+        job = self._job_for(visit, self._graph.any_node(visit.name), max_turns)
+        delegation = self._launcher.input_for(
+            visit.name, job, time_limit=time_limit, budget_key=key, row=visit.row
+        )
         request = WorkerRequest(key=self._prefix + visit.id, delegation=delegation, ceiling=share)
         return self._team.start(request)
 
-    def _time_and_turns(self, items: shares.ItemBudgets) -> dict[str, Any]:
+    def _time_and_turns(self, items: shares.ItemBudgets) -> tuple[float | None, int]:
         graph, now = self._graph, workflow.time()
         seconds = [graph.per_worker.deadline_ms / 1000] if graph.per_worker.deadline_ms else []
         for scope, limits in items:
@@ -148,37 +154,36 @@ class FlowWorkers:
         stated = [*(limits for _, limits in items), graph.per_worker]
         stated += [graph.budget] if graph.is_flow else []
         turns = (each.max_turns for each in stated if each.max_turns != DEFAULT_MAX_TURNS)
-        return {
-            "time_limit": min(seconds, default=None),
-            "max_turns": next(turns, DEFAULT_MAX_TURNS),
-        }
+        return min(seconds, default=None), next(turns, DEFAULT_MAX_TURNS)
 
-    def _input_for(self, visit: Visit, node: Node | CommandNode) -> DelegationInput:
+    def _job_for(self, visit: Visit, node: Node | CommandNode, max_turns: int) -> Job:
         graph, state, task = self._graph, self._flow.state, self._graph.deliverable.describe
-        changes: dict[str, Any] = {
-            "start_from": revisions.patch_of(state, visit.heads),
-            "merge": revisions.merge_of(state, visit.heads),
-            "check": node.check,
-            "read_only": node.read_only,
-            "needs_whole_reply": True,
-            "row": visit.row,
-        }
-        if not graph.is_flow and not visit.scope:  # the join of a lead's map may win
-            changes["check"] = graph.deliverable.check
+        parents = revisions.parents_of(state, visit.heads)
+        may_win = not graph.is_flow and not visit.scope  # it is the join of a lead's map
+        check = self._launcher.final_check if may_win else node.check
+        assert not callable(check)
         if isinstance(node, CommandNode):
-            delegation = self._launcher.input_without_agent(node.id, briefs.input_for(visit, task))
             item = visit.brief.item and _as_variable(visit.brief.item)
-            changes["command"] = NodeCommand(
-                command=node.command, timeout_ms=node.timeout_ms, item=item
+            return CommandJob(
+                task=Task(text=briefs.input_for(visit, task)),
+                parents=parents,
+                checks=Checks(check=check),
+                read_only=node.read_only,
+                command=NodeCommand(command=node.command, timeout_ms=node.timeout_ms, item=item),
             )
-        else:
-            message = briefs.message_for(state, visit, task)
-            if visit.resume and visit.directive:  # the conversation keeps its first system prompt
-                message = f"{directive_text(graph, visit.directive)}\n\n{message}"
-            delegation = self._launcher.input_for(node, message)
-            changes["system_prompt"] = system_prompt(graph, node, visit.directive)
-            changes["resume"] = visit.resume
-        return delegation.model_copy(update=changes)
+        message = briefs.message_for(state, visit, task)
+        if visit.resume and visit.directive:  # the conversation keeps its first system prompt
+            message = f"{directive_text(graph, visit.directive)}\n\n{message}"
+        return self._launcher.agent_job(
+            node,
+            Task(text=message),
+            parents,
+            check,
+            resume=visit.resume,
+            directive=visit.directive,
+            max_turns=max_turns,
+            is_routed=True,
+        )
 
 
 def _as_variable(item: str) -> str | None:

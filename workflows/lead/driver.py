@@ -2,20 +2,22 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from retinue.core.budget.pool import Pool
 from retinue.core.graph.models.graph import Edge
+from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.lead import LeadState
+from retinue.core.payloads.patches import Parents
 from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.team import Quota, WorkerRequest
 from retinue.core.payloads.tools import Grant, ToolCall, ToolResult, failed
 from retinue.core.records import ids
 from retinue.core.records.outcome import LedgerRow, Outcome, Reason, choose_winner
 from retinue.core.records.spend import Spend
+from retinue.core.records.ticket import Task
 from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.agent.loop import AgentFailed
 from retinue.workflows.common import visibility
@@ -50,8 +52,10 @@ class Lead:
         self._agent = agent_for(owner, state, team, launcher)
         self._maps = LeadMaps(owner, state, team, launcher, pool)
         self._edges = {edge.to: edge for edge in self._graph.delegations}
-        self._task = (self._graph.deliverable.describe or _NO_TASK) + launcher.base_checks.notice()
-        self._task += launcher.origin.follows.notice() if launcher.origin.follows else ""
+        task = Task(text=self._graph.deliverable.describe or _NO_TASK)
+        follows = launcher.origin.follows
+        task = task.with_notice(launcher.base_checks.notice())
+        self._task = task.with_notice(follows.notice() if follows else "")
         tools = {SPAWN_TOOL: self._spawn, **Supervision(owner, state, team, launcher).tools}
         for name in self._node.profile.grants:
             owner.tools[name] = partial(_answer, tools[name])
@@ -64,7 +68,7 @@ class Lead:
         owner, grant = self._owner, self._grant()
         try:
             with owner.granting(grant):
-                await self._agent.run(grant, self._task)
+                await self._agent.run(grant, self._task.message)
         except (AgentFailed, FailureError) as error:
             reason = reason_of(error) if isinstance(error, FailureError) else str(error)
             await self._finish_background_work()
@@ -138,10 +142,12 @@ class Lead:
 
     async def _spawn(self, call: ToolCall) -> ToolResult:
         spawn, edge = spawn_tool.read(call, self._graph)
-        start, parents = self._starting_point(spawn, edge)
-        delegation = self._launcher.input_for(self._graph.node(edge.to), spawn.task)
-        delegation = delegation.model_copy(update=start)
-        position = ledger.open_row(self._state, edge, delegation.start_from, parents)
+        launcher, limit = self._launcher, self._graph.per_worker.deadline_ms
+        parents, resume, sources = self._starting_point(spawn, edge)
+        node, task = self._graph.node(edge.to), Task(text=spawn.task)
+        job = launcher.agent_job(node, task, parents, launcher.final_check, resume=resume)
+        delegation = launcher.input_for(node.id, job, time_limit=limit and limit / 1000)
+        position = ledger.open_row(self._state, edge, parents.patch, sources)
         request = WorkerRequest(
             key=str(position),
             delegation=delegation,
@@ -158,9 +164,11 @@ class Lead:
         self._state.open[position].in_background = True
         return answer(workerId=handle.worker_id, status="queued" if handle.queued else "running")
 
-    def _starting_point(self, spawn: Spawn, edge: Edge) -> tuple[dict[str, Any], tuple[str, ...]]:
-        """The fields of the worker's input, and the workers whose patches it starts from."""
-        state, start = self._state, dict[str, Any]()
+    def _starting_point(
+        self, spawn: Spawn, edge: Edge
+    ) -> tuple[Parents, SavedConversation | None, tuple[str, ...]]:
+        """What the worker starts from, the conversation it resumes, and whose patches it has."""
+        state, resume = self._state, None
         sources = tuple(ids.in_full(self._launcher.run_id, name) for name in spawn.sources)
         if sources and self._launcher.base is None:
             raise BadCall("This graph has no workspace, so there is nothing to start from.")
@@ -168,15 +176,14 @@ class Lead:
             known = ", ".join(list(state.patches)[-20:]) or "none yet"
             raise BadCall(f"startFrom must be the workerId of a worker that has ended: {known}.")
         if (spawn.continuity or edge.continuity) == "resume" and edge.to in state.conversations:
-            last, start["resume"] = state.conversations[edge.to]
+            last, resume = state.conversations[edge.to]
             sources = sources or (last,)
         elif spawn.continuity == "resume":
             raise BadCall(f'No earlier "{edge.to}" has left a conversation to resume.')
         if len({state.patches[name] for name in sources}) > 1:
-            start |= {"merge": ledger.merge_of(state, sources), "start_from": None}
-        elif sources:
-            start["start_from"] = state.patches[sources[0]]
-        return start, sources
+            return Parents(start=ledger.merge_of(state, sources)), resume, sources
+        patch = state.patches[sources[0]] if sources else self._launcher.origin.patch
+        return Parents(start=patch), resume, sources
 
 
 async def _answer(tool: Callable[[ToolCall], Awaitable[ToolResult]], call: ToolCall) -> ToolResult:

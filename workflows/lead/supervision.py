@@ -10,7 +10,7 @@ from retinue.core.payloads.team import WorkerRequest
 from retinue.core.payloads.tools import ToolCall, ToolResult, failed
 from retinue.core.records import ids
 from retinue.core.records.outcome import LedgerRow, Output, Verdict
-from retinue.core.records.text import MAX_INLINE_BYTES, Text, cut, one_line
+from retinue.core.records.text import MAX_INLINE_BYTES, cut, one_line
 from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.checks.judge import check_output
 from retinue.workflows.common.failures import reason_of
@@ -113,10 +113,9 @@ class Supervision:
         assert not callable(check)  # history holds only a reference to a function
         if out.patch is None and not (isinstance(check, CommandCheck) or launcher.origin.checks):
             return await check_output(self._owner.runner, launcher.run_id, check, out)
-        delegation = launcher.input_for_check("", check, out.patch)
         request = WorkerRequest(
             key=SUBMISSION,
-            delegation=delegation.model_copy(update={"reply": Text(text=out.content)}),
+            delegation=launcher.input_for_check("", check, out.patch, reply=out.content),
             ceiling={"tokens": 0, "nanodollars": 0},
         )
         handle = await self._team.run(request)

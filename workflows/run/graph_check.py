@@ -7,16 +7,20 @@ from temporalio.exceptions import ApplicationError
 
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.tokens import token_warnings
-from retinue.core.payloads.checks import GraphCheckInput
+from retinue.core.payloads.checks import (
+    CheckPassed,
+    GraphCheckInput,
+    NoVerdict,
+)
 from retinue.core.payloads.delegation import DelegationResult
 from retinue.core.records import ids
+from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import (
     NoWinner,
     Outcome,
     Output,
     Winner,
     choose_winner,
-    is_setup_failure,
 )
 from retinue.core.records.spend import Spend
 from retinue.workflows.common.activity_runner import ActivityRunner
@@ -37,6 +41,7 @@ class GraphCheck:
         self._id = workflow.info().workflow_id
         self._scope = StopScope()
         self._warnings: list[str] = []
+        self._install_failure: Failure | None = None
 
     @workflow.run
     async def run(self, graph: Graph, args: GraphCheckInput) -> Outcome:
@@ -56,7 +61,10 @@ class GraphCheck:
             self._warnings += judged.warnings
             self._scope.raise_if_stopped()
             return _result(child_id, judged)
-        return choose_winner(None, self._scope.outcome_reasons, (), Spend())
+        result = choose_winner(None, self._scope.outcome_reasons, (), Spend())
+        if isinstance(result, NoWinner) and result.reason == "install-failed":
+            return result.model_copy(update={"failure": self._install_failure})
+        return result
 
     async def _prepare(self, graph: Graph) -> DelegationLauncher:
         runner = ActivityRunner(self._scope)
@@ -65,18 +73,23 @@ class GraphCheck:
         try:
             await prepare_base(launcher)
         finally:
+            self._install_failure = launcher.install_failure
             self._warnings += launcher.base.warnings if launcher.base else ()
         return launcher
 
 
 def _result(child_id: str, judged: DelegationResult) -> Winner | NoWinner:
-    reason = judged.reason or ""
-    if judged.valid:
+    verdict = judged.verdict
+    if isinstance(verdict, CheckPassed):
         tests = judged.evidence and judged.evidence.tests
         out = Output(content=tests.headline() if tests else "", patch=judged.patch)
         return Winner(worker_id=child_id, out=out, spent_total=Spend())
-    if judged.status == "done":
-        return NoWinner(reason="no-result-selected", detail=reason, spent_total=Spend())
-    if is_setup_failure(reason):
-        return NoWinner(reason="setup-failed", detail=reason, spent_total=Spend())
-    raise ApplicationError(f"the check could not be run: {reason}", type="Unavailable")
+    failure = verdict.failure
+    if isinstance(verdict, NoVerdict) and failure.kind != "setup":
+        raise ApplicationError(f"the check could not be run: {failure.reason}", type="Unavailable")
+    return NoWinner(
+        reason="setup-failed" if failure.kind == "setup" else "no-result-selected",
+        detail=failure.reason,
+        spent_total=Spend(),
+        failure=failure,
+    )

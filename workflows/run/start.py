@@ -12,7 +12,7 @@ from retinue.core.payloads.workspace import INSTALL_FAILED, Base, InstallInput, 
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import Stopped
 from retinue.workflows.common.failures import failing_the_run, kind_of, reason_of
-from retinue.workflows.sandbox.install import await_install, install_slot, warnings_of
+from retinue.workflows.sandbox.install import await_install, install_slot, report_of
 from retinue.workflows.sandbox.owned import GRACE, lifetime_of
 from retinue.workflows.team.launcher import DelegationLauncher
 
@@ -37,7 +37,8 @@ async def install_on_base(launcher: DelegationLauncher) -> None:
         except FailureError as error:
             if kind_of(error) != INSTALL_FAILED:
                 raise
-            warnings = (*base.warnings, *warnings_of(error))
+            report = report_of(error)
+            launcher.install_failure, warnings = report.failure, (*base.warnings, *report.warnings)
             launcher.base = base.model_copy(update={"warnings": warnings})
             runner.scope.stop("install-failed", reason_of(error))
             raise Stopped from None

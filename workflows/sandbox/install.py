@@ -46,10 +46,10 @@ async def await_install(
         raise
 
 
-def warnings_of(error: FailureError) -> tuple[str, ...]:
-    """The warnings that came with a failed install or setup."""
+def report_of(error: FailureError) -> StepReport:
+    """What came with a failed install or setup."""
     cause = cause_of(error)
     details = tuple(cause.details) if isinstance(cause, ApplicationError) else ()
     if details and isinstance(details[0], dict):
-        return StepReport.model_validate(details[0]).warnings
-    return details
+        return StepReport.model_validate(details[0])
+    return StepReport(warnings=details)

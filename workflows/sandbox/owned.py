@@ -21,6 +21,9 @@ from retinue.activities import (
 )
 from retinue.core.graph.models.sandbox import SandboxOptions
 from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.payloads.jobs import (
+    AgentJob,
+)
 from retinue.core.payloads.sandbox import (
     SNAPSHOT_MISSING,
     CreateSandboxInput,
@@ -128,7 +131,9 @@ class OwnedSandbox:
     async def _create(self) -> SandboxRef:
         delegation, info, working = self.delegation, workflow.info(), self._purpose == "work"
         assert info.parent is not None
-        tools = tuple(tool.name for tool in delegation.tools if working and not tool.built_in)
+        agent = delegation.job if isinstance(delegation.job, AgentJob) else None
+        granted = agent.tools if agent and working else ()
+        tools = tuple(tool.name for tool in granted if not tool.built_in)
         claim = SlotRequest(
             key=self._key,
             backend=delegation.backend.name,
@@ -149,8 +154,8 @@ class OwnedSandbox:
             claim=claim,
             options=delegation.sandbox,
             lifetime=lifetime_of(delegation.sandbox, delegation.run_deadline),
-            harness=delegation.harness if working else "",
-            model_provider=delegation.model.provider,
+            harness=agent.harness if agent and working else "",
+            model_provider=agent.model.provider if agent else "",
             tools=tools,
         )
         label = "create the sandbox" if working else "create a fresh sandbox for the check"

@@ -3,6 +3,9 @@
 from temporalio.exceptions import FailureError
 
 from retinue.activities import COLLECT_PATCH, MERGE_PATCHES, PREPARE_WORKSPACE, SUMMARIZE_PATCH
+from retinue.core.payloads.jobs import (
+    only_checks,
+)
 from retinue.core.payloads.patches import (
     Merge,
     MergePatchesInput,
@@ -11,10 +14,11 @@ from retinue.core.payloads.patches import (
     SummarizePatchInput,
 )
 from retinue.core.payloads.workspace import SETUP_FAILED, CollectPatchInput, PrepareWorkspaceInput
+from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.record import BlobRef
 from retinue.workflows.common.activity_runner import ActivityRunner
-from retinue.workflows.common.failures import kind_of
-from retinue.workflows.sandbox.install import warnings_of
+from retinue.workflows.common.failures import kind_of, reason_of
+from retinue.workflows.sandbox.install import report_of
 from retinue.workflows.sandbox.owned import OwnedSandbox
 
 
@@ -30,9 +34,14 @@ async def prepare_workspace(sandbox: OwnedSandbox, patch: BlobRef | None) -> Non
         report = await sandbox.run(PREPARE_WORKSPACE, args, "prepare the workspace")
     except FailureError as error:
         if kind_of(error) == SETUP_FAILED:
-            sandbox.warn(*warnings_of(error))
+            sandbox.warn(*report_of(error).warnings)
         raise
     sandbox.warn(*(report if isinstance(report, tuple) else report.warnings))
+
+
+def setup_failure(error: FailureError) -> Failure:
+    """From the error of `prepare_workspace` whose kind is `SETUP_FAILED`."""
+    return report_of(error).failure or stored_failure(reason_of(error), "down")
 
 
 async def collect_patch(sandbox: OwnedSandbox) -> BlobRef | None:
@@ -45,7 +54,7 @@ async def collect_patch(sandbox: OwnedSandbox) -> BlobRef | None:
 
 async def merge_patches(sandbox: OwnedSandbox, merge: Merge) -> MergeResult:
     """Merge into a workspace that was prepared with no patch. Conflicts are left in its files."""
-    base = None if sandbox.delegation.role == "check" else sandbox.base
+    base = None if only_checks(sandbox.delegation.job) else sandbox.base
     args = MergePatchesInput(box=sandbox.box, merge=merge, base=base)
     merged = await sandbox.run(MERGE_PATCHES, args, f"merge {len(merge.heads)} patches")
     sandbox.warn(*merged.warnings)

@@ -13,19 +13,32 @@ from retinue.core.budget.account import Amounts, all_of
 from retinue.core.graph.models.check import Check
 from retinue.core.graph.models.graph import Graph, Node
 from retinue.core.graph.prompts import system_prompt
+from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.checks import BaseCheck, BaseResult
 from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    CheckJob,
+    Checks,
+    Job,
+    checks_the_base,
+    is_lead,
+    is_worker,
+)
 from retinue.core.payloads.origin import RunOrigin
-from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.payloads.patches import Merge, Parents, Revision
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.sandbox import CleanupInput
 from retinue.core.payloads.team import ChildState
 from retinue.core.payloads.tools import Grant
 from retinue.core.payloads.waiting import WaitForWorkflowInput, WorkerEnd
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import Failure
+from retinue.core.records.outcome import LedgerRow
 from retinue.core.records.record import BlobRef
-from retinue.core.records.spend import PricedModel, Spend
+from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, json_size
+from retinue.core.records.ticket import Task, Ticket
 from retinue.workflows.checks.base_checks import BaseChecks
 from retinue.workflows.common.activity_runner import TASK_TIMEOUT, ActivityRunner
 from retinue.workflows.common.cancellation import StopScope
@@ -38,26 +51,28 @@ _START = "(the run's start)"
 _SMALL_INPUT = 8_000
 
 
-def with_origin(delegation: DelegationInput, origin: RunOrigin, graph: Graph) -> DelegationInput:
+def with_origin(job: Job, node: str, origin: RunOrigin, graph: Graph) -> Job:
     """A conversation is taken out of `origin`, so that only a node's first worker continues it."""
-    if delegation.on_base:
-        return delegation
-    changes: dict[str, object] = {}
-    if origin.patch and delegation.merge:
-        changes["merge"] = _on_top_of(origin, delegation.merge)
+    if checks_the_base(job):
+        return job
+    start, inherited, landed = job.parents.start, job.parents.inherited, job.parents.landed
+    if origin.patch and isinstance(start, Merge):
+        start = _on_top_of(origin, start)
     if origin.inherited:
-        changes["inherited"] = origin.inherited
-        changes["landed"] = origin.inherited if origin.batch else None
-    if (origin.checks or origin.report) and delegation.check == graph.deliverable.check:
-        changes["extra_checks"] = origin.checks
-        changes["base_check"] = BaseCheck.passed_with(origin.report)
-    if delegation.role == "worker" and not delegation.resume:
-        if origin.follows and delegation.harness:
-            changes["task"] = delegation.task + origin.follows.notice()
-        saved = origin.conversations.pop(delegation.node, None)
-        if saved and saved.harness == delegation.harness:
-            changes["resume"] = saved
-    return delegation.model_copy(update=changes)
+        inherited, landed = origin.inherited, origin.inherited if origin.batch else None
+    job = job.replacing(parents=Parents(start=start, inherited=inherited, landed=landed))
+    if (origin.checks or origin.report) and job.checks.check == graph.deliverable.check:
+        on_base = BaseCheck.passed_with(origin.report)
+        job = job.replacing(
+            checks=Checks(check=job.checks.check, extra=origin.checks, base_check=on_base)
+        )
+    if is_worker(job) and isinstance(job, AgentJob) and not job.resume:
+        if origin.follows:
+            job = job.replacing(task=job.task.with_notice(origin.follows.notice()))
+        saved = origin.conversations.pop(node, None)
+        if saved and saved.harness == job.harness:
+            job = job.resuming(saved)
+    return job
 
 
 def _on_top_of(origin: RunOrigin, merge: Merge) -> Merge:
@@ -81,6 +96,7 @@ class DelegationLauncher:
     children: dict[str, ChildState] = field(default_factory=dict)
     base_results: dict[str, BaseResult] = field(default_factory=dict)
     origin: RunOrigin = field(default_factory=RunOrigin)
+    install_failure: Failure | None = None
     _handles: dict[str, workflow.ChildWorkflowHandle[Delegation, DelegationResult]] = field(
         default_factory=dict
     )
@@ -91,91 +107,123 @@ class DelegationLauncher:
     def base_checks(self) -> BaseChecks:
         return BaseChecks(self, self.base_results)
 
-    def input_for(self, node: Node, task: str) -> DelegationInput:
-        """A worker's input, but for the id and the ceiling that `Team` gives it."""
-        config, profile = self.config, node.profile
-        agent = {
-            "system_prompt": system_prompt(self.graph, node),
-            "harness": profile.harness,
-            "model": config.models[node.id],
-            "tools": tuple(config.tools[name] for name in profile.host_tools),
-            "mcp": profile.mcp,
-            "from_repo": profile.from_repo,
-            "read_only": node.read_only,
-            "output_schema": node.output,
-            "needs_whole_reply": any(edge.from_ == node.id for edge in self.graph.maps),
-        }
-        return self.input_without_agent(node.id, task).model_copy(update=agent)
+    @property
+    def final_check(self) -> Check:
+        check = self.graph.deliverable.check
+        assert not callable(check)  # history holds only a reference to a function
+        return check
 
-    def input_without_agent(self, name: str, task: str) -> DelegationInput:
-        """What the input of every child has, also of one that only runs a command or a check."""
-        time_limit = self.graph.per_worker.deadline_ms
-        graph, config = self.graph, self.config
-        return DelegationInput(
-            run_id=self.run_id,
-            worker_id="",
-            role="worker",
-            run_execution=workflow.info().first_execution_run_id,
-            node=name,
+    def agent_job(
+        self,
+        node: Node,
+        task: Task,
+        parents: Parents,
+        check: Check | None,
+        *,
+        resume: SavedConversation | None = None,
+        directive: str | None = None,
+        max_turns: int | None = None,
+        is_routed: bool = False,
+        lead: Grant | None = None,
+    ) -> AgentJob:
+        """`is_routed` means that a flow's edges read its reply. `lead` is a lead's grant."""
+        graph, config, profile = self.graph, self.config, node.profile
+        return AgentJob(
             task=task,
-            system_prompt="",
-            harness="",
-            model=PricedModel(provider="", name=""),
-            tools=(),
-            mcp={},
+            parents=parents,
+            checks=Checks(check=check),
+            read_only=node.read_only,
+            role="lead" if lead else "worker",
+            system_prompt=system_prompt(graph, node, directive),
+            harness=profile.harness,
+            model=config.models[node.id],
+            tools=lead.tools if lead else tuple(config.tools[name] for name in profile.host_tools),
+            mcp=profile.mcp,
+            from_repo=profile.from_repo,
+            max_turns=max_turns or graph.per_worker.max_turns,
+            resume=resume,
+            output_schema=node.output,
+            needs_whole_reply=is_routed or any(edge.from_ == node.id for edge in graph.maps),
+        )
+
+    def input_for(
+        self,
+        node: str,
+        job: Job,
+        *,
+        worker_id: str = "",
+        time_limit: float | None = None,
+        budget_key: str = "perWorker",
+        row: LedgerRow | None = None,
+    ) -> DelegationInput:
+        """A child's input. `Team` gives those that it admits their id and their ceiling."""
+        graph, config = self.graph, self.config
+        backend = config.driver_backend if is_lead(job) else config.backend
+        assert backend is not None
+        return DelegationInput(
+            job=job,
+            run_id=self.run_id,
+            run_execution=workflow.info().first_execution_run_id,
+            worker_id=worker_id,
+            node=node,
+            row=row,
             ceiling={},
-            max_turns=graph.per_worker.max_turns,
+            budget_key=budget_key,
             run_deadline=self.deadline,
-            time_limit=time_limit and time_limit / 1000,
+            time_limit=time_limit,
             sandbox=graph.sandbox,
             base=self.base,
             setup=graph.workspace.setup if graph.workspace else (),
-            start_from=self.origin.patch,
-            check=graph.deliverable.check,
-            backend=config.backend,
+            backend=backend,
             terms=config.terms,
         )
 
     def input_for_check(
-        self, child_id: str, check: Check | None, patch: BlobRef | None, *, on_base: bool = False
+        self,
+        child_id: str,
+        check: Check | None,
+        patch: BlobRef | None,
+        *,
+        on_base: bool = False,
+        reply: str = "",
     ) -> DelegationInput:
         """The input of a child with no agent, which judges `patch`, or the base itself."""
         name, what = ("base", "the base") if on_base else ("check", "the patch")
-        changes = {
-            "worker_id": child_id,
-            "role": "check",
-            "check": check,
-            "start_from": patch,
-            "on_base": on_base,
-            "reply": Text(text=""),
-            "time_limit": None,
-        }
-        return self.input_without_agent(name, f"Check {what}.").model_copy(update=changes)
+        job = CheckJob(
+            task=Task(text=f"Check {what}."),
+            parents=Parents(start=patch),
+            checks=Checks(check=check),
+            reply=Text(text=reply),
+            on_base=on_base,
+        )
+        return self.input_for(name, job, worker_id=child_id)
 
     def input_for_lead(self, grant: Grant, task: str) -> DelegationInput:
-        changes = {
-            "worker_id": grant.worker_id,
-            "role": "lead",
-            "tools": grant.tools,
-            "time_limit": None,
-            "check": None,
-            "backend": self.config.driver_backend,
-        }
-        return self.input_for(self.graph.lead, task).model_copy(update=changes)
+        lead, parents = self.graph.lead, Parents(start=self.origin.patch)
+        job = self.agent_job(lead, Task(text=task), parents, None, lead=grant)
+        return self.input_for(lead.id, job, worker_id=grant.worker_id)
 
     async def start(self, delegation: DelegationInput) -> DelegationResult | None:
         """Start a child. Returns a result only if it could not be started."""
-        delegation = self.base_checks.add_to(with_origin(delegation, self.origin, self.graph))
+        job = with_origin(delegation.job, delegation.node, self.origin, self.graph)
+        job = self.base_checks.add_to(job)
         size = self.config.brief_sizes.get(delegation.node, _SMALL_INPUT)
+        size += json_size(job.task.message)
+        ticket = self.origin.ticket or Ticket(text=self.graph.deliverable.describe)
+        ticket_size, counts_ticket = json_size(ticket.text), self.runner.version >= 3
+        size += ticket_size if counts_ticket else 0
+        # Before version 3 a ticket must not change the order of starts, so a long one is left out.
+        fits = counts_ticket or ticket_size <= _SMALL_INPUT
+        delegation = delegation.starting(job, ticket if fits else None)
         try:
-            if size + json_size(delegation.task) <= _SMALL_INPUT:
+            if size <= _SMALL_INPUT:
                 child = await self._start(delegation)
             else:
                 async with self._large_input:
                     child = await self._start(delegation)
         except WorkflowAlreadyStartedError:
             reason = f"another workflow with the id {delegation.worker_id} is running"
-            return DelegationResult(status="down", reason=reason, spent=Spend(iterations=1))
+            return DelegationResult.down(reason, Spend(iterations=1))
         self._handles[child.id] = child
         self.children[child.id] = ChildState(execution=child.first_execution_run_id or "")
         await self.base_checks.child_started(delegation)
@@ -210,10 +258,9 @@ class DelegationLauncher:
             await signal_child(worker_id, "stop", None)
             end = WorkerEnd(worker_id=worker_id, reason=reason_of(error))
         if isinstance(end, WorkerEnd):
-            end = end.result or DelegationResult(
-                status="down",
-                reason=f"its Delegation ended without a result: {end.reason}",
-                spent=await self._clean_up(worker_id, child.execution, ceiling),
+            end = end.result or DelegationResult.down(
+                f"its Delegation ended without a result: {end.reason}",
+                await self._clean_up(worker_id, child.execution, ceiling),
             )
         del self.children[worker_id]
         return end
@@ -232,13 +279,14 @@ class DelegationLauncher:
     async def _start(
         self, delegation: DelegationInput
     ) -> workflow.ChildWorkflowHandle[Delegation, DelegationResult]:
+        task = delegation.job.task.message
         return await workflow.start_child_workflow(
             Delegation.run,
             delegation,
             id=delegation.worker_id,
             task_timeout=TASK_TIMEOUT,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-            static_summary=f"{literal(delegation.node, 30)}: {literal(delegation.task, 70)}",
+            static_summary=f"{literal(delegation.node, 30)}: {literal(task, 70)}",
         )
 
     async def _clean_up(self, worker_id: str, execution: str, ceiling: Amounts) -> Spend:

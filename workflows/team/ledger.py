@@ -7,12 +7,18 @@ from retinue.core.payloads.delegation import DelegationResult
 from retinue.core.payloads.lead import LeadState, OpenSpawn
 from retinue.core.payloads.patches import Merge, Revision
 from retinue.core.payloads.team import WorkerRefusal
+from retinue.core.records.failure import Failure, FailureKind
 from retinue.core.records.outcome import LedgerRow
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import MAX_REASON_BYTES, cut, json_size, one_line
 
 MAX_BYTES = 1_000_000  # the outcome must fit in one payload
 _ROW_BYTES = 500  # beside its texts
+_REFUSALS: dict[str, FailureKind] = {
+    "quota": "edge-cap",
+    "budget": "budget",
+    "stopped": "cancelled",
+}
 
 
 def open_row(
@@ -59,7 +65,10 @@ def record_refusal(state: LeadState, position: int, refusal: WorkerRefusal, cap:
             state.exhausted_edges.append(row.edge)
     elif refusal.kind == "budget":
         state.failure_reasons["budget-exhausted"] = refusal.reason
-    return _close(state, position, row.model_copy(update={"reason": refusal.reason}))
+    failure = Failure(kind=_REFUSALS[refusal.kind], message=refusal.reason).shortened()
+    return _close(
+        state, position, row.model_copy(update={"reason": refusal.reason, "failure": failure})
+    )
 
 
 def record_result(
@@ -96,6 +105,7 @@ def delivered(row: LedgerRow, worker_id: str, result: DelegationResult) -> Ledge
             "status": result.status,
             "valid": result.valid,
             "reason": result.reason and cut(result.reason, MAX_REASON_BYTES),
+            "failure": result.row_failure,
             "spent": result.spent,
             "patch": result.patch,
             "warnings": result.warnings,

@@ -8,11 +8,15 @@ from typing import Literal
 from retinue.core.budget.pool import Pool
 from retinue.core.payloads.agent import WorkerMessage
 from retinue.core.payloads.delegation import DelegationResult
+from retinue.core.payloads.jobs import (
+    only_checks,
+)
 from retinue.core.payloads.status import RunningWorker
 from retinue.core.payloads.team import TeamState, WorkerRefusal, WorkerRequest, WorkerState
 from retinue.core.records import ids
+from retinue.core.records.failure import Failure
 from retinue.core.records.text import one_line
-from retinue.workflows.common.cancellation import StopScope, wait_until
+from retinue.workflows.common.cancellation import StopScope, never, wait_until
 from retinue.workflows.team.launcher import DelegationLauncher, signal_child
 
 
@@ -24,7 +28,7 @@ def admission(
         return WorkerRefusal(kind="quota", reason=f"traversal-cap-exhausted (max {quota.most})")
     if stopped is not None:
         return WorkerRefusal(kind="stopped", reason=stopped)
-    if request.delegation.role == "check":  # it spends nothing
+    if only_checks(request.delegation.job):  # it spends nothing
         return "start"
     if shortfall := pool.shortfall(request.ceiling):
         return (
@@ -87,7 +91,7 @@ class Team:
         launcher: DelegationLauncher,
         pool: Pool,
         changed: Callable[[], None],
-        paused: Callable[[], bool] = bool,
+        paused: Callable[[], bool] = never,
     ) -> None:
         """No worker is admitted while `paused()`."""
         self._paused = paused
@@ -176,7 +180,7 @@ class Team:
             self._refuse(handle, WorkerRefusal(kind="stopped", reason=reason))
 
     def _enqueue(self, request: WorkerRequest) -> WorkerHandle:
-        node, task = request.delegation.node, one_line(request.delegation.task, 200)
+        node, task = request.delegation.node, one_line(request.delegation.job.task.message, 200)
         worker = WorkerState(key=request.key, node=node, task=task, request=request)
         if request.background:
             worker.worker_id = next_id(self._launcher.run_id, self._state)
@@ -189,8 +193,8 @@ class Team:
         if request is None or not (worker_id := await self._admit(handle, request)):
             return
         self._changed()
-        given = {"worker_id": worker_id, "ceiling": self._pool.reserved[worker_id]}
-        if failure := await self._launcher.start(request.delegation.model_copy(update=given)):
+        delegation = request.delegation.admitted(worker_id, self._pool.reserved[worker_id])
+        if failure := await self._launcher.start(delegation):
             self._settle(handle, worker_id, failure)
         else:
             await self._finish(handle)
@@ -227,7 +231,8 @@ class Team:
         )
         if result.status != "cancelled":
             return result
-        return result.model_copy(update={"reason": handle.scope.why or "the worker was cancelled"})
+        failure = Failure(kind="cancelled", message=handle.scope.why or "the worker was cancelled")
+        return result.model_copy(update={"reason": failure.reason, "failure": failure})
 
     def _settle(self, handle: WorkerHandle, worker_id: str, result: DelegationResult) -> None:
         self._pool.settle(worker_id, result.spent)

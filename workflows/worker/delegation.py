@@ -12,32 +12,53 @@ from temporalio.exceptions import FailureError
 
 from retinue.core.budget.account import Account
 from retinue.core.payloads.agent import WorkerMessage
-from retinue.core.payloads.checks import BASE_CHECKED, BaseChecked
+from retinue.core.payloads.checks import (
+    BASE_CHECKED,
+    BaseChecked,
+    CheckPassed,
+    NoVerdict,
+    failed_check,
+)
 from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    CheckJob,
+    CommandJob,
+    MergeJob,
+    is_lead,
+    is_worker,
+    only_checks,
+)
 from retinue.core.payloads.lead import WorkerProgress
 from retinue.core.payloads.state import DelegationState
 from retinue.core.payloads.status import Approval, ApprovalResult
 from retinue.core.payloads.tools import Grant, ToolCall
 from retinue.core.payloads.workspace import SETUP_FAILED
-from retinue.core.records.outcome import Output, Verdict, WorkerStatus
+from retinue.core.records.failure import Failure
+from retinue.core.records.outcome import Output, WorkerStatus
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, gist, one_line
 from retinue.workflows.agent.bridge_handlers import BridgeHandlers
 from retinue.workflows.agent.loop import AgentFailed
-from retinue.workflows.agent.runner import runner_for
+from retinue.workflows.agent.runner import AgentRunner, runner_for
 from retinue.workflows.checks.judge import Judgement, judge
 from retinue.workflows.common import ui
 from retinue.workflows.common.cancellation import RUN_CANCELLED, Stopped
 from retinue.workflows.common.failures import kind_of, reason_of
 from retinue.workflows.sandbox.owned import OwnedSandbox
-from retinue.workflows.sandbox.workspace import collect_patch, merge_patches, prepare_workspace
+from retinue.workflows.sandbox.workspace import (
+    collect_patch,
+    merge_patches,
+    prepare_workspace,
+    setup_failure,
+)
 from retinue.workflows.worker import node_result
 from retinue.workflows.worker.run_link import RunLink
 
 
 @workflow.defn(name="Delegation", sandboxed=False)
 class Delegation(BridgeHandlers):
-    """Creates a sandbox, runs one agent in it, collects its patch and runs the check."""
+    """Creates a sandbox, does one job in it, collects its patch and runs the check."""
 
     state: DelegationState
 
@@ -54,7 +75,9 @@ class Delegation(BridgeHandlers):
         self._sandbox = OwnedSandbox(
             self.runner, delegation, "work", self._warn, self.state.sandbox
         )
-        self._agent, self._built_in_tools = runner_for(self, self._sandbox, self.state)
+        self._agent: AgentRunner | None = None
+        if isinstance(job := delegation.job, AgentJob):
+            self._agent, self._built_in_tools = runner_for(self, job, self._sandbox, self.state)
         self._run = RunLink(self.runner, delegation, self.state)
         self.restore_state()
 
@@ -68,7 +91,8 @@ class Delegation(BridgeHandlers):
         overdue = "the worker's time is up (perWorker.deadlineMs)"
         stop_the_clock = self.scope.stop_at(self.state.deadline, overdue)
         try:
-            if self.delegation.checks_where_it_merges and (reply := self.delegation.reply):
+            if isinstance(job := self.delegation.job, MergeJob) and job.checks_in_place:
+                reply = job.reply
                 async with self._sandbox as fresh:
                     await self._prepare()
                     output, judgement = await self._judge(reply, fresh)
@@ -76,38 +100,40 @@ class Delegation(BridgeHandlers):
                 reply = await self._produce(stop_the_clock)
                 await self.drain()
                 output, judgement = await self._judge(reply)
-            whole = await node_result.whole_reply(self.runner, self.delegation, reply, self._warn)
+            whole = await node_result.whole_reply(self.runner, job, reply, self._warn)
         except (Stopped, AgentFailed, FailureError) as error:
-            status, reason = self._why(error)
-            self.scope.stop("failed", reason)  # ends any tool call that is still running
+            status, failure = self._why(error)
+            self.scope.stop("failed", failure.reason)  # ends any tool call that is still running
             await self.drain()
-            return self._result(status, Judgement(Verdict(False, reason)), None)
+            return self._result(status, Judgement(NoVerdict(failure=failure)), None)
         return self._result("done", judgement, output).model_copy(update={"whole_reply": whole})
 
     async def _produce(self, stop_the_clock: Callable[[], object]) -> Text:
         """The reply to judge. The patch to judge is left in the state."""
-        delegation = self.delegation
+        job = self.delegation.job
         if self.state.sandbox:  # it has continued as new, so the agent has its task
             async with self._sandbox:
-                return await self._work_and_collect(delegation.task, stop_the_clock)
-        if delegation.read_only or delegation.role == "check":
-            self.state.patch = delegation.start_from
-        if delegation.reply and not delegation.merge:
-            return delegation.reply
+                return await self._work_and_collect(job.task.message, stop_the_clock)
+        if job.read_only or only_checks(job):
+            self.state.patch = job.parents.patch
+        if isinstance(job, CheckJob):
+            return job.reply
         async with self._sandbox:
             task = await self._prepare()
-            return delegation.reply or await self._work_and_collect(task, stop_the_clock)
+            if isinstance(job, MergeJob):
+                return job.reply
+            return await self._work_and_collect(task, stop_the_clock)
 
     async def _prepare(self) -> str:
         """Prepare the workspace and merge. Returns the task, with any conflicts to resolve."""
-        delegation = self.delegation
-        await prepare_workspace(self._sandbox, delegation.start_from)
-        if not delegation.merge:
-            return delegation.task
-        merged = await merge_patches(self._sandbox, delegation.merge)
+        job = self.delegation.job
+        await prepare_workspace(self._sandbox, job.parents.patch)
+        if not job.parents.merge:
+            return job.task.message
+        merged = await merge_patches(self._sandbox, job.parents.merge)
         self.state.patch, self.state.conflicts = merged.patch, merged.conflicts
         self._warn(*(f"merge conflict: {conflict}" for conflict in merged.conflicts))
-        return f"{delegation.task}\n\n{merged.instructions()}".strip()
+        return job.task.with_notice(merged.instructions()).message.strip()
 
     async def _work_and_collect(self, task: str, stop_the_clock: Callable[[], object]) -> Text:
         """Collect the patch if possible, even from a worker that failed or was stopped."""
@@ -125,42 +151,47 @@ class Delegation(BridgeHandlers):
         return reply
 
     async def _work(self, task: str) -> Text:
-        delegation, state = self.delegation, self.state
-        if delegation.command:
-            return await node_result.run_command(self._sandbox, delegation.command)
+        delegation, state, job, agent = (
+            self.delegation,
+            self.state,
+            self.delegation.job,
+            self._agent,
+        )
+        if isinstance(job, CommandJob):
+            return await node_result.run_command(self._sandbox, job)
+        assert isinstance(job, AgentJob)
+        assert agent is not None
         deadlines = filter(None, (self.state.deadline, delegation.run_deadline))
         grant = Grant(
             run_id=delegation.run_id,
             worker_id=delegation.worker_id,
-            model=delegation.model,
-            tools=(*self._built_in_tools, *delegation.tools),
+            model=job.model,
+            tools=(*self._built_in_tools, *job.tools),
             deadline=min(deadlines, default=None),
         )
         with self.granting(grant):
-            reply = await self._agent.run(grant, task, delegation.resume)
+            reply = await agent.run(grant, task, job.resume)
             while True:
                 # A provider's own agent leaves no conversation, and cannot be continued.
-                if self._agent.conversation and (message := await self._next_message()):
-                    reply = await self._agent.follow_up(grant, message)
+                if agent.conversation and (message := await self._next_message()):
+                    reply = await agent.follow_up(grant, message)
                     continue
                 state.schema_problem = await node_result.schema_problem(
-                    self.runner, delegation, reply
+                    self.runner, delegation.run_id, job, reply
                 )
                 if not state.schema_problem or state.follow_ups == node_result.MAX_FOLLOW_UPS:
                     return reply
                 state.follow_ups += 1
-                reply = await self._agent.follow_up(
-                    grant, node_result.ask_again(state.schema_problem)
-                )
+                reply = await agent.follow_up(grant, node_result.ask_again(state.schema_problem))
 
     async def _next_message(self) -> str:
         """What an agent that has replied must still read. Empty if it is done."""
-        if self.delegation.role == "lead" and self.runner.version > 1:
+        if is_lead(self.delegation.job) and self.runner.version > 1:
             return await self._run.wait_to_be_woken()
         return "" if self.scope.reasons else "\n\n".join(self.take_unread())
 
     async def _collect(self) -> None:
-        if self.delegation.role == "worker" and not self.delegation.read_only:
+        if is_worker(self.delegation.job) and not self.delegation.job.read_only:
             self.state.patch = await collect_patch(self._sandbox)
 
     async def _judge(
@@ -168,37 +199,43 @@ class Delegation(BridgeHandlers):
     ) -> tuple[Output, Judgement]:
         delegation, state = self.delegation, self.state
         output = Output(content=reply.text, whole_content=reply.whole, patch=state.patch)
-        if state.schema_problem or delegation.role == "lead":
-            return output, Judgement(Verdict(False, state.schema_problem))
+        if state.schema_problem or is_lead(delegation.job):
+            return output, Judgement(failed_check(state.schema_problem or ""))
         judged = await judge(self.runner, delegation, output, self._warn, state.base_checks, fresh)
         return output, judged
 
-    def _why(self, error: Exception) -> tuple[WorkerStatus, str]:
+    def _why(self, error: Exception) -> tuple[WorkerStatus, Failure]:
         """A stop that arrived during cleanup must not hide why the worker failed."""
         if isinstance(error, AgentFailed):
-            return "down", str(error)
-        if isinstance(error, FailureError) and (
-            not self.scope.reasons or kind_of(error) == SETUP_FAILED
-        ):
-            return "down", reason_of(error)
+            return "down", Failure(kind="error", message=str(error))
+        if isinstance(error, FailureError) and kind_of(error) == SETUP_FAILED:
+            return "down", setup_failure(error)
+        if isinstance(error, FailureError) and not self.scope.reasons:
+            return "down", Failure(kind="error", message=reason_of(error))
         reason, detail = next(iter(self.scope.reasons.items()), ("cancelled", "it was stopped"))
-        return "cancelled" if reason == "cancelled" else "down", detail
+        if reason == "cancelled":
+            return "cancelled", Failure(kind="cancelled", message=detail)
+        return "down", Failure(
+            kind="budget" if reason == "budget-exhausted" else "error", message=detail
+        )
 
     def _result(
         self, status: WorkerStatus, judgement: Judgement, output: Output | None
     ) -> DelegationResult:
+        verdict, agent = judgement.verdict, self._agent
         return DelegationResult(
             status=status,
-            valid=judgement.verdict.valid,
-            reason=judgement.verdict.reason,
+            valid=verdict.valid,
+            reason=verdict.reason or None,
+            failure=None if isinstance(verdict, CheckPassed) else verdict.failure,
             changes=judgement.changes,
             evidence=judgement.evidence,
             failed_check=judgement.failed_check,
             conflicts=self.state.conflicts,
             output=output,
             patch=self.state.patch,
-            log=self._agent.log,
-            conversation=self._agent.conversation,
+            log=agent.log if agent else None,
+            conversation=agent.conversation if agent else None,
             spent=self.spent(),
             warnings=(*self.state.warnings, *self.unread_warnings("the agent")),
         )
@@ -265,4 +302,4 @@ class Delegation(BridgeHandlers):
 
     @workflow.query(name="spent")
     def spent(self) -> Spend:
-        return self.account.spent + Spend(iterations=int(self.delegation.role != "check"))
+        return self.account.spent + Spend(iterations=int(not only_checks(self.delegation.job)))

@@ -5,8 +5,12 @@ from collections.abc import Callable
 from retinue.activities import CHECK_OUTPUT, LOAD_TEXT, RUN_COMMAND
 from retinue.core.graph.models.check import SchemaCheck
 from retinue.core.payloads.checks import CheckOutputInput
-from retinue.core.payloads.commands import LoadTextInput, NodeCommand, RunCommandInput
-from retinue.core.payloads.delegation import DelegationInput
+from retinue.core.payloads.commands import LoadTextInput, RunCommandInput
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    CommandJob,
+    Job,
+)
 from retinue.core.records.outcome import Output
 from retinue.core.records.text import Text
 from retinue.workflows.agent.loop import AgentFailed
@@ -18,8 +22,9 @@ MAX_RESULT_BYTES = 200_000
 MAX_FOLLOW_UPS = 2  # how often a reply that does not fit is asked for again
 
 
-async def run_command(sandbox: OwnedSandbox, command: NodeCommand) -> Text:
-    args = RunCommandInput(box=sandbox.box, command=command, stdin=sandbox.delegation.task)
+async def run_command(sandbox: OwnedSandbox, job: CommandJob) -> Text:
+    command = job.command
+    args = RunCommandInput(box=sandbox.box, command=command, stdin=job.task.message)
     result = await sandbox.run(RUN_COMMAND, args, f"run {literal(command.command)}")
     sandbox.warn(*result.warnings)
     if result.reply is None:
@@ -28,16 +33,16 @@ async def run_command(sandbox: OwnedSandbox, command: NodeCommand) -> Text:
 
 
 async def schema_problem(
-    runner: ActivityRunner, delegation: DelegationInput, reply: Text
+    runner: ActivityRunner, run_id: str, job: AgentJob, reply: Text
 ) -> str | None:
     """Why the reply does not fit the node's `output`, if it does not."""
-    if delegation.output_schema is None:
+    if job.output_schema is None:
         return None
     if reply.whole and reply.whole.size > MAX_RESULT_BYTES:
         return f"the reply is over the limit of {MAX_RESULT_BYTES:,} bytes for a result"
     args = CheckOutputInput(
-        run_id=delegation.run_id,
-        check=SchemaCheck(json_schema=delegation.output_schema),
+        run_id=run_id,
+        check=SchemaCheck(json_schema=job.output_schema),
         output=Output(content=reply.text, whole_content=reply.whole),
     )
     return (await runner.run(CHECK_OUTPUT, args, "check the reply against its schema")).reason
@@ -51,10 +56,11 @@ def ask_again(problem: str) -> str:
 
 
 async def whole_reply(
-    runner: ActivityRunner, delegation: DelegationInput, reply: Text, warn: Callable[[str], None]
+    runner: ActivityRunner, job: Job, reply: Text, warn: Callable[[str], None]
 ) -> str | None:
     """All of a reply that history holds only in part, so that edges can read its JSON."""
-    if reply.whole is None or not delegation.needs_whole_reply:
+    is_needed = job.needs_whole_reply if isinstance(job, AgentJob) else isinstance(job, CommandJob)
+    if reply.whole is None or not is_needed:
         return None
     if reply.whole.size > MAX_RESULT_BYTES:
         warn(f"its reply is over {MAX_RESULT_BYTES:,} bytes, so its result is cut text")

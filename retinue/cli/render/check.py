@@ -1,6 +1,5 @@
 """What `retinue check` prints: the commands' output as it comes, and the result."""
 
-import re
 import sys
 from contextlib import aclosing
 
@@ -64,8 +63,8 @@ def conclude_check(outcome: Outcome, graph: Graph, subject: str, as_json: bool) 
     }
     if passed and graph.checks[0] == NO_COMMAND:
         headlines["passed"] = "The environment builds. The graph has no command check to run"
-    if not detail.startswith("cannot "):  # unlike a command's, a step's output was not printed
-        detail = re.split(r"\. The end of its output:|; its output ends:", detail)[0]
+    if not isinstance(result, Winner) and result.failure:  # its output has been printed
+        detail = result.failure.message
     print_lines("", plain(headlines[word], "bold green" if passed else "bold red"))
     print_lines(*([indented(detail)] if detail else []))
     for warning in outcome.warnings:

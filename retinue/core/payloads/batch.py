@@ -19,6 +19,7 @@ from retinue.core.records.batch import ItemStatus
 from retinue.core.records.outcome import Output
 from retinue.core.records.record import BlobRef, Record, State
 from retinue.core.records.spend import Spend
+from retinue.core.records.ticket import Ticket
 
 BATCH_WORKFLOW = "GraphBatch"
 DEFAULT_PARALLEL = 4
@@ -94,7 +95,7 @@ class ItemState(State):
     stage: Stage = "waiting"
     reason: str | None = None
     run_ids: tuple[str, ...] = ()
-    execution: str = ""  # the first of its last run
+    execution: str = ""  # the Temporal run id of its last run's first execution
     spent: Spend = Field(default_factory=Spend)
     merge_base: BlobRef | None = None  # the tree of other items that its last run started from
     patch: BlobRef | None = None  # what its last run made of that tree
@@ -102,7 +103,7 @@ class ItemState(State):
     checks: tuple[str, ...] = ()  # those that it passed, in words
     tree: BlobRef | None = None  # the batch's tree once this item is merged
     report: BlobRef | None = None  # the JUnit report of the graph's check on `tree`
-    start_report: BlobRef | None = None  # the same on `merge_base`
+    start_report: BlobRef | None = None  # the JUnit report of that check on `merge_base`
     position: int | None = None  # in the order of merging
     outdated: bool = False  # `merge_base` holds an item that has since gone back to its author
     broken: tuple[int, ...] = ()  # other items' checks that it has broken, and must now pass
@@ -148,8 +149,8 @@ class BatchProgress(Record):
     """The memo `progress`. Its values in history let a reader follow a batch with no host."""
 
     backlog: BlobRef
-    pages: tuple[BlobRef, ...] = ()  # only in an execution's first
-    base: Base | None = None  # the same
+    pages: tuple[BlobRef, ...] = ()  # only in an execution's first memo
+    base: Base | None = None  # only in an execution's first memo
     caps: Amounts
     merge: bool
     items: tuple[ItemState, ...]  # those that changed
@@ -176,6 +177,7 @@ class PreparedItem(Record):
     checks: tuple[ExtraCheck, ...]
     conversations: dict[str, SavedConversation] = Field(default_factory=dict)  # by node
     dependencies: Merge | None = None
+    ticket: Ticket | None = None
 
 
 class LoadChecksInput(ActivityInput):

@@ -8,6 +8,7 @@ from retinue.core.graph.models.check import Check, CommandCheck
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import SandboxRef
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import Output, Verdict
 from retinue.core.records.record import BlobRef, Record
 
@@ -16,6 +17,53 @@ FUNCTION_TIMEOUT = 600
 
 # What the command runs on: the whole patch, no patch, or only the patch's part under `newTests`.
 Stage = Literal["patch", "base", "new-tests"]
+
+
+class CheckPassed(Record):
+    """The output is valid."""
+
+    kind: Literal["passed"] = "passed"
+    reason: str | None = None  # a check function may give one
+
+    @property
+    def valid(self) -> bool:
+        return True
+
+
+class _NotPassed(Record):
+    failure: Failure
+
+    @property
+    def valid(self) -> bool:
+        return False
+
+    @property
+    def reason(self) -> str:
+        return self.failure.reason
+
+
+class CheckFailed(_NotPassed):
+    """The output was judged, and is invalid."""
+
+    kind: Literal["failed"] = "failed"
+
+
+class NoVerdict(_NotPassed):
+    """Nothing is known about the output: the job, its sandbox or its setup failed first."""
+
+    kind: Literal["no-verdict"] = "no-verdict"
+
+
+CheckVerdict = CheckPassed | CheckFailed | NoVerdict
+
+
+def failed_check(message: str, output: str = "") -> CheckFailed:
+    return CheckFailed(failure=Failure(kind="check", message=message, output=output))
+
+
+def verdict_of(answer: Verdict) -> CheckPassed | CheckFailed:
+    """From the answer of a check on a reply."""
+    return CheckPassed(reason=answer.reason) if answer.valid else failed_check(answer.reason or "")
 
 
 class TestNames(Record):
@@ -81,6 +129,7 @@ class BaseResult(Record):
 
     check: BaseCheck | None
     reason: str
+    failure: Failure | None = None
 
 
 class BaseChecked(Record):
@@ -122,8 +171,8 @@ class CheckCommandInput(ActivityInput):
     stage: Stage = "patch"
     on_base: BaseCheck | None = None
     whole_report: BlobRef | None = None  # for the stage "new-tests": that of the whole patch
-    inherited: BlobRef | None = None  # see `DelegationInput.inherited`
-    landed: BlobRef | None = None  # likewise
+    inherited: BlobRef | None = None  # see `Parents.inherited`
+    landed: BlobRef | None = None  # see `Parents.landed`
     extra_checks: tuple[ExtraCheck, ...] = ()
 
 
@@ -136,6 +185,13 @@ class CheckResult(Record):
     evidence: Evidence | None = None  # None if the command did not run
     failed_check: int | None = None  # the index of the extra check that failed
     log: BlobRef | None = None
+    failure: Failure | None = None  # earlier releases stored only `verdict`
+
+    @property
+    def judged(self) -> CheckPassed | CheckFailed:
+        if self.verdict.valid:
+            return CheckPassed()
+        return CheckFailed(failure=self.failure or stored_failure(self.verdict.reason or ""))
 
 
 class GraphCheckInput(Record):

@@ -1,84 +1,93 @@
 """The input and the result of the `Delegation` workflow."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import model_validator
 
 from retinue.core.budget.account import Amounts
-from retinue.core.graph.models.check import Check
-from retinue.core.graph.models.profile import McpServer
 from retinue.core.graph.models.sandbox import SandboxOptions
 from retinue.core.payloads.agent import SavedConversation
-from retinue.core.payloads.checks import BaseCheck, Evidence, ExtraCheck
-from retinue.core.payloads.commands import NodeCommand
+from retinue.core.payloads.checks import (
+    CheckFailed,
+    CheckPassed,
+    CheckVerdict,
+    Evidence,
+    NoVerdict,
+)
 from retinue.core.payloads.deployment import Backend, DeploymentConfig
-from retinue.core.payloads.patches import Merge, PatchSummary
-from retinue.core.payloads.tools import ToolSchema
+from retinue.core.payloads.jobs import (
+    AgentJob,
+    CheckJob,
+    Checks,
+    CommandJob,
+    Job,
+    MergeJob,
+)
+from retinue.core.payloads.patches import Parents, PatchSummary
 from retinue.core.payloads.workspace import Base
-from retinue.core.records.agent import RepoExtension
+from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import LedgerRow, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
-from retinue.core.records.spend import PricedModel, Spend
-from retinue.core.records.text import Text
+from retinue.core.records.spend import Spend
+from retinue.core.records.ticket import Ticket
 
 
 class DelegationInput(Record):
-    """The input of a `Delegation`."""
+    """The input of a `Delegation`: its job, and where and within which limits it runs."""
 
+    job: Job
+    ticket: Ticket | None = None  # of the run; the launcher adds it as the job starts
     run_id: str
     run_execution: str = ""  # the Temporal run id of the run's first execution
     worker_id: str
-    # A lead's model and tool calls go to the run's workflow. It has no patch and no check.
-    # "check" runs no agent and costs no iteration: it does the `merge`, if any, then the `check`.
-    role: Literal["lead", "worker", "check"]
     node: str
-    task: str
-    system_prompt: str
-    harness: str
-    model: PricedModel
-    tools: tuple[ToolSchema, ...]
-    mcp: dict[str, McpServer]
-    from_repo: tuple[RepoExtension, ...] = ()
+    row: LedgerRow | None = None  # in a flow: the edge that started it, for the journal
     ceiling: Amounts
-    max_turns: int
+    budget_key: str = "perWorker"  # the graph key that `ceiling` comes from, for messages
     run_deadline: float | None
     time_limit: float | None
     sandbox: SandboxOptions
     base: Base | None
     setup: tuple[str, ...]
-    start_from: BlobRef | None = None
-    check: Check | None  # None: any reply of a worker is valid
     backend: Backend
     terms: DeploymentConfig
-    merge: Merge | None = None  # in place of `start_from`
-    resume: SavedConversation | None = None
-    read_only: bool = False  # its patch is the one that it started from
-    output_schema: dict[str, Any] | None = None
-    command: NodeCommand | None = None  # runs in place of an agent, with `task` as its input
-    reply: Text | None = None  # what the role "check" judges, beside the patch
-    # For the role "check", with a check of one stage. Its merge leaves the workspace as it was.
-    checks_where_it_merges: bool = False
-    needs_whole_reply: bool = False  # edges will read it
-    budget_key: str = "perWorker"  # the graph key that `ceiling` comes from, for messages
-    row: LedgerRow | None = None  # in a flow: the edge that started it, for the journal
-    on_base: bool = False  # the role "check" judges the base itself
-    base_check: BaseCheck | None = None  # the result of `check` on the base
-    awaits_base: str | None = None  # the id of the child whose result will come by a signal
-    extra_checks: tuple[ExtraCheck, ...] = ()
-    # Other people's work that it started from. Only changes beyond that count as its own.
-    inherited: BlobRef | None = None
-    # The same, if it is other items of a batch. The check's rules on paths then start from it.
-    landed: BlobRef | None = None
     # After continue-as-new: a `DelegationState`, which cannot be imported here.
     state: dict[str, Any] | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _default_role(cls, data: Any) -> Any:
-        """Older histories record no role. In them, only a lead has no check."""
-        if isinstance(data, dict) and "role" not in data:
-            return data | {"role": "worker" if data.get("check") else "lead"}
-        return data
+    def _read_stored(cls, data: Any) -> Any:
+        return with_job(data) if isinstance(data, dict) and "job" not in data else data
+
+    def admitted(self, worker_id: str, ceiling: Amounts) -> "DelegationInput":
+        return self.model_copy(update={"worker_id": worker_id, "ceiling": ceiling})
+
+    def starting(self, job: Job, ticket: Ticket | None) -> "DelegationInput":
+        return self.model_copy(update={"job": job, "ticket": ticket})
+
+
+def with_job(stored: dict[str, Any]) -> dict[str, Any]:
+    """Convert the JSON of an input of versions 1 and 2, which had the fields of every job."""
+
+    def fields_of(model: type[Record]) -> dict[str, Any]:
+        keys = (field.alias for field in model.model_fields.values())
+        return {key: stored[key] for key in keys if key in stored}
+
+    # The oldest histories record no role. In them, only a lead has no check.
+    role = stored.get("role") or ("worker" if stored.get("check") else "lead")
+    if role == "check" and stored.get("merge"):
+        in_place = stored.get("checksWhereItMerges", False)
+        job = fields_of(MergeJob) | {"kind": "merge", "checksInPlace": in_place}
+    elif role == "check":
+        job = fields_of(CheckJob) | {"kind": "check"}
+    elif stored.get("command"):
+        job = fields_of(CommandJob) | {"kind": "command"}
+    else:
+        job = fields_of(AgentJob) | {"kind": "agent", "role": role}
+    job["task"] = {"text": stored.get("task")}
+    job["parents"] = fields_of(Parents) | {"start": stored.get("merge") or stored.get("startFrom")}
+    job["checks"] = fields_of(Checks) | {"extra": stored.get("extraChecks", [])}
+    return fields_of(DelegationInput) | {"job": job}
 
 
 class DelegationResult(Record):
@@ -87,6 +96,7 @@ class DelegationResult(Record):
     status: WorkerStatus
     valid: bool = False
     reason: str | None = None
+    failure: Failure | None = None  # earlier releases stored only `reason`; read it by `verdict`
     output: Output | None = None
     patch: BlobRef | None = None
     log: BlobRef | None = None  # the last page of an agent CLI's transcript
@@ -98,6 +108,24 @@ class DelegationResult(Record):
     conflicts: tuple[str, ...] = ()  # of the merge that it started from
     conversation: SavedConversation | None = None
     whole_reply: str | None = None  # if it was asked for, and `output` has only part of it
+
+    @classmethod
+    def down(cls, message: str, spent: Spend) -> "DelegationResult":
+        """For a delegation that could not start, or that ended with no result of its own."""
+        failure = Failure(kind="error", message=message)
+        return cls(status="down", reason=failure.reason, failure=failure, spent=spent)
+
+    @property
+    def verdict(self) -> CheckVerdict:
+        if self.valid:
+            return CheckPassed(reason=self.reason)
+        failure = self.failure or stored_failure(self.reason or "", self.status)
+        return CheckFailed(failure=failure) if self.status == "done" else NoVerdict(failure=failure)
+
+    @property
+    def row_failure(self) -> Failure | None:
+        verdict = self.verdict
+        return None if isinstance(verdict, CheckPassed) else verdict.failure.shortened()
 
     @property
     def reply(self) -> str:

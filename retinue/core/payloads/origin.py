@@ -14,6 +14,7 @@ from retinue.core.payloads.tools import argument_errors
 from retinue.core.payloads.waiting import WaitForWorkflowInput
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.ticket import Ticket
 
 ORIGIN = "$origin"
 
@@ -42,7 +43,7 @@ class FollowUp(Record):
             self.task and f"The earlier task was:\n{self.task}",
             self.reason and f"That work was not accepted: {self.reason}",
         ]
-        return "".join(f"\n\n{part}" for part in parts if part)
+        return "\n\n".join(part for part in parts if part)
 
 
 class RunOrigin(Record):
@@ -56,6 +57,7 @@ class RunOrigin(Record):
     checks: tuple[ExtraCheck, ...] = ()  # beside the deliverable's
     report: BlobRef | None = None  # the JUnit report of the deliverable's check on `inherited`
     follows: FollowUp | None = None
+    ticket: Ticket | None = None  # by default, the text of `deliverable.describe`
     batch: WaitForWorkflowInput | None = None  # the run is cancelled if this closes
 
 

@@ -103,6 +103,25 @@ class Merge(Record):
         return cls(heads=heads, revisions=tuple(revisions))
 
 
+class Parents(Record):
+    """The patches that a job's own patch is built on. Each is against the run's base."""
+
+    start: BlobRef | Merge | None = None  # what its workspace holds at first; None is the base
+    # Other people's work in `start`. Only changes beyond it count as the job's own.
+    inherited: BlobRef | None = None
+    # The batch items that have already landed. The check's rules on paths start from them.
+    landed: BlobRef | None = None
+
+    @property
+    def patch(self) -> BlobRef | None:
+        """The patch to apply. None for the base, and for a merge."""
+        return self.start if isinstance(self.start, BlobRef) else None
+
+    @property
+    def merge(self) -> Merge | None:
+        return self.start if isinstance(self.start, Merge) else None
+
+
 class MergeResult(Record):
     """With conflicts, `patch` holds the markers, and `conflicts` has git's description of each."""
 

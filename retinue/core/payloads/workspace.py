@@ -6,6 +6,7 @@ from retinue.core.graph.models.sandbox import SandboxOptions
 from retinue.core.graph.models.workspace import Workspace
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import Environment, SandboxRef, SlotRequest
+from retinue.core.records.failure import Failure
 from retinue.core.records.record import BlobRef, Record
 
 SETUP_FAILED = "SetupFailed"  # its details are one `StepReport`; in 0.1.0, the warnings
@@ -43,6 +44,7 @@ class Base(Record):
 class StepReport(Record):
     """The warnings and the output of install or setup commands."""
 
+    failure: Failure | None = None
     warnings: tuple[str, ...] = ()
     log: BlobRef | None = None
 

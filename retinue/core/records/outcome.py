@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from retinue.core.records.failure import Failure, FailureKind, stored_failure
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.spend import Spend
 
@@ -90,6 +91,13 @@ class LedgerRow(Record):
     continuity: Literal["fresh", "resume"] | None = Field(None, exclude_if=_is_none)
     map: MapPhase | None = Field(None, exclude_if=_is_none)
     decision: GateResult | None = Field(None, exclude_if=_is_none)
+    failure: Failure | None = Field(None, exclude_if=_is_none)  # shortened; `reason` has more
+
+    @property
+    def failure_kind(self) -> FailureKind | None:
+        if self.failure or self.valid or not self.reason:
+            return self.failure.kind if self.failure else None
+        return stored_failure(self.reason, self.status).kind
 
 
 class Winner(Record):
@@ -118,6 +126,7 @@ class NoWinner(Record):
     detail: str
     spent_total: Spend
     stopped: StopEdge | None = Field(None, exclude_if=_is_none)
+    failure: Failure | None = Field(None, exclude_if=_is_none)  # set by `retinue check`
 
 
 class Outcome(Record):
@@ -144,19 +153,17 @@ def choose_winner(
     return NoWinner(reason=reason, detail=details[reason], spent_total=spent)
 
 
-def is_setup_failure(reason: str) -> bool:
-    return reason.startswith("workspace.setup[")
-
-
 def blame_setup(outcome: Outcome) -> Outcome:
     """If every worker failed in `workspace.setup`, report that, and not the limit it led to."""
     result, order = outcome.result, get_args(Reason)
-    reasons = [row.reason or "" for row in outcome.ledger if row.status in ("done", "down")]
+    rows = [row for row in outcome.ledger if row.status in ("done", "down")]
     if isinstance(result, Winner) or order.index(result.reason) <= order.index("setup-failed"):
         return outcome
-    if not reasons or not all(map(is_setup_failure, reasons)):
+    if not rows or any(row.failure_kind != "setup" for row in rows):
         return outcome
-    blamed = NoWinner(reason="setup-failed", detail=reasons[-1], spent_total=result.spent_total)
+    blamed = NoWinner(
+        reason="setup-failed", detail=rows[-1].reason or "", spent_total=result.spent_total
+    )
     return outcome.model_copy(update={"result": blamed})
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from retinue.core.payloads.checks import Evidence
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import stored_failure
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import cut, one_line
 from retinue.journal.reports.batches import BatchReport, ItemReport
@@ -75,7 +76,7 @@ class _Page:
                 _diffstat(each.changes),
                 duration(each.seconds),
                 cost(each.agent.spent),
-                code(gist(each.reason or "", 150)),
+                code(gist(each.failure, 150)),
             )
             for each in run.attempts
         ]
@@ -95,7 +96,11 @@ class _Page:
         word = "landed" if progress.merge else "passed"
         others = [each for each in batch.items if each.tone != "good"]
         rows = [
-            (*_item(each), str(each.state.stage), code(gist(each.state.reason or "", 200)))
+            (
+                *_item(each),
+                str(each.state.stage),
+                code(gist(stored_failure(each.state.reason or ""), 200)),
+            )
             for each in others[: self._rows]
         ]
         header = ("Item", "Task", "Cost", "Status", "Reason")

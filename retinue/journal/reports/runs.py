@@ -10,6 +10,7 @@ from typing import Literal
 
 from retinue.core.payloads.checks import Evidence
 from retinue.core.payloads.patches import PatchSummary
+from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import Winner
 from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend
@@ -54,6 +55,12 @@ class Attempt:
     @property
     def reason(self) -> str | None:
         return self.agent.settled.reason if self.agent.settled else None
+
+    @property
+    def failure(self) -> Failure:
+        """Its message is empty if nothing failed."""
+        settled = self.agent.settled
+        return (settled and settled.failure) or stored_failure(self.reason or "")
 
     @property
     def evidence(self) -> Evidence | None:

@@ -4,6 +4,7 @@ from collections import deque
 from typing import Generic, TypeVar
 
 from retinue.core.graph.tokens import mask_tokens
+from retinue.core.records.failure import Failure
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import one_line, printable
 from retinue.core.redaction import MASK, redact
@@ -20,11 +21,12 @@ def title(task: str, width: int = 120) -> str:
     return one_line(clean(task).strip().partition("\n")[0].lstrip("# "), width)
 
 
-def gist(reason: str, width: int = 240) -> str:
-    """A reason's first line and, if a command's output follows, the last line of that."""
-    first, *output = clean(reason).strip().split("\n")
-    last = f" … {one_line(output[-1], width // 3)}" if output else ""
-    return one_line(first.removesuffix(" The end of its output:"), width - len(last)) + last
+def gist(failure: Failure, width: int = 240) -> str:
+    """A failure's first line and, if more follows, its last line."""
+    first, *rest = clean(f"{failure.message}\n{failure.output}").strip().split("\n")
+    first += "." * bool(failure.output and "\n" not in failure.message)
+    last = f" … {one_line(rest[-1], width // 3)}" if rest else ""
+    return one_line(first, width - len(last)) + last
 
 
 def counted(count: int, noun: str) -> str:

@@ -8,13 +8,14 @@ from retinue.core.graph.models.sandbox import EgressPolicy
 from retinue.core.graph.models.secrets import SecretRef
 from retinue.core.payloads.sandbox import SandboxRef
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import Failure
 from retinue.host.agents.command_log import CommandLog
 from retinue.host.bridge.egress_proxy import ProxyOptions
 from retinue.host.context import current_host
 from retinue.host.egress import egress_for
 from retinue.repo.install.commands import run_install
 from retinue.repo.install.steps import changed_since, current_tree, installed_folders
-from retinue.repo.workspaces.base import WorkspaceError, some
+from retinue.repo.workspaces.base import WorkspaceError, failure_of, some
 from retinue.repo.workspaces.inputs import MANIFESTS
 from retinue.repo.workspaces.rules import matching
 
@@ -23,9 +24,13 @@ _NOT_REACHED = "an install over a patch reaches only the hosts that the install 
 
 @dataclass(frozen=True)
 class Reinstalled:
-    error: str | None = None  # why the patch cannot be used
+    failure: Failure | None = None  # why the patch cannot be used
     warnings: tuple[str, ...] = ()
     changed: tuple[str, ...] = ()  # the files that the install changed, other than its inputs
+
+    @property
+    def error(self) -> str | None:
+        return self.failure.reason if self.failure else None
 
 
 async def reinstall(
@@ -46,7 +51,8 @@ async def reinstall(
     install, sandbox = base.environment.install, current_host().sandbox(box)
     folders = await installed_folders(sandbox)
     if replaced := [path for path in changed if path.startswith(folders)]:
-        return Reinstalled(f"the patch changes {some(replaced)}, which workspace.install provides")
+        message = f"the patch changes {some(replaced)}, which workspace.install provides"
+        return Reinstalled(Failure(kind="check", message=message))
     patterns = MANIFESTS if install.inputs is None else install.inputs
     inputs = await asyncio.to_thread(matching, changed, patterns)
     if not (inputs and install.run):
@@ -63,8 +69,10 @@ async def reinstall(
         except WorkspaceError as error:
             withheld = not secrets and any(isinstance(v, SecretRef) for v in install.env.values())
             how = " without its secrets (see workspace.install.secretsOnPatch)" if withheld else ""
-            reason = f"the patch changes {some(inputs)}, so the install ran again{how}: {error}"
-            return Reinstalled(reason, egress.warnings)
+            failure = failure_of(error).after(
+                f"the patch changes {some(inputs)}, so the install ran again{how}: "
+            )
+            return Reinstalled(failure, egress.warnings)
     touched = await changed_since(sandbox, before)
     others = set(touched).difference(await asyncio.to_thread(matching, touched, patterns))
     return Reinstalled(warnings=egress.warnings, changed=tuple(sorted(others)))

@@ -3,10 +3,26 @@
 from collections.abc import Sequence
 
 from retinue.core.errors import RetinueError
+from retinue.core.records.failure import Failure
+from retinue.core.redaction import redact
 
 
 class WorkspaceError(RetinueError):
     """A workspace operation failed inside the sandbox. A retry there will not help."""
+
+
+class CommandFailed(WorkspaceError):
+    """One of the user's install or setup commands failed."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.reason)
+        self.failure = failure
+
+
+def failure_of(error: RetinueError) -> Failure:
+    if isinstance(error, CommandFailed):
+        return error.failure
+    return Failure(kind="error", message=redact(str(error)))
 
 
 def some(paths: Sequence[str], most: int = 5) -> str:

@@ -14,9 +14,10 @@ from importlib.resources import files
 from typing import Protocol
 
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import Failure, FailureKind
 from retinue.core.records.record import BlobRef
 from retinue.core.redaction import redact
-from retinue.repo.workspaces.base import WorkspaceError
+from retinue.repo.workspaces.base import CommandFailed, WorkspaceError
 from retinue.repo.workspaces.concurrency import all_of
 from retinue.sandboxes.protocol import Command
 from retinue.sandboxes.sandbox import Finished, Sandbox
@@ -87,7 +88,9 @@ async def run_commands(
             done = await sandbox.run(command, name=name)
         if done.exit_code or done.timed_out:
             what = f"workspace.{key}[{number}], `{redact(line)}`,"
-            raise WorkspaceError(f"{what} {_ending(done, timeout)}")
+            raise CommandFailed(
+                _failure("setup" if key == "setup" else "install", what, done, timeout)
+            )
 
 
 async def apply(sandbox: Sandbox, patch: BlobRef, blobs: BlobStore) -> tuple[str, ...]:
@@ -150,15 +153,18 @@ async def run_step(
     argv = ["sh", "-c", script, "retinue", sandbox.info.workspace, _state(sandbox), *words]
     done = await sandbox.run(Command(argv=argv, timeout=STEP_SECONDS), name=name)
     if done.exit_code or done.timed_out:
-        raise WorkspaceError(f"cannot {purpose}: the step {_ending(done, STEP_SECONDS)}")
+        raise WorkspaceError(
+            _failure("error", f"cannot {purpose}: the step", done, STEP_SECONDS).reason
+        )
     return done.stdout
 
 
-def _ending(done: Finished, timeout: float) -> str:
+def _failure(kind: FailureKind, what: str, done: Finished, timeout: float) -> Failure:
     how = f"timed out after {timeout:g} s" if done.timed_out else f"exited {done.exit_code}"
     # Cut after redacting, or the cut could leave half of a secret unrecognised.
     output = redact((done.stdout + done.stderr).decode(errors="replace")).strip()[-4000:]
-    return f"{how}; its output ends:\n{output}" if output else f"{how}, with no output"
+    message = f"{what} {how}" if output else f"{what} {how}, with no output"
+    return Failure(kind=kind, message=message, output=output)
 
 
 async def upload(

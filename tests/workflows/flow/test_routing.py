@@ -81,7 +81,7 @@ def test_a_branch_does_not_wait_for_a_slower_one_and_a_join_merges_both():
 
     run.end("d", "from d").end("b", "from b")
 
-    merge = revisions.merge_of(run.flow.state, run.visit("e").heads)
+    merge = revisions.parents_of(run.flow.state, run.visit("e").heads).merge
     assert [revision.id[0] for revision in merge.revisions] == ["a", "d", "b"]
     assert json.loads(briefs.input_for(run.visit("e"), "Job.")) == {
         "describe": "Job.",

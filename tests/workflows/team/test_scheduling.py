@@ -4,6 +4,9 @@ from retinue.core.budget.pool import Pool
 from retinue.core.graph.models.budget import Budget, Limits
 from retinue.core.graph.rules import parse_graph
 from retinue.core.payloads.delegation import DelegationInput, DelegationResult
+from retinue.core.payloads.jobs import (
+    AgentJob,
+)
 from retinue.core.payloads.lead import LeadState
 from retinue.core.payloads.team import Quota, TeamState, WorkerRefusal, WorkerRequest, WorkerState
 from retinue.core.records.outcome import Output
@@ -18,7 +21,7 @@ PATCH = BlobRef(digest="sha256:" + "0" * 64, size=1)
 
 
 def request(**fields):
-    delegation = DelegationInput.model_construct(role="worker")
+    delegation = DelegationInput.model_construct(job=AgentJob.model_construct())
     return WorkerRequest.model_construct(key="k", delegation=delegation, **fields)
 
 
