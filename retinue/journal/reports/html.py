@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from retinue.core.records.failure import stored_failure
 from retinue.core.records.text import cut, one_line
 from retinue.journal.reports import diagram, text
 from retinue.journal.reports.batches import BatchReport
@@ -42,6 +43,7 @@ def _environment() -> Environment:
         one_line=lambda value, width: one_line(text.clean(value), width),
         number="{:,}".format,
         quote=shlex.quote,
+        stored_failure=stored_failure,
         time=_time,
     )
     environment.globals.update(
