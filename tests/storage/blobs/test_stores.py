@@ -167,7 +167,7 @@ async def test_a_folder_store_is_private(tmp_path):
 async def test_processes_share_a_folder(tmp_path):
     script = """if True:
         import asyncio, sys
-        from retinue.blobs import open_store
+        from retinue.storage.blobs import open_store
         async def main(store):
             for number in range(20):
                 content = bytes([number]) * 100_000

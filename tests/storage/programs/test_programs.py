@@ -13,7 +13,7 @@ from retinue.storage.programs import conda_program, installed, npm_package
 
 INSTALLER = """
 import asyncio, sys
-from retinue.programs import installed
+from retinue.storage.programs import installed
 async def fill(folder):
     (folder / "half").touch()
     print("filling", file=sys.stderr, flush=True)
