@@ -21,7 +21,7 @@ _FOREIGN = ("RETINUE_", "TEMPORAL_", "NGROK_", "OTEL_", *_MODELS)
 _CLOUDS = ("TANGLE_", "DAYTONA_", "VERCEL_", "SPRITE")
 # Fixtures of these names start a host, a sandbox, a server or a browser.
 _SLOW_FIXTURES = {
-    *("own_home", "shared_server", "browser", "server", "store", "small_disk"),
+    *("own_home", "shared_server", "browser", "page", "server", "store", "small_disk"),
     *("sandbox", "sandboxes", "new_sandbox", "provider", "engine", "inside"),
     *("cloud", "daytona", "sbx", "sprites", "tangle", "vercel"),
 }

@@ -17,6 +17,7 @@ from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.testing import Call, Reply, ScriptedModel
+from tests.forked import can_fork, run_forked
 
 ROOT = Path(__file__).parent.parent
 ANSWER = "echo ANSWER=$((6*7))"
@@ -164,8 +165,8 @@ class Cli:
         return file
 
     async def start(self, *arguments, env=None, program=("-m", "retinue")):
-        number = next(self._numbers)
-        out, err = (self.folder / f"{stream}-{number}" for stream in ("out", "err"))
+        """Start a new interpreter, for tests of a process's start, signals and exit too."""
+        out, err = self._output_files()
         with out.open("w") as stdout, err.open("w") as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, *program, *map(str, arguments)),
@@ -178,8 +179,18 @@ class Cli:
         self._started.append(process)
         return Running(process, out, err)
 
-    async def __call__(self, *arguments, **options):
-        return await (await self.start(*arguments, **options)).done()
+    async def __call__(self, *arguments, env=None, **options):
+        """Run a command to its end, in a process of its own."""
+        whole = os.environ | (env or {})
+        if options or not can_fork(whole):
+            return await (await self.start(*arguments, env=env, **options)).done()
+        out, err = self._output_files()
+        status = await run_forked([*map(str, arguments)], self.folder, whole, out, err)
+        return Done(status, out.read_text(), err.read_text())
+
+    def _output_files(self):
+        number = next(self._numbers)
+        return [self.folder / f"{stream}-{number}" for stream in ("out", "err")]
 
     async def aclose(self):
         for process in self._started:

@@ -10,7 +10,7 @@ from retinue import tool
 @tool
 def lookup(key: str) -> str:
     """Look a key up."""
-    print("noise from a tool")
+    print("noise from a tool\\n", end="")  # one write, so that no log line lands inside it
     return "forty-two"
 
 @tool(approval=True)

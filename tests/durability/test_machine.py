@@ -124,6 +124,7 @@ async def test_after_a_reboot_the_next_attempt_starts_from_the_patch(backend, ho
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.slow
 async def test_the_embedded_server_starts_for_a_user_who_is_not_in_etc_passwd(monkeypatch):
     uid = max(user.pw_uid for user in pwd.getpwall() if user.pw_uid < 60_000) + 4321
     program = await embedded._program()

@@ -61,6 +61,7 @@ async def rest(items):
     return [item async for item in items]
 
 
+@pytest.mark.slow
 async def test_the_real_opencode_works_in_the_workspace_and_its_usage_is_priced():
     def script(request):
         command = "echo ANSWER=$((6*7)) > out.txt && cat out.txt"

@@ -57,7 +57,7 @@ async def test_parallel_workers_cannot_see_each_others_files():
             return Reply(calls=[Call("bash", {"command": search})])
         return request.results[0]
 
-    outcome, model = await run_scripted(team(["a", "b", "c"], worker=worker), graph("opencode"))
+    outcome, model = await run_scripted(team(["a", "b", "c"], worker=worker), graph())
 
     replies = [json.loads(result)["reply"].split() for result in told_to_lead(model)]
     assert replies == [["mark-a"], ["mark-b"], ["mark-c"]]
