@@ -13,7 +13,9 @@ from retinue.core.graph.models.graph import Graph, Node
 from retinue.core.graph.prompts import system_prompt
 from retinue.core.graph.rules import parse_graph
 from retinue.core.payloads.deployment import Backend, DeploymentConfig
+from retinue.core.payloads.ending_tools import ENDING_TOOLS
 from retinue.core.payloads.run import RunConfig
+from retinue.core.payloads.tools import ToolSchema
 from retinue.host.context import HostRegistry, current_host
 from retinue.sandboxes.protocol import SandboxProvider
 
@@ -51,13 +53,19 @@ async def prepare_run(graph: Graph) -> RunConfig:
         backend=backend(registry.backend),
         driver_backend=backend(registry.provider(name)) if (name := graph.driver_backend) else None,
         models=await resolved_models(graph, registry),
-        tools={name: registry.tool(name).schema for name in granted},
+        tools={name: _schema_of(name, registry) for name in granted},
         searchable=host.searchable,
         brief_sizes={node.id: _input_size(graph, node, registry) for node in graph.agents.values()},
     )
 
 
+def _schema_of(name: str, registry: HostRegistry) -> ToolSchema:
+    if name in ENDING_TOOLS and name not in registry.tools:
+        return ENDING_TOOLS[name].schema
+    return registry.tool(name).schema
+
+
 def _input_size(graph: Graph, node: Node, registry: HostRegistry) -> int:
-    tools = [registry.tool(name).schema for name in node.profile.host_tools]
+    tools = [_schema_of(name, registry) for name in node.profile.host_tools]
     parts = (node.profile.mcp, graph.sandbox, graph.workspace, graph.deliverable.check, tools)
     return len(to_json((system_prompt(graph, node), parts)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from retinue.core.payloads.ending_tools import ENDING_TOOLS, PASSED_ON
 from retinue.core.payloads.model import Message
 from retinue.core.payloads.tools import ToolSchema
 from retinue.core.records.record import BlobRef, Record
@@ -67,10 +68,7 @@ class Conversation:
         resumed = self
         if (header, system) != (self.header, self.messages[0]):
             resumed = Conversation(header).rewritten((system, *earlier))
-        return resumed.appended(
-            {"role": "tool", "tool_call_id": call_id, "content": _NO_RESULT, "is_error": True}
-            for call_id in _unanswered_calls(self.messages)
-        )
+        return resumed.appended(_missing_results(self.messages))
 
     def next_page(self) -> ConversationPage:
         return ConversationPage(
@@ -106,9 +104,12 @@ def without_images(message: Message, why: str = "this model does not take images
     return rest | {"content": f"{message['content']}\n[An image is not shown: {why}.]"}
 
 
-def _unanswered_calls(messages: Sequence[Message]) -> list[str]:
+def _missing_results(messages: Sequence[Message]) -> Iterator[Message]:
     """An agent that is stopped while its tools run leaves a reply with no results after it."""
-    return [call["id"] for call in messages[-1].get("tool_calls", ())]
+    for call in messages[-1].get("tool_calls", ()):
+        ended = call["function"]["name"] in ENDING_TOOLS
+        result = {"content": PASSED_ON} if ended else {"content": _NO_RESULT, "is_error": True}
+        yield {"role": "tool", "tool_call_id": call["id"], **result}
 
 
 def _portable(message: Message) -> Message:

@@ -1,8 +1,11 @@
 """The rules of a map: which list it runs over, how an item ended, and whether its join runs."""
 
+from typing import get_args
+
 from retinue.core.graph.errors import quoted
 from retinue.core.graph.models.graph import MapEdge
 from retinue.core.payloads.flow import FlowFailure, ItemResult, MapState, Report, Scope
+from retinue.core.records.failure import AgentEnding
 from retinue.core.records.text import cut
 from retinue.workflows.flow.outputs import FlowOutput
 from retinue.workflows.flow.results import MISSING, result_of, select, to_json
@@ -31,6 +34,7 @@ def item_result(
     result = {"index": scope.index, "item": state.items[scope.index]}
     if isinstance(output, FlowFailure):
         outcomes = {"budget-exhausted": "refused", "all-children-down": "down"}
+        outcomes |= {ending: ending for ending in get_args(AgentEnding)}
         result |= {
             "outcome": outcomes.get(output.reason, "invalid"),
             "reason": cut(output.detail, room),
@@ -50,6 +54,8 @@ def refusal_of(edge: MapEdge, state: MapState) -> FlowFailure | None:
     if not failed or edge.on_item_failure == "settled-subset":
         return None
     first = min(failed, key=lambda result: result.index)
+    if first.outcome == "needs-input" or first.outcome == "gave-up":
+        return FlowFailure(reason=first.outcome, detail=first.reason or "")
     return FlowFailure(
         reason="budget-exhausted" if first.outcome == "refused" else "all-children-down",
         detail=f"item {first.index} of {edge.id} failed, so its join did not run: {first.reason}",

@@ -78,6 +78,9 @@ class ScopeRouter:
         return None
 
     def route(self, report: Report) -> None:
+        if report.failure and (ending := report.failure.agent_ending):  # no edge follows it
+            self._fail(ending, report.failure.message, report)
+            return
         leaving = self._topology.routes.get(report.node, [])
         routes = [route for route in leaving if route.edge.on == report.ending]
         maps = self._topology.maps.get(report.node, [])
@@ -96,7 +99,7 @@ class ScopeRouter:
         elif report.ending == "invalid" and not maps and all(r.edge.on != "valid" for r in leaving):
             self._scope.left_out.append(report)
         else:
-            self._fail(_reason_for(report, "all-children-down"), _no_edge(report))
+            self._fail(_reason_for(report, "all-children-down"), _no_edge(report), report)
 
     def _arrive(self, join: NumberedRoute, report: Report) -> None:
         """A join pairs its members' first endings, then their second ones, and so on."""
@@ -130,8 +133,8 @@ class ScopeRouter:
         if spent:
             used_up = f"{spent.id} was used up (maxTraversals {spent.edge.cap})"
             detail = f"{used_up}, and {_no_edge(sources[0], 'other ')}"
-            return self._fail(_reason_for(sources[0], "edge-cap"), detail)
-        return self._fail(_reason_for(sources[0], "unrouted"), _no_edge(sources[0]))
+            return self._fail(_reason_for(sources[0], "edge-cap"), detail, sources[0])
+        return self._fail(_reason_for(sources[0], "unrouted"), _no_edge(sources[0]), sources[0])
 
     def _holds(self, edge: Route, source: Report) -> bool:
         for condition in edge.conditions:
@@ -191,8 +194,8 @@ class ScopeRouter:
         traversals[edge_id] = traversals.get(edge_id, 0) + 1
         return traversals[edge_id]
 
-    def _fail(self, reason: Reason, detail: str) -> None:
-        self._scope.failure = FlowFailure(reason=reason, detail=detail)
+    def _fail(self, reason: Reason, detail: str, last: Report) -> None:
+        self._scope.failure = FlowFailure(reason=reason, detail=detail, failure=last.failure)
 
 
 def describe(report: Report) -> str:
@@ -210,6 +213,6 @@ def _no_edge(report: Report, other: str = "") -> str:
 
 
 def _reason_for(report: Report, otherwise: Reason) -> Reason:
-    kind = report.failure_kind or stored_failure(report.reason or "", "down").kind
+    kind = (report.failure or stored_failure(report.reason or "", "down")).kind
     out_of_budget = report.ending == "down" and kind == "budget"
     return "budget-exhausted" if out_of_budget else otherwise

@@ -100,7 +100,7 @@ class Flow:
         visit.conversation = result.conversation
         shown = {"status", "valid", "reason", "spent", "patch", "warnings"}
         row = {name: value for name, value in result if name in shown} | {"worker_id": worker_id}
-        failure = row["failure"] = result.row_failure
+        row["failure"] = result.row_failure
         row["continuity"] = "resume" if visit.resume else "fresh"
         if visit.row.map and scope.map_edge and self.map_edges[scope.map_edge].to:
             row["outcome"] = "delivered" if ending == "valid" and result.reply.strip() else "failed"
@@ -111,7 +111,7 @@ class Flow:
             ending=ending,
             reply=result.reply,
             reason=reason,
-            failure_kind=failure.kind if failure else None,
+            failure=result.failure,
         )
         self._end(visit, report.model_copy(update={"worker_id": worker_id}), node.read_only)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import get_args
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -15,6 +16,7 @@ from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.team import Quota, WorkerRequest
 from retinue.core.payloads.tools import Grant, ToolCall, ToolResult, failed
 from retinue.core.records import ids
+from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import LedgerRow, Outcome, Reason, choose_winner
 from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Task
@@ -32,6 +34,7 @@ from retinue.workflows.lead.tools import SCHEMAS, BadCall, answer
 from retinue.workflows.team import ledger
 from retinue.workflows.team.launcher import DelegationLauncher
 from retinue.workflows.team.team import Team, WorkerHandle
+from retinue.workflows.worker.ending_tools import answer_ending_tools
 
 _NO_TASK = "Get the job done through your workers."
 
@@ -59,6 +62,7 @@ class Lead:
         tools = {SPAWN_TOOL: self._spawn, **Supervision(owner, state, team, launcher).tools}
         for name in self._node.profile.grants:
             owner.tools[name] = partial(_answer, tools[name])
+        answer_ending_tools(owner, launcher.config.tools.values())
 
     @property
     def ledger(self) -> tuple[LedgerRow, ...]:
@@ -107,9 +111,18 @@ class Lead:
             may_win = node in (self._graph.deliverable.from_ or (node,))
             start = self._launcher.origin.patch
             ledger.record_result(state, position, worker_id, result, may_win=may_win, start=start)
+            self._note_ending(result.failure)
             if result.conversation:
                 state.conversations[node] = (worker_id, result.conversation)
             self._maps.start(node, worker_id, result, is_awaited=not in_background)
+
+    def _note_ending(self, failure: Failure | None) -> None:
+        """A worker's question, or its giving up, is the run's unless another worker follows."""
+        reasons = self._state.failure_reasons
+        for ending in get_args(AgentEnding):
+            reasons.pop(ending, None)
+        if failure and failure.agent_ending:
+            reasons[failure.agent_ending] = failure.message
 
     def outcome(self, stops: Mapping[Reason, str], spent: Spend) -> Outcome:
         state = self._state

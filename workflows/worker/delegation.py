@@ -5,7 +5,7 @@ only cancelled, and so still delete their sandboxes.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -34,7 +34,7 @@ from retinue.core.payloads.state import DelegationState
 from retinue.core.payloads.status import Approval, ApprovalResult
 from retinue.core.payloads.tools import Grant, ToolCall
 from retinue.core.payloads.workspace import SETUP_FAILED
-from retinue.core.records.failure import Failure
+from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import Output, WorkerStatus
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, gist, one_line
@@ -53,6 +53,7 @@ from retinue.workflows.sandbox.workspace import (
     setup_failure,
 )
 from retinue.workflows.worker import node_result
+from retinue.workflows.worker.ending_tools import answer_ending_tools
 from retinue.workflows.worker.run_link import RunLink
 
 
@@ -78,6 +79,7 @@ class Delegation(BridgeHandlers):
         self._agent: AgentRunner | None = None
         if isinstance(job := delegation.job, AgentJob):
             self._agent, self._built_in_tools = runner_for(self, job, self._sandbox, self.state)
+            answer_ending_tools(self, job.tools)
         self._run = RunLink(self.runner, delegation, self.state)
         self.restore_state()
 
@@ -172,6 +174,8 @@ class Delegation(BridgeHandlers):
         with self.granting(grant):
             reply = await agent.run(grant, task, job.resume)
             while True:
+                if self._agent_ending():  # a provider's own agent may have gone on after it
+                    raise Stopped
                 # A provider's own agent leaves no conversation, and cannot be continued.
                 if agent.conversation and (message := await self._next_message()):
                     reply = await agent.follow_up(grant, message)
@@ -206,6 +210,8 @@ class Delegation(BridgeHandlers):
 
     def _why(self, error: Exception) -> tuple[WorkerStatus, Failure]:
         """A stop that arrived during cleanup must not hide why the worker failed."""
+        if ending := self._agent_ending():
+            return "down", ending
         if isinstance(error, AgentFailed):
             return "down", Failure(kind="error", message=str(error))
         if isinstance(error, FailureError) and kind_of(error) == SETUP_FAILED:
@@ -218,6 +224,12 @@ class Delegation(BridgeHandlers):
         return "down", Failure(
             kind="budget" if reason == "budget-exhausted" else "error", message=detail
         )
+
+    def _agent_ending(self) -> Failure | None:
+        """Its question, or its reason to give up."""
+        stops = self.scope.reasons
+        kind = next((kind for kind in get_args(AgentEnding) if kind in stops), None)
+        return kind and Failure(kind=kind, message=stops[kind])
 
     def _result(
         self, status: WorkerStatus, judgement: Judgement, output: Output | None

@@ -9,7 +9,7 @@ from retinue.core.graph.models.routing import Ending
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.patches import Revision
-from retinue.core.records.failure import FailureKind
+from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import LedgerRow, Output, Reason, StopEdge
 from retinue.core.records.record import BlobRef, Record, State
 from retinue.core.records.spend import Spend
@@ -26,7 +26,7 @@ class Report(Record):
     ending: Ending
     reply: str  # kept as text, so that no JSON of an agent's can pass for a blob reference
     reason: str | None = None
-    failure_kind: FailureKind | None = None
+    failure: Failure | None = None
     worker_id: str | None = None
     order: Order = ()
     heads: tuple[str, ...] = ()  # the revisions that it passes on; none means the base
@@ -39,7 +39,7 @@ class ItemResult(Record):
 
     index: int
     item: str  # as JSON
-    outcome: Literal["delivered", "down", "invalid", "empty", "refused"]
+    outcome: Literal["delivered", "down", "invalid", "empty", "refused", AgentEnding]
     reply: str = ""
     reason: str | None = None
     heads: tuple[str, ...] = ()
@@ -83,6 +83,7 @@ class FlowFailure(Record):
     reason: Reason
     detail: str
     stopped: StopEdge | None = None
+    failure: Failure | None = None
 
 
 class MapState(State):

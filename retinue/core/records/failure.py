@@ -5,8 +5,12 @@ from typing import Literal
 from retinue.core.records.record import Record
 from retinue.core.records.text import cut
 
+# The agent called `ask_question` or `give_up`. The message is its question or its reason.
+AgentEnding = Literal["needs-input", "gave-up"]
 FailureKind = Literal[
     "check",  # the output was judged, and is invalid
+    "review",  # the reviewer did not approve the patch
+    AgentEnding,
     "setup",  # a command of `workspace.setup` failed
     "install",  # a command of `workspace.install` failed
     "edge-cap",  # the edge had used its `maxTraversals`, so no worker started
@@ -15,6 +19,7 @@ FailureKind = Literal[
     "error",  # anything else: the agent, its model, its sandbox or its time limit
 ]
 
+_BEFORE_MESSAGE = {"needs-input": "it asks: ", "gave-up": "it gave up: "}
 _BEFORE_CHECK_OUTPUT = ". The end of its output:\n"
 _BEFORE_OTHER_OUTPUT = "; its output ends:\n"
 
@@ -30,7 +35,12 @@ class Failure(Record):
     def reason(self) -> str:
         """As one text: what an agent is told, and the value of the `reason` fields."""
         before = _BEFORE_CHECK_OUTPUT if self.kind == "check" else _BEFORE_OTHER_OUTPUT
-        return f"{self.message}{before}{self.output}" if self.output else self.message
+        message = _BEFORE_MESSAGE.get(self.kind, "") + self.message
+        return f"{message}{before}{self.output}" if self.output else message
+
+    @property
+    def agent_ending(self) -> AgentEnding | None:
+        return self.kind if self.kind == "needs-input" or self.kind == "gave-up" else None
 
     def after(self, prefix: str) -> "Failure":
         return Failure(kind=self.kind, message=prefix + self.message, output=self.output)

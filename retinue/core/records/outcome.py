@@ -7,11 +7,14 @@ from pydantic import Field
 
 from retinue.core.records.failure import Failure, FailureKind, stored_failure
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 
 # In order of precedence.
 Reason = Literal[
     "cancelled",
+    "needs-input",  # the detail is the agent's question
+    "gave-up",  # the detail is the agent's reason
     "deadline",
     "history-limit",
     "install-failed",
@@ -126,7 +129,7 @@ class NoWinner(Record):
     detail: str
     spent_total: Spend
     stopped: StopEdge | None = Field(None, exclude_if=_is_none)
-    failure: Failure | None = Field(None, exclude_if=_is_none)  # set by `retinue check`
+    failure: Failure | None = Field(None, exclude_if=_is_none)  # what last went wrong, if known
 
 
 class Outcome(Record):
@@ -137,6 +140,8 @@ class Outcome(Record):
     ledger: tuple[LedgerRow, ...] = ()
     exhausted_edges: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The review of the winner's patch. With no winner, the last review.
+    review: Review | None = Field(None, exclude_if=_is_none)
 
 
 def choose_winner(

@@ -22,6 +22,7 @@ from retinue.core.records.agent import RepoExtension
 GRANT_PREFIX = "agent_runtime_coordination_"
 GRANTS = ("spawn_worker", "observe_agent", "steer_agent", "cancel_worker", "submit_result")
 SPAWN_GRANT = GRANT_PREFIX + "spawn_worker"
+ENDING_GRANTS = ("ask_question", "give_up")  # for any agent
 LOOP_HARNESS = "cli-base"
 
 
@@ -54,7 +55,8 @@ class Profile(Part):
     model: Model
     tools: dict[ToolName, StrictBool] = Field(
         default_factory=dict,
-        description="Host tools and grants by name. A lead needs spawn_worker.",
+        description="Host tools and grants by name. A lead needs spawn_worker. "
+        "Any agent may have ask_question and give_up.",
     )
     prompt: Prompt = Field(default_factory=Prompt)
     mcp: dict[ToolName, McpServer] = Field(

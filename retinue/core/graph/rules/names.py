@@ -5,7 +5,13 @@ from dataclasses import dataclass
 
 from retinue.core.graph.errors import Problem, listed, nearest, quoted
 from retinue.core.graph.models.graph import Graph
-from retinue.core.graph.models.profile import GRANT_PREFIX, GRANTS, LOOP_HARNESS, SPAWN_GRANT
+from retinue.core.graph.models.profile import (
+    ENDING_GRANTS,
+    GRANT_PREFIX,
+    GRANTS,
+    LOOP_HARNESS,
+    SPAWN_GRANT,
+)
 from retinue.core.graph.normalize import normalize
 from retinue.core.graph.rules.cursor import Cursor
 from retinue.core.graph.rules.walk import all_checks, all_nodes
@@ -46,7 +52,7 @@ def name_problems(graph: Cursor, known: Known) -> Iterator[Problem]:
         )
         grants = GRANTS if profile.at("tools", SPAWN_GRANT).value else ()
         for name, grant in profile.at("tools").entries():
-            is_grant = name in grants or name.startswith(GRANT_PREFIX)
+            is_grant = name in (*grants, *ENDING_GRANTS) or name.startswith(GRANT_PREFIX)
             if grant.value is True and not is_grant and name not in known.tools:
                 yield grant.problem(
                     f"is not a tool of this host; {_register('tool')}.{nearest(name, known.tools)}"
