@@ -48,6 +48,7 @@ from retinue.core.payloads.patches import (
     PatchSummary,
     SummarizePatchInput,
 )
+from retinue.core.payloads.review import ShowDiffInput, ShownDiff
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.sandbox import (
     CleanupInput,
@@ -213,6 +214,7 @@ SUMMARIZE_PATCH = ActivitySpec[SummarizePatchInput, PatchSummary](
 RUN_COMMAND = ActivitySpec[RunCommandInput, CommandResult](
     "run_command", CommandResult, resumable=True
 )
+SHOW_DIFF = ActivitySpec[ShowDiffInput, ShownDiff]("show_diff", ShownDiff, resumable=True)
 STORE_TEXT = ActivitySpec[StoreTextInput, Text]("store_text", Text, timeout=600, local=True)
 LOAD_TEXT = ActivitySpec[LoadTextInput, str]("load_text", str, timeout=600, local=True)
 

@@ -1,24 +1,27 @@
-"""The activities that only flows use: command nodes, and results too long to be inline."""
+"""The activities that only flows use: command nodes, reviews, and results too long for history."""
 
 import json
 
 from temporalio import activity
 
-from retinue.activities import LOAD_TEXT, RUN_COMMAND, STORE_TEXT
+from retinue.activities import LOAD_TEXT, RUN_COMMAND, SHOW_DIFF, STORE_TEXT
 from retinue.core.payloads.commands import (
     CommandResult,
     LoadTextInput,
     RunCommandInput,
     StoreTextInput,
 )
+from retinue.core.payloads.review import ShowDiffInput, ShownDiff
 from retinue.core.records.text import MAX_REASON_BYTES, Text, cut
 from retinue.core.redaction import redact
 from retinue.host.agents.command_log import CommandLog
 from retinue.host.context import current_host
 from retinue.host.egress import egress_for
+from retinue.repo.workspaces import parts
 from retinue.sandboxes.protocol import Command
 
 _OUTPUT_END = 24_000  # bytes
+_DIFF_BYTES = 60_000  # that a reviewer's first message holds
 
 
 @activity.defn(name=RUN_COMMAND.name)
@@ -49,6 +52,18 @@ async def run_command(args: RunCommandInput) -> CommandResult:
     return CommandResult(
         reply=await host.store_text(reply), warnings=egress.warnings, log=log.last_page
     )
+
+
+@activity.defn(name=SHOW_DIFF.name)
+async def show_diff(args: ShowDiffInput) -> ShownDiff:
+    host = current_host()
+    sandbox = host.sandbox(args.box)
+    stat, file = await parts.show_diff(sandbox, args.inherited, args.patch, host.blobs)
+    start = await sandbox.read(file, offset=0, limit=_DIFF_BYTES + 1)
+    text = redact(start[:_DIFF_BYTES].decode(errors="replace")).rstrip("\n")
+    if len(start) > _DIFF_BYTES:
+        text = text.rpartition("\n")[0] + "\n[... the rest is cut ...]"
+    return ShownDiff(stat=redact(stat.decode(errors="replace")).rstrip(), text=text, file=file)
 
 
 @activity.defn(name=STORE_TEXT.name)

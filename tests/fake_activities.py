@@ -17,6 +17,7 @@ from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.checks import CheckResult, Evidence
 from retinue.core.payloads.model import ModelTurnResult
 from retinue.core.payloads.patches import MergeResult
+from retinue.core.payloads.review import ShownDiff
 from retinue.core.payloads.sandbox import SandboxInfo, SandboxRef
 from retinue.core.payloads.workspace import Base, StepReport
 from retinue.core.records.outcome import Verdict
@@ -57,6 +58,7 @@ class FakeActivities:
             specs.MODEL_TURN.name: lambda args: reply("Done."),
             specs.COLLECT_PATCH.name: self._collect,
             specs.MERGE_PATCHES.name: self._merge,
+            specs.SHOW_DIFF.name: self._show_diff,
             specs.CHECK_COMMAND.name: self._check,
         }
 
@@ -129,6 +131,10 @@ class FakeActivities:
         patch = await patch_of(kept - removed)
         summary = await workspaces.summarize(patch, current_host().blobs)
         return MergeResult(patch=patch, summary=summary)
+
+    async def _show_diff(self, args):
+        names = "\n".join(sorted(await files_in(args.patch) - await files_in(args.inherited)))
+        return ShownDiff(stat=names, text=names, file="/home/diff")
 
     async def _check(self, args):
         files = await files_in(args.patch)

@@ -10,6 +10,7 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.batch import BatchInput
+from retinue.core.payloads.origin import RunOrigin
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.ids import check_run_id
 from retinue.core.records.outcome import Outcome
@@ -39,6 +40,7 @@ class RunWork:
     graph: Graph
     id: str | None = None
     from_run: str | None = None
+    origin: RunOrigin | None = None  # a base that planning has pinned and checked
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,11 @@ async def hosting(
             check_run_id(work_id)
             earlier = work.id and await _already_finished(work_id, launcher.temporal)
             run = await launcher.start(
-                work.graph, work_id, from_run=work.from_run, passed_preflight=passed_preflight
+                work.graph,
+                work_id,
+                from_run=work.from_run,
+                origin=work.origin,
+                passed_preflight=passed_preflight,
             )
             yield Started(run, lambda: launcher.wait_for_outcome(run), earlier)
 
@@ -116,8 +122,8 @@ async def _submit_run(
     run: Run, work: RunWork, queue: str, before_start: Callable[[], None]
 ) -> Started:
     check_run_id(run.id)
-    temporal, earlier, origin = run.temporal, None, None
-    if not await run_handle.describe_run(run.id, temporal):
+    temporal, earlier, origin = run.temporal, None, work.origin
+    if not origin and not await run_handle.describe_run(run.id, temporal):
         origin = await follow_up.origin_for(work.graph, work.from_run, temporal, run.blobs)
     before_start()
     try:

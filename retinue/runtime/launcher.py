@@ -23,6 +23,7 @@ from retinue.core.graph.models.check import RefCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.rules import parse_graph
 from retinue.core.payloads.batch import BatchInput
+from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.status import Summary
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.ids import check_run_id
@@ -103,9 +104,12 @@ class RunLauncher:
         run_id: str | None,
         per_worker: PerWorker,
         from_run: str | None = None,
+        origin: RunOrigin | None = None,
     ) -> Outcome:
         new_id = run_handle.new_run_id()
-        start = partial(self.start, graph, run_id, per_worker, from_run=from_run, new_id=new_id)
+        start = partial(
+            self.start, graph, run_id, per_worker, from_run=from_run, origin=origin, new_id=new_id
+        )
         return await self._run_to_end(
             Run(run_id or new_id, self.temporal, self.context.blobs), start
         )
@@ -143,6 +147,7 @@ class RunLauncher:
         per_worker: PerWorker = None,
         *,
         from_run: str | None = None,
+        origin: RunOrigin | None = None,
         passed_preflight: Callable[[], None] = lambda: None,
         new_id: str | None = None,
     ) -> Run:
@@ -159,7 +164,7 @@ class RunLauncher:
         with ExitStack() as cleanup:
             parsed = self._adopt(graph, run_id, per_worker, cleanup)
             if not found:
-                origin = await follow_up.origin_for(
+                origin = origin or await follow_up.origin_for(
                     parsed, from_run, self.temporal, self.context.blobs
                 )
                 await self.preflight(parsed, run_id)

@@ -13,7 +13,7 @@ from retinue.activities.batch import (
     store_items,
 )
 from retinue.activities.checks import check_command, check_output
-from retinue.activities.flow import load_text, run_command, store_text
+from retinue.activities.flow import load_text, run_command, show_diff, store_text
 from retinue.activities.lead import observe_worker
 from retinue.activities.model import compact_conversation, model_turn, save_conversation
 from retinue.activities.run import prepare_run, resolve_graph
@@ -69,6 +69,7 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     merge_patches,
     summarize_patch,
     run_command,
+    show_diff,
     store_text,
     load_text,
     check_output,

@@ -1,14 +1,13 @@
 """What a node of a flow is told: as Markdown for a model, and as JSON for a command."""
 
 import json
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from retinue.core.graph.errors import quoted
 from retinue.core.payloads.flow import FlowState, ItemResult, NodeInput, Report, Visit
 from retinue.core.records.outcome import GateResult
-from retinue.core.records.text import cut
+from retinue.core.records.text import cut, fenced
 from retinue.workflows.flow import revisions
 from retinue.workflows.flow.results import result_of, to_json
 
@@ -40,6 +39,15 @@ def message_for(state: FlowState, visit: Visit, task: str) -> str:
     return "\n\n".join(parts) or "Do your step."
 
 
+def ticket_for(state: FlowState, visit: Visit, ticket: str) -> str:
+    """What a reviewer judges the patch by. It holds no other agent's report."""
+    scope = state.scopes[visit.scope]
+    if scope.map_visit is None:
+        return ticket
+    item = state.maps[scope.map_visit].items[scope.index or 0]
+    return f"{ticket}\n\nThis change is for one item only: {item}"
+
+
 def _reports(brief: NodeInput) -> tuple[Report, ...]:
     return (*brief.evidence, *brief.sources)
 
@@ -51,6 +59,11 @@ def _room(brief: NodeInput) -> int:
 def _section(report: Report, visit: Visit, room: int, *, outdated: bool) -> Iterator[str]:
     if report.worker_id is None:  # only a gate has none
         yield from _decision(report, outdated=outdated)
+        return
+    if report.failure and report.failure.kind == "review":  # the reason holds all of its reply
+        yield f"## The review by {quoted(report.node)}"
+        yield _OUTDATED if outdated else "Mend these faults. Your change is then reviewed again."
+        yield _fenced(report.reason or "")
         return
     who = "Your last attempt" if report.node == visit.name else f"The step {quoted(report.node)}"
     how = {"valid": "reported", "invalid": "was not accepted", "down": "failed"}[report.ending]
@@ -91,9 +104,7 @@ def _fenced(text: str) -> str:
     """A code block that `text` cannot close. JSON is unwrapped so that its strings read as text."""
     value = result_of(text)
     body = "\n".join(_lines(value)) if isinstance(value, dict) and _has_lines(value) else text
-    body = value if isinstance(value, str) else body
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-    return f"{fence}\n{body.strip()}\n{fence}"
+    return fenced((value if isinstance(value, str) else body).strip())
 
 
 def _has_lines(value: dict[str, Any]) -> bool:

@@ -114,6 +114,7 @@ class FlowDriver:
     def outcome(self, stops: Mapping[Reason, str], spent: Spend) -> Outcome:
         state, result = self._state, self._no_winner(stops, spent)
         winner = state.winner if "cancelled" not in stops else None
+        review = state.review
         return Outcome(
             run_id=self._launcher.run_id,
             result=Winner(worker_id=winner[0], out=winner[1], spent_total=spent)
@@ -124,6 +125,7 @@ class FlowDriver:
                 dict.fromkeys(r.edge for r in self.ledger if r.edge in state.exhausted_edges)
             ),
             warnings=tuple(state.warnings),
+            review=None if winner and review and review.patch != winner[1].patch else review,
         )
 
     def _no_winner(self, stops: Mapping[Reason, str], spent: Spend) -> NoWinner:

@@ -130,6 +130,10 @@ class ScopeRouter:
             )
             if route.id not in self._state.exhausted_edges:
                 self._state.exhausted_edges.append(route.id)
+        last = sources[0]
+        if spent and last.failure:
+            attempts = sum(row.to == last.node and bool(row.worker_id) for row in self._rows())
+            return self._fail(_reason_for(last, "edge-cap"), _after(attempts, last), last)
         if spent:
             used_up = f"{spent.id} was used up (maxTraversals {spent.edge.cap})"
             detail = f"{used_up}, and {_no_edge(sources[0], 'other ')}"
@@ -189,6 +193,10 @@ class ScopeRouter:
     def _row(self, route: NumberedRoute, target: str, traversal: int) -> LedgerRow:
         return new_row(self._scope, route.id, "+".join(route.edge.sources), target, traversal)
 
+    def _rows(self) -> list[LedgerRow]:
+        prefix = self._scope.prefix
+        return [row for order, row in self._state.rows if order[: len(prefix)] == prefix]
+
     def _count(self, edge_id: str) -> int:
         traversals = self._scope.traversals
         traversals[edge_id] = traversals.get(edge_id, 0) + 1
@@ -206,6 +214,16 @@ def describe(report: Report) -> str:
         return f"{who} went down: {reason}"
     result = f"{who} gave the result {cut(report.reply.strip(), 1000) or '(empty)'}"
     return result if report.ending == "valid" else f"{result}, which is invalid: {reason}"
+
+
+def _after(attempts: int, last: Report) -> str:
+    """Why a flow ends when the edge that would have tried again is used up."""
+    times = "once" if attempts == 1 else f"{attempts} times"
+    how = "failed" if last.ending == "down" else "was not accepted"
+    if last.failure and last.failure.kind == "review":
+        how = "did not approve"
+    reason = cut(last.reason or "", MAX_REASON_BYTES)
+    return f"{quoted(last.node)} ran {times}, and the last time {how}: {reason}"
 
 
 def _no_edge(report: Report, other: str = "") -> str:

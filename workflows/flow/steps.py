@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph, MapEdge
 from retinue.core.graph.models.routing import ITEM_TASK, Ending
 from retinue.core.payloads.delegation import DelegationResult
@@ -17,6 +18,7 @@ from retinue.core.payloads.flow import (
 )
 from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.patches import PatchSummary
+from retinue.core.payloads.review import CheckFindings
 from retinue.core.records.outcome import GateResult, MapPhase
 from retinue.core.records.text import MAX_REASON_BYTES, cut
 from retinue.workflows.flow import maps, revisions
@@ -97,7 +99,7 @@ class Flow:
             visit.heads = revisions.record(state, visit.heads, result.patch, node.id, worker_id)
         if ending == "valid" and node.check:
             state.passed = Passed(node=node.id, patch=result.patch)
-        visit.conversation = result.conversation
+        visit.conversation, state.review = result.conversation, result.review or state.review
         shown = {"status", "valid", "reason", "spent", "patch", "warnings"}
         row = {name: value for name, value in result if name in shown} | {"worker_id": worker_id}
         row["failure"] = result.row_failure
@@ -112,6 +114,7 @@ class Flow:
             reply=result.reply,
             reason=reason,
             failure=result.failure,
+            findings=_findings(node.check, result) if self.graph.is_reviewed(node) else None,
         )
         self._end(visit, report.model_copy(update={"worker_id": worker_id}), node.read_only)
 
@@ -290,3 +293,8 @@ class Flow:
 
     def _warn(self, *warnings: str) -> None:
         self.state.warnings = sorted({*self.state.warnings, *warnings})[:_MOST_WARNINGS]
+
+
+def _findings(check: object, result: DelegationResult) -> CheckFindings:
+    command = check.command if isinstance(check, CommandCheck) else None
+    return CheckFindings(command=command, evidence=result.evidence)

@@ -19,6 +19,7 @@ from retinue.core.payloads.jobs import (
     CommandJob,
     Job,
 )
+from retinue.core.payloads.review import REPLY_SCHEMA
 from retinue.core.payloads.team import WorkerRequest
 from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Task
@@ -174,7 +175,7 @@ class FlowWorkers:
         message = briefs.message_for(state, visit, task)
         if visit.resume and visit.directive:  # the conversation keeps its first system prompt
             message = f"{directive_text(graph, visit.directive)}\n\n{message}"
-        return self._launcher.agent_job(
+        job = self._launcher.agent_job(
             node,
             Task(text=message),
             parents,
@@ -183,6 +184,14 @@ class FlowWorkers:
             directive=visit.directive,
             max_turns=max_turns,
             is_routed=True,
+        )
+        if not node.reviews:
+            return job
+        ticket = self._launcher.origin.ticket
+        findings = state.scopes[visit.scope].latest[node.reviews].findings
+        asked = Task(text=briefs.ticket_for(state, visit, ticket.text if ticket else task))
+        return job.model_copy(
+            update={"task": asked, "review": findings, "output_schema": REPLY_SCHEMA}
         )
 
 

@@ -70,7 +70,7 @@ def with_origin(job: Job, node: str, origin: RunOrigin, graph: Graph) -> Job:
         if origin.follows:
             job = job.replacing(task=job.task.with_notice(origin.follows.notice()))
         saved = origin.conversations.pop(node, None)
-        if saved and saved.harness == job.harness:
+        if saved and saved.harness == job.harness and not job.review:
             job = job.resuming(saved)
     return job
 

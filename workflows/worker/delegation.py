@@ -52,7 +52,7 @@ from retinue.workflows.sandbox.workspace import (
     prepare_workspace,
     setup_failure,
 )
-from retinue.workflows.worker import node_result
+from retinue.workflows.worker import node_result, review
 from retinue.workflows.worker.ending_tools import answer_ending_tools
 from retinue.workflows.worker.run_link import RunLink
 
@@ -108,7 +108,13 @@ class Delegation(BridgeHandlers):
             self.scope.stop("failed", failure.reason)  # ends any tool call that is still running
             await self.drain()
             return self._result(status, Judgement(NoVerdict(failure=failure)), None)
-        return self._result("done", judgement, output).model_copy(update={"whole_reply": whole})
+        reviewed = None
+        if isinstance(job, AgentJob) and job.review and judgement.verdict.valid:
+            worker_id, answer = self.delegation.worker_id, whole or reply.text
+            reviewed, verdict = review.read_review(answer, job.review, worker_id, output.patch)
+            judgement = Judgement(verdict, judgement.changes)
+        result = self._result("done", judgement, output)
+        return result.model_copy(update={"whole_reply": whole, "review": reviewed})
 
     async def _produce(self, stop_the_clock: Callable[[], object]) -> Text:
         """The reply to judge. The patch to judge is left in the state."""
@@ -130,6 +136,8 @@ class Delegation(BridgeHandlers):
         """Prepare the workspace and merge. Returns the task, with any conflicts to resolve."""
         job = self.delegation.job
         await prepare_workspace(self._sandbox, job.parents.patch)
+        if isinstance(job, AgentJob) and job.review:
+            return await review.first_message(self._sandbox, job, job.review)
         if not job.parents.merge:
             return job.task.message
         merged = await merge_patches(self._sandbox, job.parents.merge)
@@ -184,6 +192,8 @@ class Delegation(BridgeHandlers):
                     self.runner, delegation.run_id, job, reply
                 )
                 if not state.schema_problem or state.follow_ups == node_result.MAX_FOLLOW_UPS:
+                    if state.schema_problem and job.review:  # which says nothing of the patch
+                        raise AgentFailed(state.schema_problem)
                     return reply
                 state.follow_ups += 1
                 reply = await agent.follow_up(grant, node_result.ask_again(state.schema_problem))

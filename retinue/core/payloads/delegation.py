@@ -28,6 +28,7 @@ from retinue.core.payloads.workspace import Base
 from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import LedgerRow, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Ticket
 
@@ -108,6 +109,7 @@ class DelegationResult(Record):
     conflicts: tuple[str, ...] = ()  # of the merge that it started from
     conversation: SavedConversation | None = None
     whole_reply: str | None = None  # if it was asked for, and `output` has only part of it
+    review: Review | None = None  # a reviewer's
 
     @classmethod
     def down(cls, message: str, spent: Spend) -> "DelegationResult":

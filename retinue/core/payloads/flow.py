@@ -9,9 +9,11 @@ from retinue.core.graph.models.routing import Ending
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.patches import Revision
+from retinue.core.payloads.review import CheckFindings
 from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import LedgerRow, Output, Reason, StopEdge
 from retinue.core.records.record import BlobRef, Record, State
+from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 
 # A visit's place in the flow, whatever the timing: its distance from the entry, its edge's
@@ -32,6 +34,7 @@ class Report(Record):
     heads: tuple[str, ...] = ()  # the revisions that it passes on; none means the base
     after_writer: bool = False  # it, or a node before it, was allowed to change files
     is_review: bool = False  # it could change nothing, so its result is about the patch it saw
+    findings: CheckFindings | None = None  # of a node that another one reviews
 
 
 class ItemResult(Record):
@@ -138,6 +141,7 @@ class FlowState(State):
     ledger_bytes: int = 0
     unnoted: list[LedgerRow] = Field(default_factory=list)  # rows that the journal still lacks
     passed: Passed | None = None  # the most recent one
+    review: Review | None = None  # the most recent one
     winner: tuple[str, Output] | None = None
 
     @property

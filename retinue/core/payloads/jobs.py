@@ -10,6 +10,7 @@ from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.checks import BaseCheck, ExtraCheck
 from retinue.core.payloads.commands import NodeCommand
 from retinue.core.payloads.patches import Parents
+from retinue.core.payloads.review import CheckFindings
 from retinue.core.payloads.tools import ToolSchema
 from retinue.core.records.agent import RepoExtension
 from retinue.core.records.record import Record
@@ -59,6 +60,7 @@ class AgentJob(_Job):
     resume: SavedConversation | None = None
     output_schema: dict[str, Any] | None = None
     needs_whole_reply: bool = False  # edges will read it
+    review: CheckFindings | None = None  # set for a reviewer, whose task is the ticket
 
     def resuming(self, conversation: SavedConversation) -> Self:
         return self.model_copy(update={"resume": conversation})

@@ -75,3 +75,9 @@ def unfenced(reply: str) -> str:
     if text.startswith("```") and text.endswith("```"):
         return text.partition("\n")[2].removesuffix("```")
     return text
+
+
+def fenced(text: str) -> str:
+    """A Markdown code block that `text` cannot close."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"

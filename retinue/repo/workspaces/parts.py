@@ -60,3 +60,13 @@ async def select_part(
     await run_step(sandbox, ["select_part", folder], "split the patch", functions=_SCRIPT)
     part = await blobs.put(download(sandbox, f"{folder}/part", PATCH_LIMIT, "the patch"))
     return part if part.size else None
+
+
+async def show_diff(
+    sandbox: Sandbox, start: BlobRef | None, patch: BlobRef, blobs: BlobStore
+) -> tuple[bytes, str]:
+    """The files that `patch` changes beyond `start`, and the path of a file with the diff."""
+    folder = new_folder(sandbox)
+    await upload(sandbox, {"patch": patch} | ({"start": start} if start else {}), blobs, to=folder)
+    stat = await run_step(sandbox, ["show_diff", folder], "make the diff", functions=_SCRIPT)
+    return stat, f"{folder}/diff"

@@ -44,3 +44,14 @@ read_start() {
     [ ! -f "$tmp/start" ] || git apply --cached --whitespace=nowarn "$tmp/start"
     start=$(git write-tree)
 }
+
+# show_diff FOLDER: write what FOLDER/patch changes beyond that start to FOLDER/diff, for a reader,
+# and print the list of changed files.
+show_diff() {
+    enter "$1"
+    read_start
+    git read-tree "$base"
+    git apply --cached --whitespace=nowarn "$tmp/patch"
+    git diff-index --cached --find-renames --patch "$start" >"$tmp/diff"
+    git diff-index --cached --find-renames --stat=200,160,200 --stat-graph-width=10 "$start"
+}

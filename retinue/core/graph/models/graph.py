@@ -46,6 +46,9 @@ class Node(BaseNode):
 
     profile: Profile
     output: dict[str, Any] | None = Field(None, description="A JSON Schema for the reply.")
+    reviews: NodeId | None = Field(
+        None, description="In a flow: the node whose patch this agent must approve."
+    )
 
     @field_validator("profile")
     @classmethod
@@ -205,6 +208,9 @@ class Graph(Subgraph):
         """The deliverable's check and the nodes' own, leaving out a function."""
         checks = (self.deliverable.check, *(node.check for _, node in self.nodes_by_path()))
         return tuple(check for check in checks if check and not callable(check))
+
+    def is_reviewed(self, node: BaseNode) -> bool:
+        return any(each.reviews == node.id for each in self.agents.values())
 
     def any_node(self, node_id: str) -> Node | CommandNode:
         return next(node for _, node in self.nodes_by_path() if node.id == node_id)

@@ -9,6 +9,7 @@ from retinue.core.graph.models.routing import ITEM_TASK
 from retinue.core.graph.rules.cursor import Cursor
 from retinue.core.graph.rules.maps import map_problems
 from retinue.core.graph.rules.nodes import tool_problems
+from retinue.core.graph.rules.reviews import review_problems
 from retinue.core.graph.rules.routes import gate_problems, route_problems
 from retinue.core.graph.rules.walk import by_id, edges_of, ids_at, unknown_id
 
@@ -49,6 +50,7 @@ def flow_problems(graph: Cursor) -> Iterator[Problem]:
     for node in graph.at("nodes").items():
         yield from tool_problems(node, is_worker=True)
     yield from route_problems(graph)
+    yield from review_problems(graph)
     routes = [edge for edge in edges_of(graph, "routes") if not _is_retry(edge)]
     routed = [end.text for edge in routes for end in ids_at(edge.at("to"))]
     yield from map_problems(graph, [*routed, *(entry.text for entry in entries)])

@@ -51,6 +51,9 @@ def _flow_key_problems(graph: Cursor, team: list[Cursor]) -> Iterator[Problem]:
         )
     if graph.at("gates").value:
         yield graph.at("gates").problem("needs a flow; add entry and remove the lead")
+    for node in graph.at("nodes").items():
+        if node.at("reviews").value is not None:
+            yield node.at("reviews").problem("needs a flow; add entry and remove the lead")
     for node in team:
         if node.at("command").value is not None:
             yield node.at("command").problem("needs a flow; a lead and its workers have profiles")
