@@ -33,7 +33,6 @@ from retinue.core.payloads.patches import Merge, Revision
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend
-from retinue.core.records.ticket import Ticket
 from retinue.host.context import current_host
 from retinue.journal import reading
 from retinue.journal.batch import PAGE, BatchReader, items_in
@@ -91,7 +90,7 @@ async def prepare_item(args: PrepareItemInput) -> PreparedItem:
         graph=backlogs.within(graph, args.share or {}),
         checks=numbered(backlog, (*own, *state.broken), args.reports),
         conversations=conversations,
-        ticket=Ticket(text=item.task, id=item.id),
+        ticket=item.ticket,
         dependencies=_merge_of(item.after, backlog, await items_in(args.pages, host.blobs))
         if args.pages
         else None,

@@ -42,6 +42,13 @@ class Item(Record):
     check: str | None = None
     after: tuple[str, ...] = ()
     params: dict[str, Any] = Field(default_factory=dict)
+    title: str | None = None  # the tracker's. `task` starts with it
+    issue: str | None = None  # as in `Ticket`
+    notes: tuple[str, ...] = ()  # for a person: what was left out when the item was read
+
+    @property
+    def ticket(self) -> Ticket:
+        return Ticket(text=self.task, id=self.id, title=self.title, issue=self.issue)
 
 
 class BatchBudget(Part):

@@ -32,6 +32,7 @@ class Base(Record):
     """The pinned commit that every sandbox of a run starts from."""
 
     commit: str | None = None  # None without a repository
+    branch: str | None = None  # the full name of the branch whose tip it was, if there is one
     checkouts: tuple[Checkout, ...] = ()  # the repository, then its submodules from the top down
     conversions: BlobRef | None = None  # git attributes of the files that a checkout converts
     excludes: BlobRef | None = None  # the user's ignore patterns that are not in the commit

@@ -9,6 +9,7 @@ class Ticket(Record):
     text: str
     id: str | None = None
     title: str | None = None
+    issue: str | None = None  # what its commit closes: "#12", "owner/repo#12" or "ENG-12"
 
 
 class Task(Record):

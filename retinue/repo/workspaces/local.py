@@ -75,6 +75,14 @@ class Local:
             )
         return commit
 
+    async def branch(self, ref: str) -> str | None:
+        """The full name of the branch that `ref` names. None for a tag or a commit."""
+        with suppress(GitFailed):
+            name = await Git(self.root).text("rev-parse", "--verify", "--symbolic-full-name", ref)
+            if name.startswith(("refs/heads/", "refs/remotes/")):
+                return name
+        return None
+
     def share_objects_with(self, git: Git) -> Git:
         """`git`, able to read this repository's objects. It must write none."""
         objects = quoted(os.fsencode(self.objects)).decode()

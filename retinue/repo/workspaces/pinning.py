@@ -91,6 +91,7 @@ class _BaseBuilder:
     checkouts: list[Checkout] = field(default_factory=list)
     marked: attributes.Attributes = field(default_factory=dict)
     listings: dict[bytes, bytes] = field(default_factory=dict)  # from ls-tree, by path prefix
+    branch: str | None = None
     inputs: str | None = None
     excludes: bytes = b""
     history: bytes = b""
@@ -110,7 +111,7 @@ class _BaseBuilder:
                 f"workspace.repo is a folder in the repository {os.fspath(source.root)!r}; workers "
                 "get all of it, and commands and paths start from its top"
             )
-        commit = await source.resolve(workspace)
+        commit, self.branch = await both(source.resolve(workspace), source.branch(workspace.ref))
         git = await new_repository(folder, like=commit)
         try:
             if workspace.include_uncommitted:
@@ -160,6 +161,7 @@ class _BaseBuilder:
         conversions = await asyncio.to_thread(attributes.conversions, self.marked)
         return Base(
             commit=self.checkouts[0].commit,
+            branch=self.branch,
             checkouts=tuple(self.checkouts),
             conversions=await self.blobs.put(conversions) if conversions else None,
             excludes=await self.blobs.put(self.excludes) if self.excludes else None,
