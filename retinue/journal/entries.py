@@ -17,6 +17,7 @@ from retinue.core.payloads.workspace import Base
 from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import LedgerRow, Outcome, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 
 Ending = Literal["completed", "cancelled", "failed", "terminated", "timed-out"]
@@ -51,6 +52,12 @@ class Pinned(Event):
 
     kind: Literal["pinned"] = "pinned"
     base: Base
+
+
+class Scripted(Event):
+    """Every agent of the run gets a scripted model, so nothing is paid."""
+
+    kind: Literal["scripted"] = "scripted"
 
 
 class Spawned(Event):
@@ -239,6 +246,8 @@ class Settled(Event):
     conversation: SavedConversation | None = None
     changes: PatchSummary | None = None
     evidence: Evidence | None = None
+    failed_check: int | None = None  # set if an extra check failed, such as an item's own
+    review: Review | None = Field(None, exclude_if=lambda review: review is None)
 
 
 class Cancelling(Event):
@@ -259,6 +268,7 @@ class Ended(Event):
 Entry = Annotated[
     Started
     | Pinned
+    | Scripted
     | Spawned
     | Routed
     | GateOpened

@@ -12,7 +12,7 @@ from temporalio.api.history.v1 import HistoryEvent, WorkflowExecutionStartedEven
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.outline import outline_of
-from retinue.core.graph.rules import parse_graph
+from retinue.core.graph.rules import stored_graph
 from retinue.core.graph.tokens import tokens_in
 from retinue.core.payloads.agent import WorkerMessage
 from retinue.core.payloads.delegation import DelegationInput, DelegationResult
@@ -107,12 +107,12 @@ class RunReader:
         try:
             inputs = [await self._decoder.value([each], dict) for each in payloads]
             graph, origin = graph_in(inputs), origin_in(inputs[0])
-        except (BadInput, Unreadable, ValidationError):
+            lead, outline = None if graph.is_flow else graph.lead, outline_of(graph)
+        except (BadInput, Unreadable, ValidationError, LookupError, StopIteration):
             return e.Started(**stamp)
         for token in tokens_in(graph.sandbox.env).values():
             protect_graph_value(token)  # for whatever this process goes on to print
         self._deadline_ms = graph.budget.deadline_ms
-        lead = None if graph.is_flow else graph.lead
         return e.Started(
             **stamp,
             graph=name_of(graph),
@@ -124,7 +124,7 @@ class RunReader:
             repo=graph.workspace.repo if graph.workspace else None,
             checks=checks_in_words(graph, origin.checks),
             follows=origin.follows,
-            outline=outline_of(graph),
+            outline=outline,
             inherited=origin.inherited,
         )
 
@@ -197,7 +197,7 @@ def graph_in(inputs: Sequence[Any]) -> Graph:
     if len(inputs) == 2:
         with suppress(ValidationError):
             return Graph.model_validate(inputs[0])
-    return parse_graph(next(iter(inputs), None))
+    return stored_graph(next(iter(inputs), None))
 
 
 async def message_in(event: HistoryEvent, decoder: Decoder) -> e.Steered | None:

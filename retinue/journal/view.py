@@ -49,7 +49,7 @@ class View:
         self.pinned: Base | None = None
         self.ended: e.Ended | None = None
         self.approval_results: list[e.Ruled] = []
-        self.cancelling = False
+        self.cancelling = self.scripted = False
         self._waiting: dict[str, Approval] = {}
         self._gates: list[WaitingGate] = []
         self._spawns: list[Agent | LedgerRow] = []
@@ -92,6 +92,8 @@ class View:
                 self._gates = [gate for gate in self._gates if not _closes(row, gate)]
             case e.Pinned():
                 self.pinned = entry.base
+            case e.Scripted():
+                self.scripted = True
             case e.Refused():
                 self._spawns.append(entry.row)
             case e.Waiting():

@@ -25,6 +25,7 @@ from retinue.journal.changes import changes_of
 from retinue.journal.entries import Entry
 from retinue.journal.transcript import TranscriptReader, whole
 from retinue.journal.view import Agent, View
+from retinue.repo.workspaces.diffs import Diffs
 from retinue.runtime.client.lookup import OpenedRun
 from retinue.runtime.client.run_handle import Run
 
@@ -34,7 +35,8 @@ _STYLES = {"call": "cyan", "result": "dim", "note": "dim", "error": "red", "end"
 async def show_run(run: OpenedRun, as_json: bool) -> None:
     view = run.view
     approvals = [await in_full(approval, run) for approval in view.approvals]
-    changes = {name: await changes_of(it, view, run.blobs) for name, it in view.workers.items()}
+    diffs = Diffs(run.blobs)
+    changes = {name: await changes_of(it, view, diffs) for name, it in view.workers.items()}
     attempts = {
         name: (
             output.duration(view.seconds_of(view.workers[name], datetime.now(UTC))),

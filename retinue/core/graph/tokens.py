@@ -10,7 +10,15 @@ _KNOWN_FORM = re.compile(
     r"\b(?:(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|sk-|xox[abps]-|AKIA)[\w-]{16,}"
     r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"
 )
-_URL_PASSWORD = re.compile(r"://[^/:@\s]{0,256}:([^/@\s]{1,4096})@")
+_URL_PASSWORD = re.compile(r"://([^/:@\s]{0,256}):([^/@\s]{1,4096})@")
+# Code that builds a URL, or an example, has one of these in place of a password.
+_PLACEHOLDER = re.compile(
+    r""".*[{}<>"`].*|'[+.].*|\$\w+|\$\(\w+\)|%s|%\(\w+\)s|%[A-Z_]+%|\*+|(?i:pass(word)?|secret)"""
+)
+# A part of a name in code, such as a CSS class or a variable. A real token has a random part.
+_WORD = re.compile(
+    r"([A-Z]{1,15}|[A-Za-z][a-z]{0,14}([A-Z][a-z]{2,14})*)\d{0,3}|\d{1,4}[a-z]{0,2}|"
+)
 
 
 def tokens_in(env: Mapping[str, str]) -> dict[str, str]:
@@ -20,7 +28,7 @@ def tokens_in(env: Mapping[str, str]) -> dict[str, str]:
         if known := _KNOWN_FORM.search(value):
             found[name] = known[0]
         elif password := _URL_PASSWORD.search(value):
-            found[name] = password[1]
+            found[name] = password[2]
         elif CREDENTIAL.search(name) and not value.startswith("/"):
             found[name] = value
     return {
@@ -32,8 +40,16 @@ def tokens_in(env: Mapping[str, str]) -> dict[str, str]:
 
 def mask_tokens(text: str, mask: str) -> str:
     """`text` without tokens of a well-known form, and without passwords in URLs."""
-    text = _URL_PASSWORD.sub(lambda url: f"{text[url.start() : url.start(1)]}{mask}@", text)
-    return _KNOWN_FORM.sub(mask, text)
+
+    def url(found: re.Match[str]) -> str:
+        user, password = found.groups()
+        is_code = password == user or _PLACEHOLDER.fullmatch(password)
+        return found[0] if is_code else f"://{user}:{mask}@"
+
+    def token(found: re.Match[str]) -> str:
+        return found[0] if all(map(_WORD.fullmatch, re.split("[-_]", found[0]))) else mask
+
+    return _KNOWN_FORM.sub(token, _URL_PASSWORD.sub(url, text))
 
 
 def token_warnings(env: Mapping[str, str]) -> tuple[str, ...]:

@@ -128,9 +128,13 @@ async def read_batch(
             # These come first, since reading them registers the tokens to redact.
             journals = {run_id: await journal_of(run_id) for run_id in state.run_ids}
             if state.stage == "landed" and state.tree:
-                each.changes = await read_changes(before[state.index], state.tree, blobs, left // 2)
+                each.changes = await read_changes(
+                    view.progress.base, before[state.index], state.tree, blobs, left // 2
+                )
             elif state.stage == "passed" and state.patch:
-                each.changes = await read_changes(state.merge_base, state.patch, blobs, left // 2)
+                each.changes = await read_changes(
+                    view.progress.base, state.merge_base, state.patch, blobs, left // 2
+                )
             left = (left // 2 if each.changes else left) // len(state.run_ids)
             for run_id, journal in journals.items():
                 if journal:
@@ -143,7 +147,7 @@ async def read_batch(
     return BatchReport(
         view,
         items,
-        await read_changes(None, landed, blobs, 0) if landed else None,
+        await read_changes(view.progress.base, None, landed, blobs, 0) if landed else None,
         _move_shared_warnings(items, base.warnings if base else ()),
         unread=max(len(ran) - MOST_READ, 0),
     )

@@ -10,15 +10,17 @@ from typing import Literal
 
 from retinue.core.payloads.checks import Evidence
 from retinue.core.payloads.patches import PatchSummary
+from retinue.core.payloads.workspace import Base
 from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import Winner
 from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend
 from retinue.journal import entries as e
-from retinue.journal.changes import changes_of, diff_between
+from retinue.journal.changes import changes_of
 from retinue.journal.reports.diffs import Diff, read_diff
 from retinue.journal.reports.transcripts import TranscriptExcerpt, read_transcript
 from retinue.journal.view import Agent, View
+from retinue.repo.workspaces.diffs import Diffs
 from retinue.repo.workspaces.summary import summary_of
 from retinue.storage.agent_log import BlobSource
 from retinue.storage.blobs.store import BlobMissing
@@ -137,7 +139,7 @@ async def read_run(
     delivered = winner.out.patch if winner else None
     if delivered and not shown:
         room -= room // 2
-        report.changes = await read_changes(view.inherited, delivered, blobs, room)
+        report.changes = await read_changes(view.pinned, view.inherited, delivered, blobs, room)
     share = room and max(room // max(len(attempts), 1), _LEAST_SHARE)
     await _add_changes(report, delivered, blobs, share // 3)
     if room:
@@ -146,10 +148,10 @@ async def read_run(
 
 
 async def read_changes(
-    old: BlobRef | None, new: BlobRef | None, blobs: BlobSource, room: int
+    base: Base | None, old: BlobRef | None, new: BlobRef | None, blobs: BlobSource, room: int
 ) -> Changes:
     try:
-        patch = await diff_between(old, new, blobs)
+        patch = await Diffs(blobs).between(base, old, new)
     except BlobMissing:
         return Changes(None)
     return Changes(summary_of(patch), read_diff(patch, min(room, _LONGEST_DIFF)) if room else None)
@@ -178,10 +180,10 @@ async def _add_changes(
             continue
         attempt.same_diff_as = shown.get(patch)
         if room and patch not in shown:
-            attempt.changes = await read_changes(view.inherited, patch, blobs, room)
+            attempt.changes = await read_changes(view.pinned, view.inherited, patch, blobs, room)
             shown[patch] = attempt.name
         else:
-            attempt.changes = Changes(await changes_of(attempt.agent, view, blobs))
+            attempt.changes = Changes(await changes_of(attempt.agent, view, Diffs(blobs)))
 
 
 async def _add_transcripts(

@@ -23,8 +23,10 @@ from retinue.journal.view import View
 from retinue.runtime.client import run_handle
 from retinue.runtime.client.batch_handle import Batch, is_batch
 from retinue.runtime.client.connection import Temporal, connect
+from retinue.runtime.client.handle import describe_workflow
 from retinue.runtime.client.run_handle import WORKFLOW, Run
 from retinue.storage.agent_log import BlobSource
+from retinue.storage.blobs.store import BlobStore
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,21 @@ async def open_run_or_batch(settings: Settings, name: str) -> OpenedRun | Opened
             return OpenedBatch(view, archive, archive)
         journal = await archive.journal()
         return OpenedRun(journal, View(archive.id, journal), archive, None)
-    if isinstance(found := await find_run_or_batch(settings, name), Batch):
-        return OpenedBatch(await found.view(), found.blobs, found.temporal)
-    return await opened_run(found)
+    home = Home(settings)
+    return await open_in_temporal(name, await connect(home), home.blobs())
+
+
+async def open_in_temporal(
+    name: str, temporal: Temporal, blobs: BlobStore
+) -> OpenedRun | OpenedBatch:
+    """It also opens the workflow of `retinue check`, which reads as a run with no agent."""
+    described = await describe_workflow(name, temporal)
+    kind = described and described.workflow_type
+    if kind == BATCH_WORKFLOW:
+        return OpenedBatch(await Batch(name, temporal, blobs).view(), blobs, temporal)
+    if kind == "GraphCheck":
+        return await opened_run(Run(name, temporal, blobs))
+    return await opened_run(await run_handle.find_run(name, temporal, blobs))
 
 
 async def opened_run(run: Run) -> OpenedRun:

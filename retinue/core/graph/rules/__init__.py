@@ -22,11 +22,31 @@ from retinue.core.graph.rules.options import option_problems
 from retinue.core.graph.rules.team import team_problems
 from retinue.core.graph.rules.walk import all_edges, all_nodes, graphs_in
 
-__all__ = ["Known", "blocked_mcp_servers", "parse_graph", "unknown_names"]
+__all__ = ["Known", "blocked_mcp_servers", "parse_graph", "stored_graph", "unknown_names"]
 
 
 def parse_graph(data: object, known: Known | None = None) -> Graph:
     """The graph that `data` describes, or `InvalidGraph`. `known` adds the host's names."""
+    root, unreadable = _prepared(data)
+    try:
+        graph = Graph.model_validate(root.value, by_name=False)
+    except ValidationError as error:
+        found = chain(unreadable, field_problems(error, root), _rule_problems(root, known))
+        raise InvalidGraph(_first_at_each_path(found)) from None
+    if problems := _first_at_each_path(chain(unreadable, _rule_problems(root, known))):
+        raise InvalidGraph(problems)
+    return graph
+
+
+def stored_graph(data: object) -> Graph:
+    """The graph of a run that has begun. Today's rules may be stricter than those it passed."""
+    try:
+        return Graph.model_validate(_prepared(data)[0].value, by_name=False)
+    except ValidationError:
+        return parse_graph(data)  # for its error
+
+
+def _prepared(data: object) -> tuple[Cursor, list[Problem]]:
     data, unreadable = normalize(data)
     if isinstance(data, dict):
         data.pop("$schema", None)  # how a JSON file names its schema to an editor
@@ -39,14 +59,7 @@ def parse_graph(data: object, known: Known | None = None) -> Graph:
     _refuse_too_many(root)
     for node in all_nodes(root):
         expand_grants(node.at("profile", "tools").value)
-    try:
-        graph = Graph.model_validate(data, by_name=False)
-    except ValidationError as error:
-        found = chain(unreadable, field_problems(error, root), _rule_problems(root, known))
-        raise InvalidGraph(_first_at_each_path(found)) from None
-    if problems := _first_at_each_path(chain(unreadable, _rule_problems(root, known))):
-        raise InvalidGraph(problems)
-    return graph
+    return root, unreadable
 
 
 def _refuse_too_many(graph: Cursor) -> None:
