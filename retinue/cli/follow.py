@@ -1,12 +1,14 @@
 """Following a run or a batch from a terminal, and printing its result."""
 
 import asyncio
+import os
 import shlex
 import sys
 from pathlib import Path
 
 import structlog
 
+from retinue.cli import background
 from retinue.cli.render import output
 from retinue.cli.render.batch import print_batch, showing_batch
 from retinue.cli.render.fix import closing_lines
@@ -32,6 +34,7 @@ from retinue.jobs.ticket.graph import is_fix
 from retinue.journal.view import View
 from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.run_handle import Run
+from retinue.runtime.leases import TakenOver
 
 log = structlog.get_logger()
 
@@ -50,10 +53,21 @@ async def start_and_follow(
     if remote:
         saved.refuse_for_remote()
         started = await submit(settings, work, signals.listen)
+        if background.must_detach() and not started.already_finished:
+            _say_detached(started.handle, as_json, hosted_here=False)
+            return 0
         outcome = await _follow(started, settings, signals)
     else:
         async with hosting(settings, work, saved, signals.listen) as started:
-            outcome = await _follow(started, settings, signals)
+            if background.must_detach() and await started.handle.is_open():
+                _say_detached(started.handle, as_json, hosted_here=True)
+                signals.any_detached = True
+            _count_start(signals)
+            try:
+                outcome = await _follow(started, settings, signals)
+            except TakenOver as why:
+                log.warning(str(why), run=started.handle.id)
+                return LEFT_RUNNING
     handle = started.handle
     if outcome is None:
         resume = f"retinue resume {shlex.quote(handle.id)}"
@@ -90,9 +104,31 @@ async def resume_and_follow(
             if name is not None:
                 raise
             log.error(f"cannot go on: {error}", run=each)  # and continue with the others
+            _count_start(signals)
             return 2 if isinstance(error, BadInput) else 3
 
     return max(await asyncio.gather(*map(resume, names)), default=0)
+
+
+def _say_detached(handle: Run | Batch, as_json: bool, *, hosted_here: bool) -> None:
+    name, file = shlex.quote(handle.id), str(background.log_file())
+    if as_json:
+        host = {"pid": os.getpid(), "log": file} if hosted_here else {}
+        output.print_json({"id": handle.id, **host}, indent=None)
+        return
+    where = f"in the background (process {os.getpid()}, log {file})" if hosted_here else "remotely"
+    output.print_lines(
+        f"{handle.id} goes on {where}.",
+        f"To follow it: retinue watch {name}",
+        f"To stop it: retinue cancel {name}",
+    )
+
+
+def _count_start(signals: Signals) -> None:
+    """With `--detach`, the user's command returns once all of the work has begun or failed to."""
+    signals.starting -= 1
+    if signals.starting <= 0 and signals.any_detached and background.must_detach():
+        background.leave_terminal()
 
 
 async def _follow(

@@ -54,6 +54,10 @@ NewRunId = Annotated[
 
 Remote = Annotated[bool, typer.Option("--remote", help="Let a `retinue worker` host it.")]
 
+Detach = Annotated[
+    bool, typer.Option("--detach", help="Host it in the background, and return once it has begun.")
+]
+
 ModelOption = Annotated[
     str | None, typer.Option(metavar="PROVIDER/NAME", help="Use this model for every node.")
 ]
@@ -93,8 +97,13 @@ Attempts = Annotated[
 Review = Annotated[bool, typer.Option("--review", help="A second agent must approve the change.")]
 
 
-def run_command(work: Callable[["Settings"], Coroutine[Any, Any, int | None]]) -> None:
-    """Run a command's work with the settings loaded and logs set up, and exit with its status."""
+def run_command(
+    work: Callable[["Settings"], Coroutine[Any, Any, int | None]], *, detach: bool | None = None
+) -> None:
+    """Run a command's work with the settings loaded and logs set up, and exit with its status.
+
+    A command that passes `detach`, true or false, goes on if its terminal closes.
+    """
     import asyncio
 
     from retinue.cli.stdout import reserving_stdout
@@ -107,6 +116,11 @@ def run_command(work: Callable[["Settings"], Coroutine[Any, Any, int | None]]) -
         settings = load_settings()
         configure_logs(settings, own_process=True)
         warn_of_unknown_variables()
+        if detach is not None:
+            from retinue.cli import background
+            from retinue.host.config.home import Home
+
+            background.prepare(Home(settings).folder("logs"), detach=detach)
         # Only results go to stdout, whatever a user's module or tool prints.
         with reserving_stdout():
             status = asyncio.run(work(settings))

@@ -11,6 +11,7 @@ import typer
 from retinue.cli.options import (
     App,
     Backend,
+    Detach,
     DriverBackend,
     From,
     GraphFile,
@@ -52,6 +53,7 @@ def run(
     remote: Remote = False,
     param: Param = None,
     from_run: From = None,
+    detach: Detach = False,
 ) -> None:
     """Run a graph and print its outcome.
 
@@ -92,7 +94,7 @@ def run(
         asked = RunWork(graph, run_id, from_run)
         return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
 
-    run_command(work)
+    run_command(work, detach=detach)
 
 
 @app.command()
@@ -104,8 +106,12 @@ def resume(
     patch: Patch = None,
     app: App = None,
     script: Script = None,
+    detach: Detach = False,
 ) -> None:
-    """Continue a run whose process died. It keeps the options that it had."""
+    """Continue a run or a batch that has no host. It keeps the options that it had.
+
+    With another model key, it takes over from the process that hosts it.
+    """
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import resume_and_follow
@@ -115,7 +121,7 @@ def resume(
             settings, run_id, SavedOptions.of(app, None, None, script, patch), as_json
         )
 
-    run_command(work)
+    run_command(work, detach=detach)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""What Ctrl-C, SIGTERM and a hang-up do to the runs that a command hosts."""
+"""What Ctrl-C and SIGTERM do to the runs that a command hosts."""
 
 import asyncio
 import signal
@@ -20,18 +20,17 @@ log = structlog.get_logger()
 
 
 class Signals:
-    """Ctrl-C cancels the runs. SIGTERM, SIGHUP or a second Ctrl-C leaves them to be resumed."""
+    """Ctrl-C cancels the runs. SIGTERM or a second Ctrl-C leaves them to be resumed."""
 
     def __init__(self, runs: int = 1) -> None:
-        self.runs = runs
+        self.runs = self.starting = runs
+        self.any_detached = False
         self.cancel, self.leave = asyncio.Event(), asyncio.Event()
 
     def listen(self) -> None:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._interrupted)
         loop.add_signal_handler(signal.SIGTERM, self.leave.set)
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-            loop.add_signal_handler(signal.SIGHUP, self.leave.set)
 
     def _interrupted(self) -> None:
         (self.leave if self.cancel.is_set() else self.cancel).set()

@@ -28,7 +28,9 @@ from retinue.runtime.client.handle import describe_workflow
 from retinue.runtime.client.lookup import find_run_or_batch
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
-from retinue.runtime.pollers import has_live_owner
+from retinue.runtime.leases import has_live_owner, has_other_key
+from retinue.runtime.options import HostOptions
+from retinue.runtime.wiring import key_fingerprints
 
 log = structlog.get_logger()
 
@@ -79,6 +81,7 @@ async def hosting(
 
     async with saved.options(settings) as options:
         launcher = RunLauncher(options)
+        launcher.lifecycle.keys = key_fingerprints(launcher.home, options)
         if isinstance(work, RunWork) and work.id is None:
             await launcher.validate(work.graph)
         async with launcher:
@@ -147,7 +150,7 @@ async def work_to_resume(settings: Settings, name: str) -> Work:
 
 
 async def ids_without_host(settings: Settings) -> list[str]:
-    """The runs and batches that began in this home, and whose process has gone."""
+    """The runs and batches of this home whose process has gone or has another key."""
     home = Home(settings)
     temporal, saved = await connect(home), SavedOptionsStore(home).all()
     return [each.run_id for each in saved if await _lost_its_host(each, home, temporal)]
@@ -171,4 +174,6 @@ async def _lost_its_host(launch: SavedOptions, home: Home, temporal: Temporal) -
     found = await describe_workflow(launch.run_id, temporal)
     if found is None or found.status == WorkflowExecutionStatus.FAILED:
         return False
-    return not has_live_owner(home.folder("leases") / found.task_queue)
+    lease = home.folder("leases") / found.task_queue
+    keys = None if launch.script else key_fingerprints(home, HostOptions())
+    return not has_live_owner(lease) or has_other_key(lease, keys)

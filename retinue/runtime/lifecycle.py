@@ -21,6 +21,7 @@ from retinue.runtime import compatibility
 from retinue.runtime.client.connection import Temporal, connect, share_connection
 from retinue.runtime.client.search import has_attributes
 from retinue.runtime.interceptor import HostInterceptor
+from retinue.runtime.leases import Keys, TakenOver
 from retinue.runtime.options import HostOptions
 from retinue.runtime.pollers import Pollers
 from retinue.runtime.public_bridge import PublicBridge
@@ -54,6 +55,7 @@ class HostLifecycle:
         self, home: Home, options: HostOptions, queue: str, client: Client | None = None
     ) -> None:
         self._home, self._options, self._queue, self._client = home, options, queue, client
+        self.keys: Keys | None = None  # if set, a host with another key may take its work over
         self._monitor: Monitor | None = None
         self._background: set[asyncio.Task[None]] = set()
         self._stack = AsyncExitStack()
@@ -105,7 +107,8 @@ class HostLifecycle:
                 return result
             if self._ended.done():
                 raise Unavailable("the host was closed first; the run waits for the next host")
-            error = failure.result()
+            if isinstance(error := failure.result(), TakenOver):
+                raise error
             raise Unavailable(f"this host can no longer poll Temporal: {error.__cause__ or error}")
         finally:
             task.cancel()
@@ -153,7 +156,7 @@ class HostLifecycle:
                 member := compatibility.CompatibilityInterceptor(context, self._queue, identity)
             )
             await member.join()
-        self._pollers = Pollers(context.client, interceptors, identity, drain)
+        self._pollers = Pollers(context.client, interceptors, identity, drain, self.keys)
         stack.push_async_callback(self._pollers.aclose)
         stack.push_async_callback(context.bridge_app.drain, drain)
         if context.machine_queue:

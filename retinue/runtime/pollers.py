@@ -1,11 +1,9 @@
 """Polling Temporal's task queues, and sharing a private one with the process that owned it."""
 
 import asyncio
-import os
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -13,7 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 
 from retinue.core.payloads.deployment import VERSION
-from retinue.host.config.locks import is_locked, try_lock
+from retinue.runtime.leases import Keys, hold
 from retinue.runtime.registered import ACTIVITIES
 from retinue.workflows.batch.graph_batch import GraphBatch
 from retinue.workflows.run.graph_check import GraphCheck
@@ -21,7 +19,6 @@ from retinue.workflows.run.graph_run import GraphRun
 from retinue.workflows.worker.delegation import Delegation
 
 WORKFLOWS = (GraphBatch, GraphRun, GraphCheck, Delegation)
-_FROZEN = 3  # seconds of silence from a queue's owner before another host takes over
 
 log = structlog.get_logger()
 
@@ -30,8 +27,14 @@ class Pollers:
     """The Temporal workers that poll a host's task queues."""
 
     def __init__(
-        self, client: Client, interceptors: Sequence[Interceptor], identity: str, drain: float
+        self,
+        client: Client,
+        interceptors: Sequence[Interceptor],
+        identity: str,
+        drain: float,
+        keys: Keys | None = None,
     ) -> None:
+        self._keys = keys
         self._client, self._interceptors = client, interceptors
         self._identity, self._drain = identity, drain
         self._workers: list[tuple[Worker, asyncio.Task[None]]] = []
@@ -69,7 +72,8 @@ class Pollers:
     def poll_private_queue(self, lease: Path) -> None:
         """Poll the private queue that `lease` is named after, once no living process does."""
         if lease not in self._leases:
-            self._leases[lease] = asyncio.create_task(self._hold(lease))
+            holding = hold(lease, self._keys, partial(self._start_worker, lease.name))
+            self._leases[lease] = asyncio.create_task(holding)
             self._leases[lease].add_done_callback(self._note_failure)
 
     async def restart_if_cancelled(self) -> bool:
@@ -103,36 +107,6 @@ class Pollers:
         if stopping and (await asyncio.wait(stopping, timeout=self._drain + 5))[1]:
             log.warning("stopping without having heard from Temporal")
 
-    async def _hold(self, lease: Path) -> None:
-        lock = try_lock(lease)
-        if lock is None:
-            log.info("another process hosts this run; following it")
-        while lock is None and not _stale(lease):
-            await asyncio.sleep(0.1)
-            lock = try_lock(lease)
-        try:
-            self._start_worker(lease.name)
-            while True:
-                with suppress(FileNotFoundError):
-                    os.utime(lease)
-                await asyncio.sleep(0.5)
-                lock = lock or try_lock(lease)  # a frozen owner keeps it until it ends
-        finally:
-            if lock:
-                lease.unlink(missing_ok=True)
-                lock.close()
-
     def _note_failure(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self.failure.done():
             self.failure.set_result(error)
-
-
-def has_live_owner(lease: Path) -> bool:
-    return lease.exists() and is_locked(lease) and not _stale(lease)
-
-
-def _stale(lease: Path) -> bool:
-    try:
-        return time.time() - lease.stat().st_mtime > _FROZEN
-    except FileNotFoundError:
-        return False

@@ -71,6 +71,16 @@ def configured_endpoints(settings: Settings, options: HostOptions) -> dict[str, 
     return settings.providers | {name: _endpoint(name, each) for name, each in given.items()}
 
 
+def key_fingerprints(home: Home, options: HostOptions) -> dict[str, str]:
+    """For each model provider that has a key here."""
+    configured, found = configured_endpoints(home.settings, options), {}
+    for name in (*BUILT_IN, *configured):
+        with suppress(BadInput):
+            if key := resolve_endpoint(name, configured).api_key:
+                found[name] = _fingerprint(home.secret(), key.get_secret_value())
+    return found
+
+
 def provider_of(backend: str | SandboxProvider, home: Home) -> SandboxProvider:
     if not isinstance(backend, str):
         return backend

@@ -4,6 +4,8 @@ from datetime import UTC, datetime
 
 from retinue.core.records.text import one_line
 
+WAITING_MEMO = "waiting"  # a run has it while a model provider refuses a key that has worked
+
 
 def describe_wait(on: str, since: float, reason: str) -> str:
     """`since` is in seconds since the epoch. `reason` must already be redacted."""

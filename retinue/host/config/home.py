@@ -17,6 +17,7 @@ from retinue.storage.blobs.store import BlobStore
 
 FORMAT = 1
 _ABANDONED = 3600  # seconds
+_OLD = 90 * 86_400
 
 
 class Home:
@@ -60,7 +61,11 @@ class Home:
         return open_store(self.settings.blobs or str(self.path / "blobs"))
 
     def tidy(self) -> None:
-        """Remove the leases that killed processes left. It blocks."""
+        """Remove old logs and notes, and the leases that killed processes left. It blocks."""
+        for file in (*self.path.glob("logs/*.log"), *self.path.glob("answered/*")):
+            with suppress(OSError):
+                if time.time() - file.stat().st_mtime > _OLD:
+                    file.unlink()
         for lease in self.folder("leases").iterdir():
             with suppress(OSError):
                 if time.time() - lease.stat().st_mtime > _ABANDONED and (lock := try_lock(lease)):
