@@ -19,7 +19,6 @@ from retinue.core.payloads.checks import (
 from retinue.core.payloads.delegation import DelegationInput, DelegationResult
 from retinue.core.payloads.jobs import (
     AgentJob,
-    Checks,
     Job,
     checks_the_base,
     is_lead,
@@ -30,12 +29,11 @@ from retinue.core.payloads.workspace import Base
 from retinue.core.records import ids
 from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.record import BlobRef
-from retinue.core.records.text import cut, one_line
+from retinue.core.records.text import one_line
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import Stopped, StopScope
 
 _GRACE = 5  # seconds that a finished run waits for a check that only warns
-_OUTPUT_BYTES = 4_000
 
 
 class Launcher(Protocol):
@@ -96,13 +94,13 @@ class BaseChecks:
 
     def add_to(self, job: Job) -> Job:
         """A child's job, with what is known of its check on the base."""
-        check, extra = job.checks.check, job.checks.extra
+        check = job.checks.check
         lacks_it = not (checks_the_base(job) or job.checks.base_check)
         if isinstance(check, CommandCheck) and self._is_needed(check) and lacks_it:
             if known := self._results.get(self._ids[check]):
-                checks = Checks(check=check, extra=extra, base_check=known.check)
+                checks = job.checks.replacing(base_check=known.check)
             else:
-                checks = Checks(check=check, extra=extra, awaits_base=self._ids[check])
+                checks = job.checks.replacing(awaits_base=self._ids[check])
             job = job.replacing(checks=checks)
         is_first = isinstance(job, AgentJob) and not (job.parents.start or job.resume)
         if self._launcher.graph.is_flow and is_first:
@@ -181,14 +179,9 @@ class BaseChecks:
             result = failure or await launcher.result(child_id, {}, self._scope)
         except Stopped:
             return
-        evidence, verdict, reason = result.evidence, result.verdict, result.reason or ""
-        if evidence and result.valid:
-            reason = f"its output ends:\n{evidence.output}" if evidence.output else "no output"
-        self._results[child_id] = BaseResult(
-            check=evidence and evidence.as_base(result.valid),
-            reason=cut(reason, _OUTPUT_BYTES),
-            failure=None if isinstance(verdict, CheckPassed) else verdict.failure,
-        )
+        verdict = result.verdict
+        failed = None if isinstance(verdict, CheckPassed) else verdict.failure
+        self._results[child_id] = BaseResult.of(result.evidence, failed)
 
     async def _send(self, worker_id: str, child_id: str) -> None:
         message = BaseChecked(id=child_id, check=self._results[child_id].check)

@@ -8,12 +8,17 @@ from retinue.core.graph.models.check import Check, CommandCheck
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import SandboxRef
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.concerns import Concern
 from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import Output, Verdict
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.text import cut
 
 BASE_CHECKED = "base_checked"  # the signal that gives a `Delegation` a result on the base
 FUNCTION_TIMEOUT = 600
+CANNOT_RUN = (126, 127)  # the shell's exit statuses for a program that it cannot find or start
+
+_BASE_OUTPUT_BYTES = 4_000
 
 # What the command runs on: the whole patch, no patch, or only the patch's part under `newTests`.
 Stage = Literal["patch", "base", "new-tests"]
@@ -106,9 +111,18 @@ class Evidence(Record):
     report: BlobRef | None = None  # every test's status, as a `retinue.checks.junit.Report`
     new_tests: TestNames | None = None  # with `newTests` and `junit`: they fail without the fix
     output: str = ""  # the end of it; kept only for the base
+    # They failed and then passed, or failed without the patch although they had passed on the base.
+    # Without `junit`, the command stands for its tests.
+    flaky: TestNames = Field(default_factory=TestNames)
+    left_out_linters: tuple[str, ...] = ()  # commands of `lint` that fail on the base
 
     def as_base(self, valid: bool) -> "BaseCheck":
-        return BaseCheck(valid=valid, exit_code=self.exit_code, report=self.report)
+        return BaseCheck(
+            valid=valid,
+            exit_code=self.exit_code,
+            report=self.report,
+            left_out_linters=self.left_out_linters,
+        )
 
 
 class BaseCheck(Record):
@@ -117,11 +131,17 @@ class BaseCheck(Record):
     valid: bool
     exit_code: int | None
     report: BlobRef | None
+    left_out_linters: tuple[str, ...] = ()
 
     @classmethod
-    def passed_with(cls, report: BlobRef | None) -> "BaseCheck | None":
-        """For a batch's tree, which stands in for the base once items are merged."""
-        return cls(valid=True, exit_code=0, report=report) if report else None
+    def passed_with(
+        cls, report: BlobRef | None, base: "BaseCheck | None" = None
+    ) -> "BaseCheck | None":
+        """For a batch's tree, which stands in for `base` once items are merged."""
+        if not (report or base):
+            return None
+        left_out = base.left_out_linters if base else ()
+        return cls(valid=True, exit_code=0, report=report, left_out_linters=left_out)
 
 
 class BaseResult(Record):
@@ -130,6 +150,40 @@ class BaseResult(Record):
     check: BaseCheck | None
     reason: str
     failure: Failure | None = None
+
+    @classmethod
+    def of(cls, evidence: Evidence | None, failure: Failure | None) -> "BaseResult":
+        """From the result of a check on the base. `failure` is None if it passed."""
+        output = evidence.output if evidence else ""
+        passed = f"its output ends:\n{output}" if output else "no output"
+        return cls(
+            check=evidence and evidence.as_base(failure is None),
+            reason=cut(failure.reason if failure else passed, _BASE_OUTPUT_BYTES),
+            failure=failure,
+        )
+
+    def cannot_run(self, check: CommandCheck) -> str | None:
+        """Why `check` could judge no patch, so that nothing should be spent on one."""
+        if self.check is None:
+            return f"the check could not be run on the base: {self.reason}"
+        # With `onBase: fail`, the task may be to write the program, or to make the tests load.
+        expected = check.on_base == "fail"
+        if self.check.exit_code in CANNOT_RUN:
+            usable = expected and "/" in check.command.split()[0]
+        else:
+            usable = expected or not check.has_report or self.check.report is not None
+        if usable:
+            return None
+        return (
+            "the check cannot run on the base, so it could judge no patch. Correct its command or "
+            f"the install; `retinue check` tries them at no cost. On the base, {self.reason}"
+        )
+
+
+class Resolves(Record):
+    """Says that a batch item's patch resolves a conflict with the items that have landed."""
+
+    since: BlobRef | None = None  # the tree that the item had started from; None is the base
 
 
 class BaseChecked(Record):
@@ -184,6 +238,7 @@ class CheckResult(Record):
     stage: Stage = "patch"
     evidence: Evidence | None = None  # None if the command did not run
     failed_check: int | None = None  # the index of the extra check that failed
+    concerns: tuple[Concern, ...] = ()  # `verdict` does not take them into account
     log: BlobRef | None = None
     failure: Failure | None = None  # earlier releases stored only `verdict`
 

@@ -25,6 +25,7 @@ from retinue.core.payloads.jobs import (
 )
 from retinue.core.payloads.patches import Parents, PatchSummary
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import LedgerRow, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
@@ -105,6 +106,8 @@ class DelegationResult(Record):
     warnings: tuple[str, ...] = ()
     changes: PatchSummary | None = None  # of `patch`, if it was judged
     evidence: Evidence | None = None  # of a command check
+    concerns: tuple[Concern, ...] = ()  # all that were raised, waived or not
+    waivers: tuple[Waiver, ...] = ()  # of those concerns
     failed_check: int | None = None  # the index in `extra_checks`
     conflicts: tuple[str, ...] = ()  # of the merge that it started from
     conversation: SavedConversation | None = None

@@ -7,12 +7,13 @@ from pydantic import Field, model_validator
 from retinue.core.graph.models.check import Check
 from retinue.core.graph.models.profile import McpServer
 from retinue.core.payloads.agent import SavedConversation
-from retinue.core.payloads.checks import BaseCheck, ExtraCheck
+from retinue.core.payloads.checks import BaseCheck, ExtraCheck, Resolves
 from retinue.core.payloads.commands import NodeCommand
 from retinue.core.payloads.patches import Parents
 from retinue.core.payloads.review import CheckFindings
 from retinue.core.payloads.tools import ToolSchema
 from retinue.core.records.agent import RepoExtension
+from retinue.core.records.concerns import Waiver
 from retinue.core.records.record import Record
 from retinue.core.records.spend import PricedModel
 from retinue.core.records.text import Text
@@ -26,6 +27,14 @@ class Checks(Record):
     extra: tuple[ExtraCheck, ...] = ()
     base_check: BaseCheck | None = None  # the result of `check` on the base
     awaits_base: str | None = None  # the id of the child whose result will come by a signal
+    reviewed: bool = False  # a reviewer follows, so concerns do not make the patch invalid
+    waivers: tuple[Waiver, ...] = ()  # that were given for this patch, beside the check's `waive`
+    resolves: Resolves | None = None
+    repeats: bool = True  # a failed check runs again, and without the patch, before it counts
+    waits: bool = True  # a check that gives no verdict is tried again, after longer and longer
+
+    def replacing(self, **fields: object) -> Self:
+        return self.model_copy(update=fields)
 
 
 class _Job(Record):

@@ -9,7 +9,7 @@ from retinue.core.errors import BadInput
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.agent import SavedConversation
-from retinue.core.payloads.checks import ExtraCheck
+from retinue.core.payloads.checks import BaseResult, ExtraCheck, Resolves
 from retinue.core.payloads.tools import argument_errors
 from retinue.core.payloads.waiting import WaitForWorkflowInput
 from retinue.core.payloads.workspace import Base
@@ -56,6 +56,8 @@ class RunOrigin(Record):
     conversations: dict[str, SavedConversation] = Field(default_factory=dict)
     checks: tuple[ExtraCheck, ...] = ()  # beside the deliverable's
     report: BlobRef | None = None  # the JUnit report of the deliverable's check on `inherited`
+    base_result: BaseResult | None = None  # of the deliverable's check, which is not run again
+    resolves: Resolves | None = None
     follows: FollowUp | None = None
     ticket: Ticket | None = None  # by default, the text of `deliverable.describe`
     batch: WaitForWorkflowInput | None = None  # the run is cancelled if this closes

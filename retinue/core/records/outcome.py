@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import Field
 
+from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.failure import Failure, FailureKind, stored_failure
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.review import Review
@@ -140,6 +141,9 @@ class Outcome(Record):
     ledger: tuple[LedgerRow, ...] = ()
     exhausted_edges: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # Of the winner's patch. With no winner, of the last patch that was judged.
+    concerns: tuple[Concern, ...] = Field((), exclude_if=lambda found: not found)
+    waivers: tuple[Waiver, ...] = Field((), exclude_if=lambda given: not given)
     # The review of the winner's patch. With no winner, the last review.
     review: Review | None = Field(None, exclude_if=_is_none)
 
