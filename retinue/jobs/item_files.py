@@ -1,46 +1,62 @@
-"""Reading items from a JSON Lines, JSON, YAML or CSV file, each with its line number."""
+"""Reading items from a JSON Lines, JSON, YAML or CSV file."""
 
 import csv
 import io
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from ruamel.yaml import YAML
+import structlog
+from ruamel.yaml import YAML, events
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
-from retinue.core.backlog import items
+from retinue.core.backlog import items, trackers
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import quoted
 from retinue.core.graph.yaml_data import explain_yaml_error
 from retinue.core.payloads.batch import Item
 from retinue.core.user_files import BadFile, decode, read_bytes
 
+log = structlog.get_logger()
+
 MAX_BYTES = 64 << 20
+_VALUE = re.compile(r"\S")
+_MAX_DEPTH = 100
 _DELIMITERS = ",;\t|"
 _HEADER_ROWS = 20  # the header may come after a title and blank rows
-_SPACE = re.compile(r"\s*")
-_WRAPPER = re.compile(r'\{\s*"items"\s*:\s*(?=\[)')
+# The default and the largest numbers of issues that `gh issue list` and the forges' APIs return.
+_PAGE_SIZES = {"number": (30, 100, 1000), "iid": (20, 30, 100)}
 
-Entries = Iterator[tuple[int, object]]
+Entries = Iterator[tuple[str, object]]  # each item's place in the file, and its data
+Warn = Callable[[str], None]
 
 
-def load_items(path: str | os.PathLike[str], done: Collection[str] = ()) -> tuple[Item, ...]:
-    file = Path(path)
+def load_items(
+    path: str | os.PathLike[str], done: Collection[str] = (), warn: Warn = log.warning
+) -> tuple[Item, ...]:
+    file, about_file = Path(path), list[str]()
     try:
-        text = _read(file)
-        entries = _entries(text, file.suffix.lower())
-        return items.parse_items(
-            ((f"line {line}", data) for line, data in entries), str(file), done
-        )
+        entries = _entries(_read(file), file.suffix.lower(), about_file.append)
+        listed = list(islice(entries, items.MAX_ITEMS + 1))
+        found = items.parse_items(listed, str(file), done, warn)
     except BadFile as problem:
         raise BadInput(f"{file} {problem}") from None
     except RecursionError:
         raise BadInput(f"{file} is nested too deeply; it must be a list of items") from None
+    if any(len(listed) in _PAGE_SIZES.get(key, ()) for key in trackers.fields_of(listed[0][1])):
+        about_file.append(
+            f"has exactly {len(listed):,} issues, so the export may have stopped at its limit. "
+            "`gh issue list` needs --limit, and `gh api` --paginate"
+        )
+    for warning in dict.fromkeys(about_file):
+        warn(f"{file} {warning}")
+    return found
 
 
 def _read(file: Path) -> str:
@@ -53,50 +69,35 @@ def _read(file: Path) -> str:
         raise BadFile(f"cannot be read: {error.strerror}") from None
 
 
-def _entries(text: str, suffix: str) -> Entries:
+def _entries(text: str, suffix: str, warn: Warn) -> Entries:
     """The name decides the format. For any other name, such as a pipe's, the content does."""
     if suffix in (".csv", ".tsv"):
         return _from_csv(text)
     if suffix in (".yaml", ".yml"):
-        return _from_yaml(text)
+        return _numbered(_from_yaml(text), warn)
     if suffix in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith(("[", "{")):
-        return _from_json(text)
-    return _from_csv(text) if _header(text) else _from_yaml(text)
+        return _numbered(_from_json(text), warn)
+    return _from_csv(text) if _header(text) else _numbered(_from_yaml(text), warn)
 
 
-def _from_json(text: str) -> Entries:
-    """Items one after another, in arrays, or in the array under `items`."""
-    decoder, at, line = json.JSONDecoder(object_pairs_hook=_without_duplicates), 0, 1
-    while (start := _skip(text, at)) < len(text):
-        line += text.count("\n", at, start)
+def _numbered(values: Iterable[object], warn: Warn) -> Entries:
+    found = (each for value in values for each in trackers.issues_in(value, warn))
+    return ((f"item {number}", data) for number, data in enumerate(filter(None, found), 1))
+
+
+def _from_json(text: str) -> Iterator[object]:
+    """One value after another, as JSON Lines and `gh api --paginate` have them."""
+    decoder, at = json.JSONDecoder(object_pairs_hook=_without_duplicates), 0
+    while start := _VALUE.search(text, at):
         try:
-            value, at = decoder.raw_decode(text, start)
+            value, at = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
             hint = "JSON allows no comments, Markdown fences, single quotes or trailing commas"
             raise BadFile(f"is not JSON at line {error.lineno}: {error.msg} ({hint})") from None
         except ValueError as error:
+            line = text.count("\n", 0, start.start()) + 1
             raise BadFile(f"cannot be read from line {line}: {error}") from None
-        wrapper = _WRAPPER.match(text, start)
-        if wrapper or isinstance(value, list):
-            yield from _elements(text, wrapper.end() if wrapper else start, decoder)
-        else:
-            yield line, value
-        line += text.count("\n", start, at)
-
-
-def _elements(text: str, at: int, decoder: json.JSONDecoder) -> Entries:
-    """The elements of the valid array that starts at `at`."""
-    line, counted = 1, 0
-    while text[at] != "]" and text[start := _skip(text, at + 1)] != "]":
-        line, counted = line + text.count("\n", counted, start), start
-        value, end = decoder.raw_decode(text, start)
-        yield line, value
-        at = _skip(text, end)
-
-
-def _skip(text: str, at: int) -> int:
-    space = _SPACE.match(text, at)
-    return space.end() if space else at
+        yield value
 
 
 def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
@@ -108,38 +109,41 @@ def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return mapping
 
 
-def _from_yaml(text: str) -> Entries:
-    """Every scalar stays text, so the id 007 is not 7 and the check `true` is a command."""
-    # The parser is slow, so a file that is plainly too long is refused before it runs.
-    if len(re.findall(r"(?m)^ {0,2}- +(?:id|task|title|number):", text)) > items.MAX_ITEMS:
-        raise BadFile(items.TOO_MANY)
+class _AsText(SafeConstructor):
+    """Every scalar but null stays text, so the id 007 is not 7 and the check `true` a command."""
+
+
+for _tag in ("bool", "int", "float", "timestamp", "value"):
+    _AsText.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsText.construct_yaml_str)
+
+
+def _from_yaml(text: str) -> list[object]:
+    _refuse_long_yaml(text)
+    yaml = YAML(typ="safe", pure=True)  # the other parser has a smaller syntax, and poor errors
+    yaml.Constructor = _AsText
     try:
-        documents = list(YAML(typ="safe", pure=True).compose_all(text))
-    except (YAMLError, ValueError, OverflowError, AssertionError) as error:
+        return list(yaml.load_all(text))
+    except DuplicateKeyError as error:
+        line = error.problem_mark.line + 1
+        raise BadFile(f"has a key twice in one item, at line {line}; remove one") from None
+    except (YAMLError, ValueError, TypeError, OverflowError, AssertionError) as error:
         raise BadFile(explain_yaml_error(error, text)) from None
-    for node in documents:
-        if isinstance(node, MappingNode):
-            node = next((value for key, value in node.value if key.value == "items"), node)
-        for each in node.value if isinstance(node, SequenceNode) else [node]:
-            line = each.start_mark.line + 1
-            try:
-                data = _plain(each, depth=2)
-            except ValueError as error:
-                raise BadFile(f"cannot be read from line {line}: {error}") from None
-            if data is not None:
-                yield line, data
 
 
-def _plain(node: Node, depth: int) -> object:
-    """An item has two levels. Stopping there bounds what aliases can expand to."""
-    if isinstance(node, SequenceNode):
-        return [_plain(each, depth - 1) for each in node.value] if depth else []
-    if isinstance(node, MappingNode):
-        pairs = [(_plain(k, 0), _plain(v, depth - 1)) for k, v in node.value] if depth else []
-        if any(key == "<<" for key, _ in pairs):
-            raise ValueError("merge keys (<<) are not supported in items")
-        return _without_duplicates([(str(key), value) for key, value in pairs])
-    return None if str(node.tag).endswith(":null") else node.value
+def _refuse_long_yaml(text: str) -> None:
+    """Loading takes a millisecond an item, so count first, with the parser that is written in C."""
+    sizes = [0]  # of the list of documents, and of each list and mapping that is open
+    with suppress(YAMLError):  # loading explains it
+        for event in YAML(typ="safe").parse(text):
+            sizes[-1] += isinstance(event, events.NodeEvent)
+            if sizes[-1] > items.MAX_ITEMS:
+                raise BadFile(items.TOO_MANY)
+            if len(sizes) > _MAX_DEPTH:
+                raise RecursionError
+            if isinstance(event, events.CollectionStartEvent):
+                sizes.append(0)
+            elif isinstance(event, events.CollectionEndEvent):
+                sizes.pop()
 
 
 def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -156,16 +160,17 @@ def _rows(text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[int, lis
 
 def _header(text: str) -> tuple[str, int] | None:
     """The delimiter, and the line of the first row that names an id and a task."""
+    texts = {"task", *trackers.TITLE_KEYS, *trackers.BODY_KEYS}
     for delimiter in _DELIMITERS:
         for line, row in islice(_rows(text[: 1 << 16], delimiter, strict=False), _HEADER_ROWS):
-            keys = set(map(items.key_of, row))
-            if keys & set(items.ID_KEYS) and keys & {"task", *items.TITLE_KEYS, *items.BODY_KEYS}:
+            keys = set(map(trackers.key_of, row))
+            if keys & set(trackers.ID_KEYS) and keys & texts:
                 return delimiter, line
     return None
 
 
 def _from_csv(text: str) -> Entries:
-    """A column `params.NAME` gives one parameter. Several `after` columns add up."""
+    """A column `params.NAME` gives one parameter. Several `after` or comment columns add up."""
     if not (found := _header(text)):
         raise BadFile('has no header row with the columns "id" and "task" (or "title")')
     header: list[str] = []
@@ -178,20 +183,22 @@ def _from_csv(text: str) -> Entries:
                     f"has more values than columns at line {line}; "
                     f"put quotes around text that contains {quoted(found[0])}"
                 )
-            yield line, _row_data(header, row, line)
+            yield f"line {line}", _row_data(header, row, line)
 
 
 def _row_data(header: list[str], row: list[str], line: int) -> dict[str, object]:
-    data: dict[str, str] = {}
+    data: dict[str, Any] = {}
     params: dict[str, str] = {}
     for name, cell in zip(header, row, strict=False):
-        key = items.key_of(name)
+        key = trackers.key_of(name)
         if not cell:
             continue
         if key.startswith("params."):
             params[name.partition(".")[2]] = cell
         elif key == "after":
             data[key] = f"{data.get(key, '')} {cell}"
+        elif key in trackers.REPEATED_KEYS:
+            data.setdefault(key, []).append(cell)
         elif data.setdefault(key, cell) != cell and key in ("id", "task", "check"):
             raise BadFile(f"has two values for the column {quoted(name)} at line {line}")
     return {**data, "params": params} if params else {**data}

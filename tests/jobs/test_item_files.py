@@ -59,22 +59,12 @@ def test_each_form_gives_the_same_items_however_it_is_encoded(name, tmp_path):
             assert load(tmp_path, name, content) == TWO
 
 
-def test_the_output_of_gh_issue_list_is_read(tmp_path):
-    issues = [
-        {"body": "Steps:\r\n1. $(reboot)", "number": 12, "title": "Crash", "labels": [{"a": 1}]},
-        {"body": "", "number": 7, "title": "Typo"},
-    ]
-    assert load(tmp_path, "issues.json", json.dumps(issues)) == (
-        Item(id="12", task="Crash\n\nSteps:\n1. $(reboot)"),
-        Item(id="7", task="Typo"),
-    )
-
-
 def test_a_trackers_columns_and_parameters_are_read(tmp_path):
     text = "Summary,Issue key,Issue id,Description,params.Area,After,After\n"
     text += "A,P-1,10,,,,\nB,P-2,11,,,,\nC,P-3,12,More.,cli,P-1,P-2\n"
     last = load(tmp_path, "export.csv", text)[-1]
-    assert last == Item(id="P-3", task="C\n\nMore.", after=("P-1", "P-2"), params={"Area": "cli"})
+    assert (last.id, last.task, last.after) == ("P-3", "C\n\nMore.", ("P-1", "P-2"))
+    assert last.params == {"Area": "cli"}
 
 
 def test_yaml_scalars_stay_text(tmp_path):
@@ -86,16 +76,19 @@ def test_yaml_scalars_stay_text(tmp_path):
     ("name", "content", "said"),
     [
         ("a.csv", 'id,task\nA,"x\ny"\nA,z\n', 'line 4: the id "A" is also on line 2'),
-        ("a.json", '[\n{"id": 1, "task": "x"},\n{"id": 2, "task": " "}]', "line 3: the task"),
-        ("a.yaml", "- {id: A, task: x}\n- {id: B, task: x, after: [a]}", 'line 2.*mean "A"'),
+        ("a.json", '[\n{"id": 1, "task": "x"},\n{"id": 2, "task": " "}]', "item 2: the task"),
+        ("a.yaml", "- {id: A, task: x}\n- {id: B, task: x, after: [a]}", 'item 2.*mean "A"'),
         ("a.csv", "id,task,after\nA,x,B\nB,y,A\n", r'line \d: "after" is circular'),
         ("a.csv", "id,task,after\nA,x,A\n", '"A" after "A"'),
         ("a.jsonl", '{"id": "A", "task": "x"}\n{"id": "B",}\n', "not JSON at line 2"),
         ("a.jsonl", '{"id": "A", "task": "x", "task": "y"}', '"task" is given twice'),
         ("a.jsonl", '{"id": "A", "task": "x", "chek": "y"}', 'Did you mean "check"'),
-        ("a.jsonl", '{"id": "A", "task": "x", "depends_on": "y"}', 'call it "after"'),
+        ("a.yaml", "- id: A\n  task: x\n  task: y", "a key twice in one item, at line 3"),
+        ("a.yaml", "&a [*a]", "nested too deeply"),
+        ("a.jsonl", '{"id": "A", "task": "<!-- x -->"}', "empty once its hidden text is removed"),
+        ("a.csv", "id,title,state\n1,x,Closed\n", "has no open items"),
         ("a.jsonl", '{"id": "a b", "task": "x"}', "cannot be an id"),
-        ("a.jsonl", '{"task": "x"}', "line 1: the item has no id"),
+        ("a.jsonl", '{"task": "x"}', "item 1: the item has no id"),
         ("a.json", '["Fix it"]', "must be a mapping"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", "[]", "has no items"),
@@ -119,6 +112,8 @@ def test_a_bad_file_is_refused_with_the_cause_and_the_line(name, content, said, 
         ("a.jsonl", "", '{"id": %d, "task": "x"}\n'),
         ("a.csv", "id,task\n", "%d,x\n"),
         ("a.yaml", "", "- id: %d\n  task: x\n"),
+        ("a.yaml", "issues:\n", "    - {summary: x, key: %d}\n"),
+        ("a.yaml", "", "---\nid: %d\ntask: x\n"),
     ],
 )
 def test_the_limit_is_ten_thousand_items(name, head, row, tmp_path):
