@@ -1,0 +1,40 @@
+"""Restating patches against another base, so that a rebase is an ordinary merge."""
+
+import asyncio
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from retinue.core.errors import BadInput
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.record import BlobRef
+from retinue.repo.workspaces.git import GitFailed, new_repository
+from retinue.storage.blobs.store import BlobStore
+
+_DIFF = ("diff-tree", "-r", "--binary", "--full-index", "--no-renames", "--ignore-submodules")
+
+
+async def against_new_base(
+    old: Base, new: Base, patches: Sequence[BlobRef | None], blobs: BlobStore
+) -> list[BlobRef | None]:
+    """For each patch of `old`, the patch of `new` that gives the same tree. None is no change."""
+    assert old.commit is not None
+    assert new.commit is not None
+    restated = []
+    with tempfile.TemporaryDirectory(prefix="retinue-rebase-") as folder:
+        git = await new_repository(Path(folder, "git"), like=new.commit)
+        for number, pack in enumerate((*old.checkouts[0].packs, *new.checkouts[0].packs)):
+            for suffix, blob in (("pack", pack.objects), ("idx", pack.index)):
+                file = git.folder / f"objects/pack/pack-{number}.{suffix}"
+                await asyncio.to_thread(file.write_bytes, await blobs.get(blob))
+        for patch in patches:
+            await git.run("read-tree", old.commit)
+            try:
+                if patch:
+                    words = ("apply", "--cached", "--whitespace=nowarn")
+                    await git.run(*words, stdin=await blobs.get(patch))
+            except GitFailed as error:
+                raise BadInput(f"a change inside a submodule cannot be rebased: {error}") from None
+            diff = await git.run(*_DIFF, new.commit, await git.text("write-tree"))
+            restated.append(await blobs.put(diff) if diff else None)
+    return restated
