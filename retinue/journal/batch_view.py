@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import cast
 
-from retinue.core.graph.errors import quoted
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import nearest, quoted
 from retinue.core.payloads.batch import Backlog, BatchProgress, Item, ItemState
 from retinue.core.records.batch import BatchOutcome, ItemOutcome, ItemStatus
 from retinue.core.records.record import Record
@@ -41,6 +42,15 @@ class BatchView(Record):
         for name in order.static_order():
             views[name] = self._concluded(views[name], views)
         return list(views.values())
+
+    def item(self, item_id: str) -> ItemView:
+        items = {each.item.id: each for each in self.items()}
+        if item_id not in items:
+            raise BadInput(
+                f"the batch {quoted(self.batch_id)} has no item {quoted(item_id)}."
+                f"{nearest(item_id, items)}"
+            )
+        return items[item_id]
 
     def done(self) -> list[ItemView]:
         """The items that landed or passed, each after those that it builds on."""

@@ -3,25 +3,28 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from retinue.core.budget.account import Amounts
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.part import Part
-from retinue.core.graph.values import Amount, TokenCount
 from retinue.core.payloads.agent import SavedConversation
+from retinue.core.payloads.batch_changes import BatchBudget, ChangeRecord
 from retinue.core.payloads.checks import ExtraCheck
 from retinue.core.payloads.deployment import ActivityInput
+from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.patches import Merge
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.batch import ItemStatus
+from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import Output
 from retinue.core.records.record import BlobRef, Record, State
 from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Ticket
 
 BATCH_WORKFLOW = "GraphBatch"
+ITEM_WAITS = "item_waits"  # a signal
 DEFAULT_PARALLEL = 4
 DEFAULT_RETRIES = 2
 _KEPT_REPORTS = 1000
@@ -51,11 +54,6 @@ class Item(Record):
         return Ticket(text=self.task, id=self.id, title=self.title, issue=self.issue)
 
 
-class BatchBudget(Part):
-    max_usd: Amount | None = None
-    max_tokens: TokenCount | None = None
-
-
 class BatchInput(Part):
     """The input of `GraphBatch`. `items` may be a reference to them, as a JSON array."""
 
@@ -67,6 +65,7 @@ class BatchInput(Part):
     # How often an item goes back to its author from the merge queue.
     retries: int = Field(DEFAULT_RETRIES, ge=0, le=10, strict=True)
     from_: str | None = Field(None, alias="from")  # an earlier batch, whose landed items are kept
+    origin: RunOrigin | None = None  # the base and its check's result, if they are known already
 
 
 class Backlog(Record):
@@ -94,6 +93,36 @@ class BatchPlan(Record):
     retries: int
 
 
+class Wait(Record):
+    """What an item's open run waits for."""
+
+    kind: Literal["gate", "approval", "credit"]
+    message: str = ""
+
+
+class ItemWaits(Record):
+    """The argument of the signal `item_waits`. With no `wait`, the run goes on."""
+
+    run_id: str
+    wait: Wait | None
+
+
+class SentBack(Record):
+    """Why an item went back to its author after the run `run_id`."""
+
+    run_id: str | None  # None: it had not run
+    failure: Failure | None = None
+    request: str = ""  # a person's answer or request
+
+
+class Alone(Record):
+    """An item on a tree with only the items that it comes after. It passed if nothing failed."""
+
+    items: tuple[int, ...]  # by index, in the order of merging. The item itself is the last
+    trees: tuple[BlobRef | None, ...] = ()  # after each of them
+    failure: Failure | None = None
+
+
 class ItemState(State):
     """An item that has started. Patches are against the batch's base."""
 
@@ -114,6 +143,20 @@ class ItemState(State):
     position: int | None = None  # in the order of merging
     outdated: bool = False  # `merge_base` holds an item that has since gone back to its author
     broken: tuple[int, ...] = ()  # other items' checks that it has broken, and must now pass
+    failure: Failure | None = None
+    base: Base | None = None  # of its patches, if that is no longer the batch's
+    has_passed: bool = False  # `patch` passed in its run, so merging it needs no model call
+    sent_back: tuple[SentBack, ...] = ()  # the last few times
+    waits_for: Wait | None = None
+    alone: Alone | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_stored(cls, data: Any) -> Any:
+        """Version 2 recorded a failure as text."""
+        if isinstance(data, dict) and data.get("reason") and not data.get("failure"):
+            return data | {"failure": stored_failure(data["reason"])}
+        return data
 
 
 class BatchState(State):
@@ -162,8 +205,12 @@ class BatchProgress(Record):
     merge: bool
     items: tuple[ItemState, ...]  # those that changed
     landed_tree: BlobRef | None
-    spent: Spend
+    spent: Spend  # by the runs that have ended
     no_more_runs: str | None = None
+    version: int = 2  # of the workflow. Version 2 did not record it
+    waiting: Failure | None = None  # why the merge queue has no verdict
+    warnings: tuple[str, ...] = ()
+    changes: tuple[ChangeRecord, ...] = ()
 
 
 class PrepareItemInput(ActivityInput):

@@ -7,7 +7,7 @@ from pydantic import Field
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.spend import Spend
 
-ItemStatus = Literal["landed", "passed", "failed", "blocked", "skipped"]
+ItemStatus = Literal["landed", "passed", "failed", "blocked", "skipped", "needs-input", "dropped"]
 
 
 class ItemOutcome(Record):
