@@ -31,8 +31,8 @@ from retinue.models.endpoints import BUILT_IN, resolve_endpoint
 from retinue.models.resolution import resolve_model
 from retinue.models.trial import try_model
 from retinue.models.turn import ModelError
-from retinue.runtime.client.connection import connect
-from retinue.runtime.client.embedded_server import EmbeddedServer
+from retinue.runtime.client.connection import connect, is_embedded
+from retinue.runtime.client.embedded_server import EmbeddedServer, why_not_hidden
 from retinue.runtime.wiring import close_providers, provider_of
 from retinue.sandboxes.daemon.disk import reserve_on
 from retinue.sandboxes.protocol import SandboxSpec
@@ -123,9 +123,27 @@ async def _temporal(home: Home) -> str:
     with suppress(RuntimeError, OSError, ValueError):  # `connect` says what is wrong with them
         configured = ClientConfig.load_client_connect_config().get("target_host")
         if not configured and not EmbeddedServer(home).running():
+            if problem := await why_not_hidden():
+                raise CheckFailed(f"it is not running, and {_exposed(problem)}")
             return "the embedded server is not running; it starts when it is needed"
-    client = (await connect(home)).client
-    return f"answers at {client.service_client.config.target_host}, namespace {client.namespace}"
+    temporal = await connect(home)
+    address = temporal.client.service_client.config.target_host
+    said = f"answers at {address}, namespace {temporal.client.namespace}"
+    if not is_embedded(home, address):
+        return f"{said}. {temporal.expiry_note}" if temporal.expiry_note else said
+    if reason := (await EmbeddedServer(home).start()).exposed_because:
+        raise CheckFailed(f"{said}, but {_exposed(reason)}")
+    return f"{said}, for this user only"
+
+
+def _exposed(reason: str) -> str:
+    return (
+        f"the embedded server cannot be hidden here: {reason}. Hosts serve only the runs that "
+        "Retinue started with this home's secret. But other users of this machine can still reach "
+        "the server's own ports, and there read every run's task, code and results, and cancel, "
+        "repeat, steer or alter a run. On Linux, allow user namespaces and run `retinue server "
+        "stop`. Otherwise, on a shared machine, set TEMPORAL_ADDRESS to a server that authenticates"
+    )
 
 
 async def _blobs(home: Home) -> str:

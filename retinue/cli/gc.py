@@ -1,9 +1,9 @@
-"""`retinue sandboxes` and `gc`."""
+"""`retinue sandboxes`, `delete` and `gc`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -35,6 +35,48 @@ def sandboxes(backend: Backend = None, as_json: Json = False) -> None:
             output.print_lines(*output.columns([("sandbox", "backend", "worker", "for"), *rows]))
         else:
             output.print_lines("No sandboxes.")
+
+    run_command(work)
+
+
+@app.command()
+def delete(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")] = None,
+    older_than_days: Annotated[
+        int | None,
+        typer.Option(min=0, max=36_500, metavar="DAYS", help="All that ended this long ago."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what to delete.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete runs or batches that have ended, for good."""
+
+    async def work(settings: Settings) -> None:
+        from retinue.cli.render import output
+        from retinue.core.errors import BadInput
+        from retinue.host.config.home import Home
+        from retinue.runtime.client import deletion
+        from retinue.runtime.client.connection import connect
+
+        if bool(names) == (older_than_days is not None):
+            raise BadInput("name the runs or batches to delete, or else give --older-than-days")
+        temporal, chosen = await connect(Home(settings)), list(dict.fromkeys(names or ()))
+        for name in chosen:
+            await deletion.require_deletable(name, temporal)
+        if older_than_days is not None:
+            cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
+            chosen = await deletion.ended_before(cutoff, temporal)
+        for name in chosen:
+            if not dry_run:
+                await deletion.delete(name, temporal)
+            if not as_json:
+                output.print_lines(f"{'Would delete' if dry_run else 'Deleted'} {name}")
+        if as_json:
+            output.print_json({"dryRun": dry_run, "deleted": chosen})
+        elif not chosen:
+            output.print_lines("No run or batch ended that long ago.")
+        elif not dry_run:
+            output.print_lines("To free the space of patches and logs too: retinue gc")
 
     run_command(work)
 

@@ -18,7 +18,8 @@ from retinue.host.context import HostContext, HostRegistry
 from retinue.host.heartbeats import Heartbeater
 from retinue.host.sweep import sweep
 from retinue.runtime import compatibility
-from retinue.runtime.client.connection import Temporal, connect, share_connection
+from retinue.runtime.client.connection import Temporal, connect, is_embedded, share_connection
+from retinue.runtime.client.run_proof import RequireProof
 from retinue.runtime.client.search import has_attributes
 from retinue.runtime.interceptor import HostInterceptor
 from retinue.runtime.leases import Keys, TakenOver
@@ -151,6 +152,8 @@ class HostLifecycle:
         stack.push_async_callback(self._sweep_after_stall, host.heartbeater, time.time())
         identity = await compatibility.identity_of(self._home, context)
         interceptors: list[Interceptor] = [host, *filter(None, [self._monitor])]
+        if is_embedded(self._home, context.client.service_client.config.target_host):
+            interceptors.insert(0, RequireProof(self._home, context.client))
         if context.machine_queue:
             interceptors.append(
                 member := compatibility.CompatibilityInterceptor(context, self._queue, identity)

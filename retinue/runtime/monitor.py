@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from ipaddress import ip_address
 from typing import Any
 
 import httpx
 from prometheus_client import CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
 from starlette.applications import Starlette
+from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
@@ -72,7 +74,12 @@ class Monitor(Interceptor):
             Route("/readyz", self._readiness),
             Route("/metrics", self._metrics),
         ]
-        async with self._loopback, serving(Starlette(routes=routes), listener):
+        app = Starlette(routes=routes)
+        if ip_address(listener.getsockname()[0]).is_loopback:
+            # A web page can reach loopback under its own name, by DNS rebinding.
+            names = [host, "localhost", "127.0.0.1", "[::1]"]
+            app.add_middleware(TrustedHostMiddleware, allowed_hosts=names)
+        async with self._loopback, serving(app, listener):
             yield
 
     def ready(self, context: HostContext) -> None:

@@ -1,13 +1,7 @@
-"""A disk that fills, a reboot, and a user whom the machine does not know."""
+"""A disk that fills, and a reboot."""
 
 import asyncio
-import os
-import pwd
-import shutil
 import subprocess
-import tempfile
-from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -16,7 +10,6 @@ from retinue.core.errors import Unavailable
 from retinue.core.graph.models.sandbox import Resources
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
-from retinue.runtime.client import embedded_server as embedded
 from retinue.runtime.lifecycle import enforce_disk_limits
 from retinue.sandboxes.local.provider import LocalProvider
 from retinue.sandboxes.protocol import Command, SandboxGone, SandboxSpec
@@ -25,7 +18,6 @@ from retinue.testing import Call, Reply
 from tests.repo.workspaces.repositories import repository
 from tests.runs import (
     ANSWER,
-    embedded_server,
     graph,
     is_lead,
     processes_with,
@@ -121,22 +113,3 @@ async def test_after_a_reboot_the_next_attempt_starts_from_the_patch(backend, ho
     first, second = outcome.ledger
     assert (first.status, first.warnings, second.valid) == ("down", (), True)
     assert first.patch == second.patch is not None
-
-
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-@pytest.mark.slow
-async def test_the_embedded_server_starts_for_a_user_who_is_not_in_etc_passwd(monkeypatch):
-    uid = max(user.pw_uid for user in pwd.getpwall() if user.pw_uid < 60_000) + 4321
-    program = await embedded._program()
-    with tempfile.TemporaryDirectory() as name:
-        home = Path(name)
-        (home / "server").mkdir()
-        copy = Path(shutil.copy(program, home))  # that user cannot read root's cache
-        for folder in (home, home / "server"):
-            os.chown(folder, uid, uid)
-        monkeypatch.setattr(embedded, "_program", partial(asyncio.sleep, 0, copy))
-        monkeypatch.setattr(subprocess, "Popen", partial(subprocess.Popen, user=uid))
-
-        async with embedded_server(home) as state:
-            assert state.ready
-            assert (home / "server" / "temporal.db").stat().st_uid == uid

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
@@ -126,6 +127,8 @@ async def test_a_host_is_unready_while_temporal_is_away_and_while_it_drains(own_
         host = await Host(task_queue="retinue", providers={"openai": model.endpoint}).__aenter__()
         try:
             assert await readiness(port) == (200, "ready")
+            async with httpx.AsyncClient(trust_env=False, headers={"host": "example.org"}) as page:
+                assert (await page.get(f"http://127.0.0.1:{port}/metrics")).status_code == 400
             server = EmbeddedServer(Home(load_settings())).running()
             os.kill(server.pid, signal.SIGSTOP)
             try:

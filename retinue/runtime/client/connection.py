@@ -20,6 +20,8 @@ from retinue.core.redaction import protect, redact
 from retinue.host.config.home import Home
 from retinue.runtime.client.converter import data_converter, sdk_runtime
 from retinue.runtime.client.embedded_server import EmbeddedServer
+from retinue.runtime.client.retention import FOREVER
+from retinue.runtime.client.run_proof import SignStarts
 
 _RPC_TIMEOUT = 5
 
@@ -32,6 +34,17 @@ class Temporal:
     namespace_id: str
     ui_url: str | None
     server: EmbeddedServer | None
+    retention: timedelta = FOREVER  # for which the server keeps a run that has ended
+
+    @property
+    def expiry_note(self) -> str | None:
+        """What to tell the user if the server deletes results."""
+        if self.retention >= FOREVER:
+            return None
+        return (
+            f"This Temporal namespace has a {self.retention / timedelta(days=1):g}-day retention, "
+            "after which it deletes a run that has ended. `retinue export RUN` saves one for good"
+        )
 
     def link(self, workflow_id: str) -> str | None:
         namespace, workflow = quote(self.client.namespace, safe=""), quote(workflow_id, safe="")
@@ -45,14 +58,17 @@ async def connect(
     interceptors: Sequence[Interceptor] = (),
     runtime: Runtime | None = None,
 ) -> Temporal:
-    config, ui_url, server = _configured(), home.settings.ui_url, None
+    config, ui_url, server, route = _configured(), home.settings.ui_url, None, None
     converter = data_converter(codec or _codec(home.settings.codec))
     if not config.get("target_host"):
         server = EmbeddedServer(home)
         state = await server.start()
-        config, ui_url = {"target_host": state.address}, ui_url or state.ui_url
+        config = {"target_host": state.address}
+        ui_url, route = ui_url or state.ui_url, server.private_route()
     elif _is_cloud(config["target_host"]):
         ui_url = ui_url or "https://cloud.temporal.io"
+    if is_embedded(home, config["target_host"]):
+        interceptors = [*interceptors, SignStarts(home, converter.payload_converter)]
     try:
         async with asyncio.timeout(_RPC_TIMEOUT):
             client = await Client.connect(
@@ -60,8 +76,9 @@ async def connect(
                 data_converter=converter,
                 interceptors=interceptors,
                 runtime=runtime or sdk_runtime(),
+                http_connect_proxy_config=route,
             )
-            namespace_id = await _namespace_id(client)
+            return await _described(client, ui_url, server)
     except (RuntimeError, RPCError, TimeoutError, ValueError) as error:
         why = redact(str(error))[:300] or f"no answer in {_RPC_TIMEOUT} s"
         fix = (
@@ -74,7 +91,6 @@ async def connect(
         raise Unavailable(
             f"cannot reach Temporal at {config['target_host']}: {why}. {fix}."
         ) from None
-    return Temporal(client, namespace_id, ui_url and ui_url.rstrip("/"), server)
 
 
 async def share_connection(
@@ -82,14 +98,22 @@ async def share_connection(
 ) -> Temporal:
     """A client with Retinue's converter, on the connection of a user's own client."""
     codec = codec or client.data_converter.payload_codec or _codec(home.settings.codec)
+    converter = data_converter(codec)
+    if is_embedded(home, client.service_client.config.target_host):
+        interceptors = [*interceptors, SignStarts(home, converter.payload_converter)]
     ours = Client(
         client.service_client,
         namespace=client.namespace,
-        data_converter=data_converter(codec),
+        data_converter=converter,
         interceptors=interceptors,
     )
-    ui_url = home.settings.ui_url
-    return Temporal(ours, await _namespace_id(ours), ui_url and ui_url.rstrip("/"), None)
+    return await _described(ours, home.settings.ui_url, None)
+
+
+def is_embedded(home: Home, address: str) -> bool:
+    """Whether this is the home's own server, which TEMPORAL_ADDRESS may also name."""
+    state = EmbeddedServer(home).state() if (home.path / "server").exists() else None
+    return state is not None and address.replace("localhost", "127.0.0.1") == state.address
 
 
 def heartbeat_timeout(setting: float | None, address: str) -> float:
@@ -131,7 +155,7 @@ def _codec(name: str | None) -> PayloadCodec | None:
     return codec
 
 
-async def _namespace_id(client: Client) -> str:
+async def _described(client: Client, ui_url: str | None, server: EmbeddedServer | None) -> Temporal:
     request = DescribeNamespaceRequest(namespace=client.namespace)
     try:
         found = await client.workflow_service.describe_namespace(
@@ -143,4 +167,6 @@ async def _namespace_id(client: Client) -> str:
                 f'Temporal has no namespace "{client.namespace}"; check TEMPORAL_NAMESPACE'
             ) from None
         raise
-    return found.namespace_info.id
+    retention = found.config.workflow_execution_retention_ttl.ToTimedelta()
+    ui_url = ui_url and ui_url.rstrip("/")
+    return Temporal(client, found.namespace_info.id, ui_url, server, retention)

@@ -1,36 +1,43 @@
 """The embedded Temporal server: one for each `RETINUE_HOME`, shared by every process there."""
 
 import asyncio
+import functools
 import os
 import shutil
 import signal
 import socket
+import sqlite3
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
-from datetime import timedelta
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import structlog
-from temporalio.api.namespace.v1 import NamespaceConfig
-from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest, UpdateNamespaceRequest
-from temporalio.service import ConnectConfig, RPCError, ServiceClient
+from temporalio.service import HttpConnectProxyConfig, RPCError
 
 from retinue.core.errors import Unavailable
 from retinue.core.records.record import Record
 from retinue.host.config.home import Home, write_whole
 from retinue.host.config.locks import is_locked, try_lock
 from retinue.host.config.settings import default_home
-from retinue.runtime.client.converter import sdk_runtime
+from retinue.runtime.client import retention, server_forwarder
+from retinue.runtime.client.server_forwarder import NOT_HIDDEN, SOCKET, listen_on_first_free
 from retinue.storage.programs import conda_program
 
 # The server makes its schema only for a new database, so a new version needs a migration.
 VERSION = "1.7.0"
-RETENTION = timedelta(days=90)
 _USUAL_PORTS = (7233, 8233)
-_TUNING = (
+_LONGEST_SOCKET_PATH = 103  # bytes, on macOS; Linux takes 107
+_OPTIONS = (
+    "--log-level=error",
+    "--db-filename=temporal.db",
+    # The HTTP API cannot be turned off. Where it is not hidden, a web page could post to it.
+    '--dynamic-config-value=frontend.httpAllowedHosts=["none.invalid"]',
+    retention.SERVER_OPTION,
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",
     # The server's defaults suit a large cluster: they rate-limit task dispatch, and round short
@@ -61,6 +68,9 @@ class ServerState(Record):
     ready: bool = False
     has_schema: bool = True
     stopped: bool = False  # on purpose, so that no host starts it again
+    has_forwarder: bool = False  # a server that an earlier release started has none
+    exposed_since: datetime | None = None  # None once it is known to be hidden from other users
+    exposed_because: str | None = None
 
     @property
     def address(self) -> str:
@@ -82,12 +92,26 @@ class EmbeddedServer:
         self._alive = self.folder / "alive"
 
     def running(self) -> ServerState | None:
-        state = self._state()
+        state = self.state()
         return state if state and not state.stopped and is_locked(self._alive) else None
+
+    def exposed_since(self) -> datetime | None:
+        """Since when other users can start workflows. None if the server is hidden from them."""
+        state = self.state()
+        return state.exposed_since if state else None
+
+    def private_route(self) -> HttpConnectProxyConfig | None:
+        """The way to the server through its Unix socket, where the socket's path is usable."""
+        path = self.folder.absolute() / SOCKET
+        if len(os.fsencode(path)) > _LONGEST_SOCKET_PATH:
+            if sys.platform != "linux":
+                return None
+            path = _short_path_to(path.parent) / SOCKET
+        return HttpConnectProxyConfig(target_host=f"unix:{path}")
 
     async def start(self) -> ServerState:
         """The running server, started now if there is none."""
-        if (state := self.running()) and state.ready:
+        if (state := self.running()) and state.ready and state.has_forwarder:
             return state
         program = await _program()
         async with self._sole_control():
@@ -99,24 +123,20 @@ class EmbeddedServer:
     async def stop(self) -> bool:
         """Whether there was a server to stop."""
         async with self._sole_control():
-            state, was_up = self._state(), is_locked(self._alive)
+            state, was_up = self.state(), is_locked(self._alive)
             if state is None:
                 return False
             self._save(state.model_copy(update={"stopped": True}))
-            for ending in (signal.SIGTERM, signal.SIGKILL):
-                if is_locked(self._alive) and (pid := state.pid or self._pid()):
-                    with suppress(ProcessLookupError):
-                        os.kill(pid, ending)
-                give_up_at = time.monotonic() + 5
-                while is_locked(self._alive) and time.monotonic() < give_up_at:
-                    await asyncio.sleep(0.02)
+            await self._end(state, signal.SIGTERM)
+            await self._end(state, signal.SIGKILL)
             return was_up
 
     async def keep_up(self) -> None:
         """Start the server again whenever it dies."""
         while True:
             await asyncio.sleep(0.25)
-            if not is_locked(self._alive) and (state := self._state()) and not state.stopped:
+            state = self.state()
+            if state and not state.stopped and not (state.has_forwarder and is_locked(self._alive)):
                 log.warning("the Temporal server died; starting it again")
                 try:
                     await self.start()
@@ -124,64 +144,108 @@ class EmbeddedServer:
                     log.error(str(error))
                     await asyncio.sleep(2)
 
+    async def _end(self, state: ServerState, ending: signal.Signals) -> None:
+        if is_locked(self._alive) and (pid := state.pid or self._pid()):
+            with suppress(ProcessLookupError):
+                if ending == signal.SIGKILL:
+                    os.killpg(os.getpgid(pid), ending)  # with the forwarder, which may be frozen
+                else:
+                    os.kill(pid, ending)
+        give_up_at = time.monotonic() + 5
+        while is_locked(self._alive) and time.monotonic() < give_up_at:
+            await asyncio.sleep(0.02)
+
     async def _bring_up(self, program: Path) -> ServerState:
+        if (state := self.running()) and not state.has_forwarder:
+            log.info("replacing the Temporal server that an earlier release started")
+            # Its database has all that it confirmed. A graceful stop takes seconds, after which
+            # the work of its hosts would time out. They find the new server at the same address.
+            await self._end(state, signal.SIGKILL)
         state = self.running() or await self._spawn(program)
         if not state.ready:
             await self._wait_until_ready(state)
-            learnt = {"pid": self._pid(), "ready": True, "has_schema": True}
+            learnt: dict[str, object] = {"pid": self._pid(), "ready": True, "has_schema": True}
+            try:
+                learnt["exposed_because"] = (self.folder / NOT_HIDDEN).read_text()
+                log.warning("other users of this machine can reach Temporal; see `retinue doctor`")
+            except FileNotFoundError:
+                learnt["exposed_since"] = None
             state = self._save(state.model_copy(update=learnt))
             log.info("Temporal is up", address=state.address, ui=state.ui_url)
         return state
 
     async def _spawn(self, program: Path) -> ServerState:
-        last = self._state()
-        # The same ports as before if possible, so that hosts which are waiting find it again.
-        wanted = (last.port, last.ui_port) if last else _USUAL_PORTS if self._usual else (0, 0)
-        for _ in range(20 if last and not last.stopped else 1):  # a dying one may still have them
-            port, ui_port = _free(wanted)
-            if port == wanted[0] or not last:
-                break
-            await asyncio.sleep(0.1)
+        last = self.state()
+        has_schema = self._prepare_folder(last)
+        grpc, ui = await self._listeners(last)
+        with grpc, ui:
+            # Save the state first and let the server write its own pid, so that a crash at any
+            # point is safe.
+            state = ServerState(
+                port=grpc.getsockname()[1],
+                ui_port=ui.getsockname()[1],
+                has_schema=has_schema,
+                has_forwarder=True,
+                exposed_since=(last and last.exposed_since) or datetime.now(UTC),
+            )
+            self._save(state)
+            while (alive := try_lock(self._alive)) is None:  # someone is only looking
+                await asyncio.sleep(0.02)
+            with alive, (self.folder / "server.log").open("wb") as output:
+                inherited = [alive.fileno(), grpc.fileno(), ui.fileno()]
+                process = subprocess.Popen(
+                    [
+                        *(*_forwarder(), *map(str, inherited)),
+                        *(program, "server", "start-dev", *_OPTIONS),
+                    ],
+                    cwd=self.folder,
+                    # It outlives us, and must hold none of our keys. GOGC trades memory for CPU.
+                    env={
+                        "HOME": str(self.folder),
+                        "USER": "retinue",  # Go needs it for a user who is not in /etc/passwd
+                        "GOGC": "400",
+                        "GOMEMLIMIT": "1GiB",
+                        # Some builds of Python need it to start.
+                        "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", ""),
+                    },
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    pass_fds=inherited,
+                    start_new_session=True,
+                )
+        threading.Thread(target=process.wait, name="retinue-server", daemon=True).start()
+        return state
+
+    def _prepare_folder(self, last: ServerState | None) -> bool:
+        """Whether it has a database."""
+        for name in ("pid", SOCKET, NOT_HIDDEN):
+            (self.folder / name).unlink(missing_ok=True)
         if last and not last.has_schema:  # an interrupted first start leaves a partial database
             for part in self.folder.glob("temporal.db*"):
                 part.unlink()
-        has_schema = (self.folder / "temporal.db").exists()
-        # Save the state first and let the server write its own pid, so that a crash at any point is
-        # safe.
-        state = self._save(ServerState(port=port, ui_port=ui_port, has_schema=has_schema))
-        while (alive := try_lock(self._alive)) is None:  # someone is only looking
-            await asyncio.sleep(0.02)
-        with alive, (self.folder / "server.log").open("wb") as output:
-            (self.folder / "pid").unlink(missing_ok=True)
-            process = subprocess.Popen(
-                [
-                    *("/bin/sh", "-c", 'echo $$ > pid && exec "$@"', "sh"),
-                    *(program, "server", "start-dev", "--ip=127.0.0.1", "--log-level=error"),
-                    *(f"--port={port}", f"--ui-port={ui_port}", "--db-filename=temporal.db"),
-                    *_TUNING,
-                ],
-                cwd=self.folder,
-                # It outlives us, and must hold none of our keys. GOGC trades memory for CPU.
-                env={
-                    "HOME": str(self.folder),
-                    "USER": "retinue",  # Go needs it for a user who is not in /etc/passwd
-                    "GOGC": "400",
-                    "GOMEMLIMIT": "1GiB",
-                },
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                pass_fds=[alive.fileno()],
-                start_new_session=True,
-            )
-        threading.Thread(target=process.wait, name="retinue-server", daemon=True).start()
-        return state
+        if not (database := self.folder / "temporal.db").exists():
+            return False
+        try:
+            retention.cancel_deletions(database)
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot open Temporal's database {database}: {error}") from None
+        return True
+
+    async def _listeners(self, last: ServerState | None) -> tuple[socket.socket, socket.socket]:
+        """On the same ports as before if possible, so that clients which wait find it again."""
+        port, ui = (last.port, last.ui_port) if last else _USUAL_PORTS if self._usual else (0, 0)
+        for _ in range(20 if last and not last.stopped else 0):  # a dying one may still have them
+            with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                break
+            await asyncio.sleep(0.1)
+        return listen_on_first_free(port), listen_on_first_free(ui)
 
     async def _wait_until_ready(self, state: ServerState) -> None:
         give_up_at = time.monotonic() + 60
         while is_locked(self._alive) and time.monotonic() < give_up_at:
             with suppress(RuntimeError, RPCError, TimeoutError):
-                return await asyncio.wait_for(_set_retention(state.address), 5)
+                return await asyncio.wait_for(retention.keep_results(state.address), 5)
             await asyncio.sleep(0.05)
         said = (self.folder / "server.log").read_text(errors="replace").strip()
         kind = _PortTaken if "address already in use" in said else Unavailable
@@ -194,7 +258,7 @@ class EmbeddedServer:
         with lock:
             yield
 
-    def _state(self) -> ServerState | None:
+    def state(self) -> ServerState | None:
         try:
             return ServerState.model_validate_json((self.folder / "state.json").read_bytes())
         except FileNotFoundError:
@@ -210,6 +274,16 @@ class EmbeddedServer:
         return state
 
 
+async def why_not_hidden() -> str:
+    """Why a server that started now would be open to other users. Empty if it would not."""
+    trial = await asyncio.to_thread(subprocess.run, _forwarder(), capture_output=True, text=True)
+    return trial.stdout
+
+
+def _forwarder() -> list[str]:
+    return [sys.executable, "-IS", server_forwarder.__file__]
+
+
 async def _program() -> Path:
     try:
         return await conda_program("temporalio-cli", VERSION) / "bin" / "temporal"
@@ -221,24 +295,7 @@ async def _program() -> Path:
         raise Unavailable(f"{error}\n{fix}.") from None
 
 
-def _free(wanted: tuple[int, int]) -> list[int]:
-    with ExitStack() as held:
-        ports = []
-        for port in wanted:
-            try:
-                listener = socket.create_server(("127.0.0.1", port))
-            except OSError:
-                listener = socket.create_server(("127.0.0.1", 0))
-            ports.append(held.enter_context(listener).getsockname()[1])
-        return ports
-
-
-async def _set_retention(address: str) -> None:
-    """The default of one day would take a closed run's journal with it."""
-    client = await ServiceClient.connect(ConnectConfig(target_host=address, runtime=sdk_runtime()))
-    service = client.workflow_service
-    namespace = await service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
-    if namespace.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(days=1):
-        config = NamespaceConfig()
-        config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
-        await service.update_namespace(UpdateNamespaceRequest(namespace="default", config=config))
+@functools.cache
+def _short_path_to(folder: Path) -> Path:
+    """The folder stays open, since a client uses the path again whenever it reconnects."""
+    return Path(f"/proc/self/fd/{os.open(folder, os.O_RDONLY)}")

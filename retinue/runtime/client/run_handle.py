@@ -212,7 +212,8 @@ async def find_run(run_id: str, temporal: Temporal, blobs: BlobStore) -> Run:
         with suppress(RPCError):
             listed = temporal.client.list_workflows(f"WorkflowType = '{WORKFLOW}'", limit=1000)
             recent = [execution.id async for execution in listed]
-        raise BadInput(f'there is no run "{run_id}".{nearest(run_id, recent)}')
+        expiry = f" {temporal.expiry_note}." if temporal.expiry_note else ""
+        raise BadInput(f'there is no run "{run_id}".{nearest(run_id, recent)}{expiry}')
     return Run(run_id, temporal, blobs)
 
 

@@ -189,7 +189,7 @@ def test_a_home_of_format_1_still_opens(format_1):
         Path("/srv/team"),
         "local",
     )
-    assert EmbeddedServer(home)._state().ui_url == "http://127.0.0.1:8233"
+    assert EmbeddedServer(home).state().ui_url == "http://127.0.0.1:8233"
     assert EmbeddedServer(home).running() is None
 
 
