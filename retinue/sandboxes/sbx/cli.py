@@ -14,11 +14,17 @@ from retinue.sandboxes.remote.shell import CALL_SECONDS, ExecResult
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
+_OLDEST = (0, 51)  # the first that can give a sandbox no MCP server
+_UPGRADE = f"upgrade sbx to {_OLDEST[0]}.{_OLDEST[1]} or later"
 _SETUP_ERRORS = {
     "not logged in|not authenticated|unauthoriz|login required|sbx login": "run `sbx login`",
     "policy init|not been initialized": "run `sbx policy init deny-all`",
-    "unknown (flag|command)": "upgrade sbx to 0.43 or later",
+    "unknown (flag|command)": _UPGRADE,
 }
+
+
+class _Setting(BaseModel):
+    value: bool | str
 
 
 def program() -> str:
@@ -33,6 +39,24 @@ def program() -> str:
 def environment() -> dict[str, str]:
     """sbx would forward the user's SSH agent into the sandbox."""
     return {name: value for name, value in os.environ.items() if name != "SSH_AUTH_SOCK"}
+
+
+async def require_recent_version() -> None:
+    found = re.search(r"v(\d+)\.(\d+)", (await run("version")).stdout)
+    if found and (int(found[1]), int(found[2])) < _OLDEST:
+        raise BadInput(f"sbx {found[0]} would give sandboxes your MCP servers; {_UPGRADE}")
+
+
+async def require_no_ssh_agent() -> None:
+    """A fixed agent goes to every sandbox, whatever `environment` leaves out."""
+    if (await query(_Setting, "settings", "get", "ssh.agentSocketPath")).value and (
+        await query(_Setting, "settings", "get", "ssh.agentForwardingEnabled")
+    ).value:
+        raise BadInput(
+            "sbx's setting ssh.agentSocketPath lets every sandbox use your SSH keys. Run `sbx"
+            " settings unset ssh.agentSocketPath` or `sbx settings set ssh.agentForwardingEnabled"
+            " false`, and then `sbx daemon restart`"
+        )
 
 
 async def run(*arguments: str, stdin: bytes = b"", timeout: float = CALL_SECONDS) -> ExecResult:

@@ -66,7 +66,9 @@ class SbxProvider(StdinEnvProvider):
     async def check(self, spec: SandboxSpec) -> None:
         _create_arguments(spec)
         policy.resources_for(spec)
+        await cli.require_recent_version()
         await _names()  # fails without a login
+        await cli.require_no_ssh_agent()
         await policy.require_deny_all()
         advice = f"sbx cannot start a sandbox from sandbox.image {spec.image!r}"
         if spec.image not in self._good_images and await try_create(self, spec, advice):
@@ -152,7 +154,7 @@ def _create_arguments(spec: SandboxSpec) -> list[str]:
         f"--cpus={math.ceil(spec.resources.cpu_cores or _DEFAULT_CPUS)}",
         f"--memory={spec.resources.memory_mb or _DEFAULT_MEMORY_MB}m",
         "--skills=off",
-        "--quiet",
+        "--static-mcp=none",  # or it could attach any MCP server that the user has registered
         *([f"--template={spec.image}"] if spec.image else []),
         "shell",
     ]

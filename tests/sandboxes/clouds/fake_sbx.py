@@ -47,10 +47,14 @@ def _parser():
     parser.error = lambda message: require(False, f"unknown flag: {message}")
     verbs = parser.add_subparsers(dest="verb")
     create = verbs.add_parser("create")
-    for option in "--name", "--cpus", "--memory", "--template", "--skills":
+    for option in "--name", "--cpus", "--memory", "--template", "--skills", "--static-mcp":
         create.add_argument(option)
-    create.add_argument("--quiet", action="store_true")
+    create.add_argument("--no-progress", action="store_true")
     create.add_argument("agent", choices=["shell"])
+    verbs.add_parser("version")
+    setting = verbs.add_parser("settings").add_subparsers().add_parser("get")
+    setting.add_argument("key")
+    setting.add_argument("--json", action="store_true")
     verbs.add_parser("ls").add_argument("--json", action="store_true")
     remove = verbs.add_parser("rm")
     remove.add_argument("--force", action="store_true")
@@ -93,6 +97,8 @@ class FakeSbx(FakeCloud):
         self.programs, self.idle_seconds = tuple(programs), idle_seconds
         self.boxes = {}  # by name
         self.logged_in = True
+        self.version = "0.54.1"
+        self.settings = {"ssh.agentSocketPath": "", "ssh.agentForwardingEnabled": True}
         self.governed = False  # by an organization, so that local allow rules do nothing
         self.machine_rules = [("deny", "**")]  # as the deny-all preset shows itself
         self.kit_rules = [("allow", "kit.example.org")]
@@ -135,6 +141,9 @@ class FakeSbx(FakeCloud):
         ssh_agent, stdin, *argv = map(base64.b64decode, (await request.body()).splitlines())
         options = PARSER.parse_args(list(map(os.fsdecode, argv)))
         require(not ssh_agent, "the user's SSH agent would be forwarded")
+        if options.verb == "version":
+            said = f"sbx version: v{self.version} 9d79d90\n"
+            return Response(f"0 {len(said)} {said}")
         require(self.logged_in, "not authenticated to Docker")
         if options.verb == "exec":
             status, out, err = await self._exec(options, stdin, request)
@@ -149,6 +158,7 @@ class FakeSbx(FakeCloud):
 
     async def _create(self, options):
         require(options.name not in self.boxes, "the sandbox already exists")
+        require(options.static_mcp == "none", "the sandbox could attach the user's MCP servers")
         require(options.template in (None, "debian"), "pull access denied: no such image")
         box = self.boxes[options.name] = Box(options, rules=list(self.kit_rules))
         proxy = await asyncio.start_server(
@@ -160,6 +170,9 @@ class FakeSbx(FakeCloud):
         box.sandbox = await self.boot(
             box.id, env=env, online=False, always=[port], programs=self.programs
         )
+
+    async def _settings(self, options):
+        return {"key": options.key, "value": self.settings[options.key]}
 
     async def _ls(self, _):
         return {"sandboxes": [{"name": name} for name in self.boxes]}

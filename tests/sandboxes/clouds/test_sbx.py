@@ -83,6 +83,16 @@ async def test_a_machine_that_is_not_set_up_is_refused_with_the_fix(sbx, tmp_pat
         await provider.create(SandboxSpec(key="box", bridge_dir=tmp_path))
     await provider.delete("box")
 
+    sbx.settings["ssh.agentSocketPath"] = "/run/agent.sock"
+    with pytest.raises(BadInput, match="lets every sandbox use your SSH keys"):
+        await provider.check(SPEC)
+    sbx.settings["ssh.agentForwardingEnabled"] = False
+    await provider.check(SPEC)
+    sbx.version = "0.50.2"
+    with pytest.raises(BadInput, match=r"your MCP servers; upgrade sbx to 0\.51"):
+        await provider.check(SPEC)
+    sbx.version = "0.51.0"
+
     sbx.machine_rules = [("allow", "**.example.org")]
     with pytest.raises(BadInput, match=r"reach \*\*\.example\.org.*sbx policy init deny-all"):
         await provider.check(SPEC)
