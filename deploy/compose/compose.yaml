@@ -1,6 +1,7 @@
 # One host, with Temporal on PostgreSQL and its UI. Copy example.env to .env and fill it in, then:
 #   docker compose up --build --detach
-# Temporal and its UI have no authentication here, so they are published on loopback only.
+# Temporal has no authentication here. Other machines and web pages cannot reach it, but every user
+# of this machine can, so give it a machine or a VM of its own.
 # On Ubuntu 24.04 and later, `local` sandboxes also need this on the machine itself:
 #   sysctl kernel.apparmor_restrict_unprivileged_userns=0
 name: retinue
@@ -81,8 +82,16 @@ services:
     restart: unless-stopped
     depends_on:
       temporal: {condition: service_healthy}
-    environment: {TEMPORAL_ADDRESS: temporal:7233}
-    ports: ["127.0.0.1:8233:8080"]
+    # Browsers refuse to use this port, so a page cannot use the container's own address.
+    environment: {TEMPORAL_ADDRESS: temporal:7233, TEMPORAL_UI_PORT: "6566"}
+
+  ui-proxy:
+    image: nginx:1.28-alpine
+    restart: unless-stopped
+    depends_on:
+      ui: {condition: service_started, restart: true}
+    volumes: [./ui-proxy.conf:/etc/nginx/conf.d/default.conf:ro]
+    ports: ["127.0.0.1:8233:8233"]
 
 volumes:
   postgres:

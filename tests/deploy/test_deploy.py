@@ -1,19 +1,23 @@
 """deploy/, as far as it can be judged with no image to pull and no cluster."""
 
+import asyncio
 import json
 import os
 import re
 import shutil
 import sys
 
+import httpx
 import pytest
+from starlette.responses import PlainTextResponse
 
 from retinue.host.config.settings import Settings
 from retinue.runtime.client.embedded_server import VERSION
+from retinue.serving import listen, serving
 from retinue.storage.programs import installed
-from tests.needs import missing
+from tests.needs import missing, until
 from tests.runs import ROOT, unique
-from tests.runtime.hosts import execute, program
+from tests.runtime.hosts import execute, free_port, program
 
 DEPLOY = ROOT / "deploy"
 UNIT = DEPLOY / "systemd" / "retinue.service"
@@ -32,10 +36,43 @@ async def test_compose_needs_its_secrets_and_publishes_only_on_loopback():
     assert status == 0, said
     services = json.loads(said)["services"]
     assert {p["host_ip"] for s in services.values() for p in s.get("ports", ())} == {"127.0.0.1"}
+    assert "ports" not in services["ui"]
     mounts = [volume for each in services.values() for volume in each.get("volumes", ())]
     assert all(os.path.isfile(each["source"]) for each in mounts if each["type"] == "bind")
     build = services["host"]["build"]
     assert os.path.isfile(f"{build['context']}/{build['dockerfile']}")
+
+
+@pytest.mark.slow
+async def test_the_uis_proxy_refuses_other_sites_pages(tmp_path):
+    nginx, port = await program("nginx", None, "nginx"), free_port()
+    site = (DEPLOY / "compose" / "ui-proxy.conf").read_text()
+    site = site.replace("listen 8233", f"listen 127.0.0.1:{port}")
+    async with serving(PlainTextResponse("the UI"), ui := listen()):
+        site = site.replace("ui:6566", f"127.0.0.1:{ui.getsockname()[1]}")
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        folders = "".join(f"{kind}_temp_path {tmp_path};" for kind in kinds)
+        (tmp_path / "nginx.conf").write_text(
+            f"daemon off; master_process off; user root root; pid {tmp_path}/pid; events {{}}\n"
+            f"http {{ access_log off; {folders}\n{site} }}"
+        )
+        running = asyncio.create_task(execute(nginx, "-e", "stderr", "-c", tmp_path / "nginx.conf"))
+        try:
+            await until(lambda: (tmp_path / "pid").exists() or running.done())
+            assert not running.done(), running.result()
+            url = f"http://127.0.0.1:{port}"
+            async with httpx.AsyncClient(trust_env=False) as http:
+                for headers, status in (
+                    ({}, 200),
+                    ({"origin": url}, 200),
+                    ({"host": "localhost:9000"}, 200),
+                    ({"host": f"localhost.example.org:{port}"}, 403),
+                    ({"origin": "http://example.org"}, 403),
+                ):
+                    assert (await http.get(url, headers=headers)).status_code == status, headers
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
 
 
 async def test_the_namespace_script_can_be_repeated(shared_server):
