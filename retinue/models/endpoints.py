@@ -23,6 +23,7 @@ PATHS: Mapping[Api, str] = {
 }
 API_AT = {f"/v1{path}": api for api, path in PATHS.items()}
 
+_BEARER_HOSTS = ("api.anthropic.com", "openrouter.ai")
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _HEADER_VALUE = re.compile(r"[!-~]([ -~]*[!-~])?")
 
@@ -151,7 +152,8 @@ def request_headers(endpoint: Endpoint, api: Api) -> dict[str, str]:
     if endpoint.api_key:
         key = endpoint.api_key.get_secret_value()
         headers["authorization"] = f"Bearer {key}"
-        if api == "messages":  # Anthropic reads this one; routers that copy its API, either
+        # Anthropic may refuse two credentials. Other servers of its API read one or the other.
+        if api == "messages" and httpx.URL(endpoint.base_url).host not in _BEARER_HOSTS:
             headers["x-api-key"] = key
     return headers | {name.lower(): value for name, value in endpoint.headers.items()}
 

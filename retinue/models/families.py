@@ -1,9 +1,10 @@
 """What a model's name tells about it: its own API, its limits and the settings that it takes."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from retinue.core.records.spend import Api
+from retinue.core.records.spend import Api, ReasoningEffort
 
 _CLAUDE = re.compile(r"claude-(?:[a-z]+-)?(\d)(?:[-.](\d)(?!\d))?")
 _GPT = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")
@@ -21,6 +22,11 @@ class Family:
     max_output: int | None = None
     images: bool = False
     reasoning: bool = False
+    # The efforts that it refuses, each with the nearest that it takes.
+    refused_efforts: Mapping[ReasoningEffort, ReasoningEffort] = field(default_factory=dict)
+
+    def effort_for(self, asked: ReasoningEffort | None) -> ReasoningEffort | None:
+        return asked and self.refused_efforts.get(asked, asked)
 
 
 def family_of(name: str) -> Family:
@@ -35,6 +41,7 @@ def family_of(name: str) -> Family:
             max_output=16_384 if "chat" in bare else 128_000,
             images=True,
             reasoning=True,
+            refused_efforts=_refused_by_gpt(version, bare),
         )
     if re.match(r"o[134](-|$)|codex-", bare):
         images = not bare.startswith(("o1-mini", "o3-mini"))
@@ -45,6 +52,19 @@ def family_of(name: str) -> Family:
         images=bool(_OTHERS_WITH_IMAGES.search(bare)),
         reasoning=bool(_OTHERS_THAT_REASON.search(bare)),
     )
+
+
+def _refused_by_gpt(version: tuple[int, int], name: str) -> dict[ReasoningEffort, ReasoningEffort]:
+    refused: dict[ReasoningEffort, ReasoningEffort] = {}
+    if version == (5, 0) or "astra" in name or ("sol" in name and version >= (6, 1)):
+        refused["none"] = "low"
+    if version >= (5, 1):
+        refused["minimal"] = "low"
+    if version < (5, 2):
+        refused |= {"xhigh": "high", "max": "high"}
+    elif version < (6, 0):
+        refused["max"] = "xhigh"
+    return refused
 
 
 def _claude(version: tuple[int, int]) -> Family:

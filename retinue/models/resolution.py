@@ -32,7 +32,7 @@ async def resolve_model(
     return resolved.model_copy(
         update={
             "api": model.api or await _choose_api(name, family, endpoint, apis),
-            "reasoning_effort": model.reasoning_effort,
+            "reasoning_effort": family.effort_for(model.reasoning_effort),
             "temperature": model.temperature,
             "context_window": window,
             "max_output": _max_output(model, family, endpoint, window),
@@ -47,7 +47,7 @@ def temperature_problem(model: Model) -> str | None:
     family, effort = family_of(model.default), model.reasoning_effort
     if model.temperature is None:
         return None
-    if family.claude and family.claude >= (4, 7):
+    if (family.claude and family.claude >= (4, 7)) or "none" in family.refused_efforts:
         return f'is not accepted by "{model.default}"; remove it'
     if family.claude and effort not in (None, "none"):
         return "cannot be combined with a reasoningEffort on Claude; remove one of them"

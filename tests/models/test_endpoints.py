@@ -84,6 +84,17 @@ def test_anthropic_sends_the_headers_that_its_own_clients_would():
     assert (headers["anthropic-workspace-id"], headers["x-trace"]) == ("wrkspc_1", "a:b")
 
 
+@pytest.mark.parametrize("name", ["anthropic", "openrouter"])
+def test_only_an_unknown_server_gets_the_key_in_two_headers(name):
+    environ = {f"{name.upper()}_API_KEY": "k"}
+    own = request_headers(resolve_endpoint(name, {}, environ), "messages")
+    environ[f"{name.upper()}_BASE_URL"] = URL
+    other = request_headers(resolve_endpoint(name, {}, environ), "messages")
+
+    assert (own["authorization"], own.get("x-api-key")) == ("Bearer k", None)
+    assert (other["authorization"], other["x-api-key"]) == ("Bearer k", "k")
+
+
 def test_a_key_function_can_be_named_in_settings():
     assert Endpoint(baseUrl=URL, apiKeyFunction="os:getcwd").api_key_function is os.getcwd
     with pytest.raises(ValidationError, match="no_such_module"):
