@@ -6,6 +6,8 @@ import urllib.request
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
+import h11
+
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
@@ -42,14 +44,20 @@ class UpstreamProxy:
         if tunnel_to is None:
             return reader, writer
         try:
-            head = f"CONNECT {tunnel_to} HTTP/1.1\r\nHost: {tunnel_to}\r\n".encode()
-            writer.write(head + b"".join(b"%s: %s\r\n" % each for each in self.headers) + b"\r\n")
-            status = (await reader.readuntil(b"\r\n\r\n")).splitlines()[0].partition(b" ")[2]
-            if not status.startswith(b"2"):
-                raise OSError(f"it answered {status[:100].decode(errors='replace')}")
+            http, headers = h11.Connection(h11.CLIENT), [(b"Host", tunnel_to.encode())]
+            request = h11.Request(
+                method="CONNECT", target=tunnel_to, headers=headers + self.headers
+            )
+            writer.write(http.send(request))
+            http.receive_data(await reader.readuntil(b"\r\n\r\n"))  # and none of the tunnel's data
+            reply = http.next_event()
+            assert isinstance(reply, h11.Response | h11.InformationalResponse)
+            if reply.status_code // 100 != 2:
+                reason = reply.reason[:100].decode(errors="replace")
+                raise OSError(f"it answered {reply.status_code} {reason}")
         except BaseException as error:
             writer.transport.abort()
-            if isinstance(error, asyncio.IncompleteReadError | asyncio.LimitOverrunError):
+            if isinstance(error, EOFError | asyncio.LimitOverrunError | h11.ProtocolError):
                 raise OSError("it gave no HTTP answer") from None
             raise
         return reader, writer
