@@ -97,7 +97,7 @@ class EmbeddedServer:
 
     def exposed_since(self) -> datetime | None:
         """Since when other users can start workflows. None if the server is hidden from them."""
-        state = self.state()
+        state = self.state() if (self.folder / NOT_HIDDEN).exists() else None
         return state.exposed_since if state else None
 
     def private_route(self) -> HttpConnectProxyConfig | None:
@@ -219,7 +219,7 @@ class EmbeddedServer:
 
     def _prepare_folder(self, last: ServerState | None) -> bool:
         """Whether it has a database."""
-        for name in ("pid", SOCKET, NOT_HIDDEN):
+        for name in ("pid", SOCKET):
             (self.folder / name).unlink(missing_ok=True)
         if last and not last.has_schema:  # an interrupted first start leaves a partial database
             for part in self.folder.glob("temporal.db*"):

@@ -196,6 +196,7 @@ def main(alive_fd: str, grpc_fd: str, ui_fd: str, *command: str) -> None:
         Path(NOT_HIDDEN).write_text(problem)
     else:
         enter_network_namespace()
+        Path(NOT_HIDDEN).unlink(missing_ok=True)
     with listen_on_first_free() as grpc, listen_on_first_free(*_BLOCKED_IN_BROWSERS) as ui:
         port, ui_port = grpc.getsockname()[1], ui.getsockname()[1]
     private = socket.create_server(SOCKET, family=socket.AF_UNIX, backlog=1024)
