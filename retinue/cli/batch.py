@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from retinue.cli.options import (
     App,
     Backend,
+    Detach,
     DriverBackend,
-    GraphFile,
-    IncludeUncommitted,
     Json,
     MaxTokens,
     MaxUsd,
-    ModelOption,
     Param,
     Patch,
     Remote,
-    Repo,
     Script,
     run_command,
 )
+from retinue.cli.ticket_options import Ticket, flags_in, with_ticket_options
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
@@ -33,10 +31,15 @@ app = typer.Typer()
 
 
 @app.command()
+@with_ticket_options
 def batch(
-    file: GraphFile,
-    items: Annotated[
-        Path, typer.Argument(metavar="ITEMS", help="The backlog: JSON Lines, JSON, YAML or CSV.")
+    *,
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[FILE] ITEMS",
+            help="A graph, by default that of `retinue fix`, and the backlog: JSON, YAML or CSV.",
+        ),
     ],
     batch_id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The same id again resumes the batch.")
@@ -61,17 +64,16 @@ def batch(
     ] = None,
     patch: Patch = None,
     as_json: Json = False,
-    repo: Repo = None,
-    include_uncommitted: IncludeUncommitted = False,
-    model: ModelOption = None,
+    ticket: Ticket,
     param: Param = None,
     app: App = None,
     backend: Backend = None,
     driver_backend: DriverBackend = None,
     script: Script = None,
     remote: Remote = False,
+    detach: Detach = False,
 ) -> None:
-    """Run a graph for each item of a backlog.
+    """Do each ticket of a backlog, as `retinue fix` would, or with a graph of your own.
 
     What passes is merged, and lands if the merged tree passes too. The exit status is 0 if every
     item landed. Ctrl-C cancels the batch. SIGTERM or a crash leaves it to be resumed.
@@ -79,40 +81,73 @@ def batch(
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import start_and_follow
+        from retinue.cli.render.fix import PlanPrinter, planning
         from retinue.core.backlog.plan import parse_input
         from retinue.core.errors import BadInput
-        from retinue.core.graph.loading import graph_data
         from retinue.host.config.home import Home
         from retinue.jobs.batch import items_from
-        from retinue.jobs.graph_files import model_of, params_of
         from retinue.jobs.hosting import BatchWork
         from retinue.jobs.saved_options import SavedOptions
+        from retinue.jobs.ticket.options import TicketOptions
+        from retinue.jobs.ticket.plan import Planner
         from retinue.runtime.client.batch_handle import Batch, new_batch_id
         from retinue.runtime.client.connection import connect
 
-        graph = graph_data(
-            file,
-            repo=repo,
-            model=model_of(model),
-            driver_backend=driver_backend,
-            include_uncommitted=include_uncommitted,
-            params=params_of(param),
-        )
-        data = {
-            "graph": graph,
-            "budget": {"maxUsd": max_usd, "maxTokens": max_tokens},
-            "parallel": parallel,
-            "merge": not no_merge,
-            "retries": retries,
-            "from": from_batch,
-        }
+        if len(files) > 2:
+            raise BadInput(f"batch takes ITEMS, or FILE and ITEMS, but got {len(files)} files")
         saved = SavedOptions.of(app, backend, driver_backend, script, patch)
+        if remote:
+            saved.refuse_for_remote()
         if patch and no_merge:
             raise BadInput("with --no-merge there is no one patch; use `retinue patch BATCH.ITEM`")
+        if param and len(files) == 1:
+            raise BadInput("--param needs a graph file; `retinue init --repo .` writes one")
+        graph = _graph_in(files[0], ticket, driver_backend, param) if files[1:] else {}
         home = Home(settings)
         earlier = Batch(from_batch, await connect(home), home.blobs()) if from_batch else None
-        given = parse_input(data | {"items": await items_from(items, earlier)})
+        given = parse_input(
+            {
+                "graph": graph,
+                "items": await items_from(files[-1], earlier),
+                "budget": {"maxUsd": max_usd, "maxTokens": max_tokens},
+                "parallel": parallel,
+                "merge": not no_merge,
+                "retries": retries,
+                "from": from_batch,
+            }
+        )
+        if len(files) == 1:
+            planner = Planner(
+                settings=settings,
+                options=TicketOptions.of(**ticket),
+                host=None if remote else lambda: saved.options(settings),
+                needs_key=not script,
+                observer=PlanPrinter(to_stderr=as_json),
+            )
+            with planning():
+                given = await planner.complete(given, batch_id)
         asked = BatchWork(given, new_batch_id() if batch_id is None else batch_id)
         return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
 
-    run_command(work)
+    run_command(work, detach=detach)
+
+
+def _graph_in(
+    file: Path, ticket: Ticket, driver_backend: str | None, param: list[str] | None
+) -> dict[str, Any]:
+    from retinue.core.errors import BadInput
+    from retinue.core.graph.loading import graph_data
+    from retinue.jobs.graph_files import model_of, params_of
+
+    if flags := flags_in(ticket, but=("repo", "model", "include_uncommitted")):
+        raise BadInput(
+            f"{', '.join(flags)} cannot change the graph in {file}; edit that file, or leave it out"
+        )
+    return graph_data(
+        file,
+        repo=ticket["repo"],
+        model=model_of(ticket["model"]),
+        driver_backend=driver_backend,
+        include_uncommitted=ticket["include_uncommitted"],
+        params=params_of(param),
+    )

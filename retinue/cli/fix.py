@@ -9,25 +9,21 @@ import typer
 
 from retinue.cli.options import (
     App,
-    Attempts,
     Backend,
-    Check,
+    Detach,
     DriverBackend,
     From,
-    Harness,
-    IncludeUncommitted,
-    Install,
     Json,
     MaxTokens,
     MaxUsd,
     NewRunId,
     Patch,
     Remote,
-    Review,
     Script,
     run_command,
 )
 from retinue.cli.stdout import say
+from retinue.cli.ticket_options import Ticket, with_ticket_options
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
@@ -37,19 +33,12 @@ app = typer.Typer()
 
 
 @app.command()
+@with_ticket_options
 def fix(
     task: Annotated[
         str, typer.Argument(metavar="TASK", help="What to do, in words. With -, standard input.")
     ],
-    check: Check = None,
-    install: Install = None,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="PROVIDER/NAME", help="[default: by the keys that are set]"),
-    ] = None,
-    harness: Harness = None,
-    attempts: Attempts = None,
-    review: Review = False,
+    ticket: Ticket,
     max_usd: MaxUsd = None,
     max_tokens: MaxTokens = None,
     print_graph: Annotated[
@@ -57,10 +46,6 @@ def fix(
     ] = False,
     from_run: From = None,
     run_id: NewRunId = None,
-    repo: Annotated[
-        str | None, typer.Option(metavar="PATH_OR_URL", help="[default: the current folder]")
-    ] = None,
-    include_uncommitted: IncludeUncommitted = False,
     patch: Patch = None,
     as_json: Json = False,
     app: App = None,
@@ -68,67 +53,46 @@ def fix(
     driver_backend: DriverBackend = None,
     script: Script = None,
     remote: Remote = False,
+    detach: Detach = False,
 ) -> None:
     """Do one task in a repository, with no graph file.
 
-    It finds the project's tests and runs them first. Failing tests must be fixed. If all pass, the
-    patch must bring a test that proves it. Your files are not changed.
+    It finds the project's tests and runs them first. The patch may break none of them, and a
+    reviewer must find that it does the task. Your files are not changed.
     """
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import start_and_follow
         from retinue.cli.render import output
-        from retinue.cli.render.fix import PlanPrinter
-        from retinue.cli.render.live import without_routine_events
+        from retinue.cli.render.fix import PlanPrinter, planning
         from retinue.cli.starter import as_yaml
-        from retinue.core.graph.errors import InvalidGraph
         from retinue.core.graph.rules import parse_graph
         from retinue.jobs.hosting import RunWork
         from retinue.jobs.saved_options import SavedOptions
-        from retinue.jobs.ticket.plan import PlanCancelled, Planner, in_terms_of_options
-        from retinue.jobs.ticket.request import FixRequest
+        from retinue.jobs.ticket.options import TicketOptions
+        from retinue.jobs.ticket.plan import Planner
 
-        request = FixRequest(
-            task=_read_task(task),
-            check=check,
-            install=install,
-            model=model,
-            harness=harness,
-            attempts=attempts,
-            review=review,
-            max_usd=max_usd,
-            max_tokens=max_tokens,
-            from_run=from_run,
-            repo=repo,
-            include_uncommitted=include_uncommitted,
-        )
+        options = TicketOptions.of(**ticket, max_usd=max_usd, max_tokens=max_tokens)
         launch = SavedOptions.of(app, backend, driver_backend, script, patch)
         if remote:
             launch.refuse_for_remote()
-        printer = PlanPrinter(to_stderr=as_json or print_graph)
         planner = Planner(
             settings=settings,
-            request=request,
+            options=options,
             host=None if remote else lambda: launch.options(settings),
             needs_key=not (print_graph or script),
             draft=print_graph,
-            observer=printer,
+            observer=PlanPrinter(to_stderr=as_json or print_graph),
         )
-        try:
-            with without_routine_events():
-                data = await planner.graph(run_id)
-            asked = RunWork(parse_graph(data), run_id, from_run)
-            if print_graph:
-                output.print_json(data) if as_json else say(as_yaml(data).rstrip("\n"))
-                return 0
-            return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
-        except InvalidGraph as error:
-            raise in_terms_of_options(error) from None
-        except PlanCancelled:
-            printer.tell("Cancelled. No model was called.")
-            return 130
+        with planning():
+            plan = await planner.for_run(_read_task(task), run_id, from_run)
+            asked = RunWork(parse_graph(plan.graph), run_id, from_run, plan.origin)
+        if print_graph:
+            output.print_json(plan.graph) if as_json else say(as_yaml(plan.graph).rstrip("\n"))
+            return 0
+        return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
 
-    run_command(work)
+    run_command(work, detach=detach)
 
 
 def _read_task(argument: str) -> str:

@@ -11,40 +11,41 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from retinue.cli.options import Json, run_command
+from retinue.cli.ticket_options import Ticket, flags_in, with_ticket_options
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
-    from retinue.repo.detection import Detected
+    from retinue.jobs.ticket.options import NoTestCommand, TicketOptions
 
 
 app = typer.Typer()
 
+_TASK = "Change the code so that the failing tests pass."
+_HEADER = """\
+# The graph that `retinue fix` runs, for you to edit.
+# `retinue check graph.yaml` builds the environment and runs the check, with no model.
+# `retinue run graph.yaml --task TEXT` does a task, and `retinue batch graph.yaml ITEMS` many.
+"""
+
 
 @app.command()
+@with_ticket_options
 def init(
+    ticket: Ticket,
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if absent.")] = Path(),
     as_json: Json = False,
-    repo: Annotated[
-        str | None, typer.Option(metavar="PATH_OR_URL", help="Write a graph for this repository.")
-    ] = None,
-    check: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="With --repo: what runs the tests.")
-    ] = None,
-    install: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="With --repo: what installs for them.")
-    ] = None,
 ) -> None:
-    """Write a starter graph, or a graph for a repository."""
+    """Write a starter graph, or with --repo the graph that `retinue fix` runs."""
 
     async def work(settings: Settings) -> None:
         from retinue.cli.render import output
         from retinue.cli.starter import write_starter
         from retinue.core.errors import BadInput
 
-        if repo is not None:
-            return await init_for_repo(settings, folder, repo, check, install, as_json)
-        if check or install:
-            raise BadInput("--check and --install need --repo, such as --repo .")
+        if ticket["repo"] is not None:
+            return await init_for_repo(settings, folder, ticket, as_json)
+        if flags := flags_in(ticket):
+            raise BadInput(f"{', '.join(flags)} needs --repo, such as --repo .")
         graph, script = write_starter(folder)
         if as_json:
             return output.print_json({"graph": graph, "script": script})
@@ -59,47 +60,35 @@ def init(
     run_command(work)
 
 
-async def init_for_repo(
-    settings: Settings,
-    folder: Path,
-    repo: str,
-    check: str | None,
-    install: str | None,
-    as_json: bool,
-) -> None:
-    from ruamel.yaml import YAML
-
+async def init_for_repo(settings: Settings, folder: Path, ticket: Ticket, as_json: bool) -> None:
     from retinue.cli.render import output
-    from retinue.cli.starter import graph_text, refuse_existing, write_new
-    from retinue.core.graph.models.model import Model
-    from retinue.core.graph.models.workspace import Workspace
+    from retinue.cli.render.fix import planning, setup_lines
+    from retinue.cli.starter import as_yaml, refuse_existing, write_new
     from retinue.core.graph.rules import parse_graph
-    from retinue.core.records.text import one_line
-    from retinue.models.defaults import DEFAULT_MODELS, usable_defaults
-    from retinue.repo.detection import detect
+    from retinue.jobs.ticket.options import NoTestCommand, TicketOptions
+    from retinue.models.defaults import usable_defaults
 
-    target = folder / "graph.yaml"
+    target, options = folder / "graph.yaml", TicketOptions.of(**ticket)
     refuse_existing([target])
-    workspace = Workspace.model_construct(repo=repo)
-    found = await detect(workspace, check=check, install=install)
-    if found.check is None:
-        check, install = _ask(found, install, interactive=sys.stdin.isatty() and not as_json)
-        found = await detect(workspace, check=check, install=install)
-    assert found.check is not None
-    usable = usable_defaults(settings.providers)
-    model = usable[0] if usable else Model(provider="openai", default=DEFAULT_MODELS["openai"])
-    text = graph_text(found, _seen_from(folder, repo), model)
-    parse_graph(YAML(typ="safe").load(text))
-    write_new(target, text)
+    model = options.coder_model(settings, needs_key=False)
+    try:
+        job, found = await options.new_job(_TASK, model)
+    except NoTestCommand as missing:
+        if as_json or not sys.stdin.isatty():
+            raise
+        job, found = await _ask(missing, options).new_job(_TASK, model)
+    workspace = job.workspace | {"repo": _seen_from(folder, ticket["repo"])}
+    graph = job.graph() | {"workspace": workspace}
+    with planning():
+        parse_graph(graph)
+    write_new(target, _HEADER + as_yaml(graph))
     if as_json:
         return output.print_json({"graph": target, "guesses": found.guesses})
-    key = "" if usable else " (no API key is set yet)"
+    has_key = options.model or usable_defaults(settings.providers)
     return output.print_lines(
         f"Wrote {target}, with these guesses:",
-        *(f"  {one_line(guess, 400)}" for guess in found.guesses),
-        f"  the check: {found.check['command']}",
-        f"  protected: {', '.join(found.check.get('protectExisting', ())) or 'nothing'}",
-        f"  the model: {model.provider}/{model.default}{key}",
+        *setup_lines(job, found.guesses),
+        *([] if has_key else ["No API key is set yet."]),
         "Build the environment and run the tests, with no model:",
         f"  {shlex.join(['retinue', 'check', str(target)])}",
         "Then give it a task:",
@@ -107,23 +96,18 @@ async def init_for_repo(
     )
 
 
-def _ask(found: Detected, install: str | None, *, interactive: bool) -> tuple[str, str | None]:
-    from retinue.cli.render import output
-    from retinue.core.errors import BadInput
-    from retinue.core.records.text import one_line
+def _ask(missing: NoTestCommand, options: TicketOptions) -> TicketOptions:
+    from dataclasses import replace
 
-    known = "; ".join(one_line(guess, 400) for guess in found.guesses)
-    if interactive:
-        output.print_lines(f"Found no test command ({known}).")
-        check = _answer("The command that runs the tests: ")
-        if check and not found.workspace.get("install", {}).get("run"):
-            install = _answer("The command that installs what they need, if any: ") or None
-        if check:
-            return check, install
-    raise BadInput(
-        f"found no test command ({known}). Give it with --check COMMAND, "
-        "and any install command with --install COMMAND"
-    )
+    from retinue.cli.render import output
+
+    output.print_lines(f"Found no test command ({missing.known}).")
+    if not (check := _answer("The command that runs the tests: ")):
+        raise missing
+    install = options.install
+    if not missing.found.workspace.get("install", {}).get("run"):
+        install = _answer("The command that installs what they need, if any: ") or None
+    return replace(options, check=check, install=install)
 
 
 def _answer(question: str) -> str:

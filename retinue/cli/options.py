@@ -67,7 +67,9 @@ Patch = Annotated[
 ]
 MaxUsd = Annotated[
     float | None,
-    typer.Option(metavar="X", help="A cap in dollars for all of the work. [default for fix: 5]"),
+    typer.Option(
+        metavar="X", help="A cap in dollars for all of the work. [default: fix 5, batch 50]"
+    ),
 ]
 MaxTokens = Annotated[
     int | None,
@@ -75,26 +77,6 @@ MaxTokens = Annotated[
         min=1, metavar="N", help="A cap in tokens for all of the work. It needs no known price."
     ),
 ]
-
-# The options of the ticket graph.
-Check = Annotated[
-    str | None,
-    typer.Option(metavar="CMD", help="Must pass on the patch. [default: the project's tests]"),
-]
-Install = Annotated[
-    str | None, typer.Option(metavar="CMD", help="In place of the detected install commands.")
-]
-Harness = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="opencode, codex, claude-code or grok-build. [default: cli-base]"
-    ),
-]
-Attempts = Annotated[
-    int | None,
-    typer.Option(min=1, max=32, metavar="N", help="Tries to pass the check. [default: 3]"),
-]
-Review = Annotated[bool, typer.Option("--review", help="A second agent must approve the change.")]
 
 
 def run_command(

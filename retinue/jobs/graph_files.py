@@ -51,10 +51,10 @@ def load_to_inspect(
     return graph, [name for name in missing if name not in given]
 
 
-def model_of(option: str | None) -> tuple[str, str] | None:
+def model_of(option: str | None, flag: str = "--model") -> tuple[str, str] | None:
     if option is None:
         return None
     provider, _, name = option.partition("/")
     if not provider or not name:
-        raise BadInput(f'--model is "{option}", but must be PROVIDER/NAME, such as {EXAMPLE_MODEL}')
+        raise BadInput(f'{flag} is "{option}", but must be PROVIDER/NAME, such as {EXAMPLE_MODEL}')
     return provider, name

@@ -24,6 +24,7 @@ from retinue.core.payloads.jobs import (
     MergeJob,
 )
 from retinue.core.payloads.team import WorkerRequest
+from retinue.core.records.concerns import unwaived
 from retinue.core.records.outcome import (
     GateResult,
     LedgerRow,
@@ -126,6 +127,8 @@ class FlowDriver:
             ),
             warnings=tuple(state.warnings),
             review=None if winner and review and review.patch != winner[1].patch else review,
+            concerns=state.concerns,
+            waivers=state.waivers,
         )
 
     def _no_winner(self, stops: Mapping[Reason, str], spent: Spend) -> NoWinner:
@@ -191,12 +194,14 @@ class FlowDriver:
         check = self._launcher.final_check
         delegation = self._check_input("deliverable.check", output.heads, reply, check)
         patch = delegation.job.parents.patch
-        passed = state.passed and state.passed.patch == patch and state.passed.node
+        passed, waivers = state.passed, delegation.job.checks.waivers
         # A command check reads only the patch, so it need not run twice on the same one.
         known = (
             isinstance(check, CommandCheck)
-            and passed
-            and self._graph.any_node(passed).check == check
+            and passed is not None
+            and passed.patch == patch
+            and self._graph.any_node(passed.node).check == check
+            and not unwaived(passed.concerns, (*passed.waivers, *waivers))
         )
         has_commands = isinstance(check, CommandCheck) or self._launcher.origin.checks
         if delegation.job.parents.merge or (has_commands and not known):
@@ -204,7 +209,9 @@ class FlowDriver:
             return
         out = Output(content=reply.text, whole_content=reply.whole, patch=patch)
         verdict: CheckVerdict = CheckPassed()
-        if not known:
+        if known and passed:
+            state.concerns, state.waivers = passed.concerns, (*passed.waivers, *waivers)
+        else:
             judged = await judge(runner, delegation, out, lambda *w: state.warnings.extend(w))
             verdict = judged.verdict
         self._conclude(verdict, out, None)
@@ -212,6 +219,7 @@ class FlowDriver:
     def _final_check_ended(self, handle: WorkerHandle) -> None:
         if (result := handle.result) and result.output:
             self._state.warnings += result.warnings
+            self._state.concerns, self._state.waivers = result.concerns, result.waivers
             self._conclude(result.verdict, result.output, handle.worker_id)
         else:
             detail = f"the flow's output could not be checked: {_why(handle)}"
@@ -220,9 +228,11 @@ class FlowDriver:
     def _conclude(self, verdict: CheckVerdict, out: Output, checked_by: str | None) -> None:
         state, output = self._state, self._flow.output()
         assert isinstance(output, FlowOutput)
-        if not verdict.valid:
+        if not isinstance(verdict, CheckPassed):
             detail = f"the flow's output did not pass the check: {verdict.reason}"
-            self._flow.fail(FlowFailure(reason="no-result-selected", detail=detail))
+            self._flow.fail(
+                FlowFailure(reason="no-result-selected", detail=detail, failure=verdict.failure)
+            )
             return
         # The winner is the worker that left the delivered patch, or else the last one.
         workers = [row.worker_id for row in self.ledger if row.worker_id]
@@ -239,7 +249,7 @@ class FlowDriver:
         job = kind(
             task=Task(text=task),
             parents=parents,
-            checks=Checks(check=check),
+            checks=Checks(check=check, waivers=revisions.waivers_of(self._state, heads)),
             read_only=True,
             reply=reply,
         )

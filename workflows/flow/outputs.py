@@ -28,7 +28,10 @@ def output_of(state: FlowState, scope: Scope) -> FlowOutput | FlowFailure:
     waiting = _in_order([report for queue in scope.arrivals.values() for report in queue])
     if not reports:
         if left_out:
-            return FlowFailure(reason="no-result-selected", detail=describe(left_out[-1]))
+            last = left_out[-1]
+            return FlowFailure(
+                reason="no-result-selected", detail=describe(last), failure=last.failure
+            )
         detail = _still_waiting(waiting[0]) if waiting else "no node gave an output"
         return FlowFailure(reason="unrouted", detail=detail)
     heads = revisions.combine(state, (head for report in reports for head in report.heads))

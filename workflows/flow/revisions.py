@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from retinue.core.payloads.flow import FlowState, Report
 from retinue.core.payloads.patches import Merge, Parents, Revision
+from retinue.core.records.concerns import Waiver
 from retinue.core.records.record import BlobRef
 
 
@@ -46,6 +47,13 @@ def record(
     state.revisions[name] = Revision(id=name, patch=patch, parents=heads)
     state.authors[name] = worker_id
     return (name,)
+
+
+def waivers_of(state: FlowState, heads: Sequence[str]) -> tuple[Waiver, ...]:
+    """What reviewers have waived for exactly these patches. It holds for their clean merge too."""
+    patches = [state.revisions[name].patch for name in heads]
+    waived = (state.waived.get(patch.digest, ()) for patch in patches if patch)
+    return tuple(dict.fromkeys(waiver for waivers in waived for waiver in waivers))
 
 
 def is_outdated(state: FlowState, report: Report, heads: Sequence[str]) -> bool:

@@ -96,6 +96,8 @@ class ScopeRouter:
             self._try_in_order(routes, (report,))
         elif report.ending == "valid":
             self._scope.outputs += [] if maps else [report]
+        elif report.failure and report.failure.kind == "review":
+            self._fail("no-result-selected", report.failure.message, report)
         elif report.ending == "invalid" and not maps and all(r.edge.on != "valid" for r in leaving):
             self._scope.left_out.append(report)
         else:
@@ -220,9 +222,9 @@ def _after(attempts: int, last: Report) -> str:
     """Why a flow ends when the edge that would have tried again is used up."""
     times = "once" if attempts == 1 else f"{attempts} times"
     how = "failed" if last.ending == "down" else "was not accepted"
-    if last.failure and last.failure.kind == "review":
-        how = "did not approve"
     reason = cut(last.reason or "", MAX_REASON_BYTES)
+    if last.failure and last.failure.kind == "review":
+        return f"after {attempts} reviews, {reason}"
     return f"{quoted(last.node)} ran {times}, and the last time {how}: {reason}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from retinue.core.graph.models.check import CommandCheck
-from retinue.core.graph.models.graph import Graph, MapEdge
+from retinue.core.graph.models.graph import CommandNode, Graph, MapEdge, Node
 from retinue.core.graph.models.routing import ITEM_TASK, Ending
 from retinue.core.payloads.delegation import DelegationResult
 from retinue.core.payloads.flow import (
@@ -19,6 +19,7 @@ from retinue.core.payloads.flow import (
 from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.patches import PatchSummary
 from retinue.core.payloads.review import CheckFindings
+from retinue.core.records.concerns import unwaived
 from retinue.core.records.outcome import GateResult, MapPhase
 from retinue.core.records.text import MAX_REASON_BYTES, cut
 from retinue.workflows.flow import maps, revisions
@@ -98,8 +99,16 @@ class Flow:
         if result.patch or ending != "down":
             visit.heads = revisions.record(state, visit.heads, result.patch, node.id, worker_id)
         if ending == "valid" and node.check:
-            state.passed = Passed(node=node.id, patch=result.patch)
-        visit.conversation, state.review = result.conversation, result.review or state.review
+            state.passed = Passed(
+                node=node.id, patch=result.patch, concerns=result.concerns, waivers=result.waivers
+            )
+        if ending != "down" and node.check:
+            state.concerns, state.waivers = result.concerns, result.waivers
+        if review := result.review:
+            state.review = review
+            if review.approved and review.patch and review.waivers:
+                state.waived[review.patch.digest] = review.waivers
+        visit.conversation = result.conversation
         shown = {"status", "valid", "reason", "spent", "patch", "warnings"}
         row = {name: value for name, value in result if name in shown} | {"worker_id": worker_id}
         row["failure"] = result.row_failure
@@ -114,9 +123,23 @@ class Flow:
             reply=result.reply,
             reason=reason,
             failure=result.failure,
-            findings=_findings(node.check, result) if self.graph.is_reviewed(node) else None,
+            findings=self._findings(node, visit, result),
         )
         self._end(visit, report.model_copy(update={"worker_id": worker_id}), node.read_only)
+
+    def _findings(
+        self, node: Node | CommandNode, visit: Visit, result: DelegationResult
+    ) -> CheckFindings | None:
+        """For the node's reviewer. A reviewer passes on its own, in case it is started again."""
+        if isinstance(node, Node) and node.reviews:
+            return visit.brief.sources[0].findings
+        if not self.graph.is_reviewed(node):
+            return None
+        evidence, commands = result.evidence, tuple[str, ...]()
+        if isinstance(node.check, CommandCheck) and evidence:
+            commands = node.check.commands(without=evidence.left_out_linters)
+        concerns = unwaived(result.concerns, result.waivers)
+        return CheckFindings(commands=commands, evidence=evidence, concerns=concerns)
 
     def refused(self, visit: Visit, failure: FlowFailure) -> None:
         """The visit cannot start, which ends its scope."""
@@ -293,8 +316,3 @@ class Flow:
 
     def _warn(self, *warnings: str) -> None:
         self.state.warnings = sorted({*self.state.warnings, *warnings})[:_MOST_WARNINGS]
-
-
-def _findings(check: object, result: DelegationResult) -> CheckFindings:
-    command = check.command if isinstance(check, CommandCheck) else None
-    return CheckFindings(command=command, evidence=result.evidence)

@@ -22,6 +22,7 @@ from retinue.core.payloads.jobs import (
 from retinue.core.payloads.review import REPLY_SCHEMA
 from retinue.core.payloads.team import WorkerRequest
 from retinue.core.records.spend import Spend
+from retinue.core.records.text import fenced
 from retinue.core.records.ticket import Task
 from retinue.workflows.common import visibility
 from retinue.workflows.flow import briefs, revisions, shares
@@ -168,7 +169,7 @@ class FlowWorkers:
             return CommandJob(
                 task=Task(text=briefs.input_for(visit, task)),
                 parents=parents,
-                checks=Checks(check=check),
+                checks=Checks(check=check, reviewed=graph.is_reviewed(node)),
                 read_only=node.read_only,
                 command=NodeCommand(command=node.command, timeout_ms=node.timeout_ms, item=item),
             )
@@ -185,10 +186,14 @@ class FlowWorkers:
             max_turns=max_turns,
             is_routed=True,
         )
+        origin = self._launcher.origin
         if not node.reviews:
-            return job
-        ticket = self._launcher.origin.ticket
-        findings = state.scopes[visit.scope].latest[node.reviews].findings
+            if origin.checks and check == graph.deliverable.check and not visit.resume:
+                commands = fenced("\n".join(each.command for each in origin.checks))
+                job = job.replacing(task=job.task.with_notice(f"These must also pass:\n{commands}"))
+            return job.replacing(checks=job.checks.replacing(reviewed=graph.is_reviewed(node)))
+        ticket = origin.ticket
+        findings = visit.brief.sources[0].findings
         asked = Task(text=briefs.ticket_for(state, visit, ticket.text if ticket else task))
         return job.model_copy(
             update={"task": asked, "review": findings, "output_schema": REPLY_SCHEMA}

@@ -88,6 +88,8 @@ class Lead:
 
     def worker_ended(self, handle: WorkerHandle) -> None:
         state, scope = self._state, self._owner.scope
+        if (result := handle.result) and result.status == "done" and not state.first_valid:
+            state.concerns, state.waivers = result.concerns, result.waivers
         if self._maps.owns(handle):
             self._maps.worker_ended(handle)
         elif handle.key != SUBMISSION:
@@ -133,6 +135,8 @@ class Lead:
             ),
             ledger=self.ledger,
             exhausted_edges=tuple(state.exhausted_edges),
+            concerns=state.concerns,
+            waivers=state.waivers,
         )
 
     def _grant(self) -> Grant:

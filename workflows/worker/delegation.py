@@ -112,7 +112,7 @@ class Delegation(BridgeHandlers):
         if isinstance(job, AgentJob) and job.review and judgement.verdict.valid:
             worker_id, answer = self.delegation.worker_id, whole or reply.text
             reviewed, verdict = review.read_review(answer, job.review, worker_id, output.patch)
-            judgement = Judgement(verdict, judgement.changes)
+            judgement = Judgement(verdict)
         result = self._result("done", judgement, output)
         return result.model_copy(update={"whole_reply": whole, "review": reviewed})
 
@@ -215,6 +215,8 @@ class Delegation(BridgeHandlers):
         output = Output(content=reply.text, whole_content=reply.whole, patch=state.patch)
         if state.schema_problem or is_lead(delegation.job):
             return output, Judgement(failed_check(state.schema_problem or ""))
+        if isinstance(delegation.job, AgentJob) and delegation.job.review:  # its patch has passed
+            return output, Judgement(CheckPassed())
         judged = await judge(self.runner, delegation, output, self._warn, state.base_checks, fresh)
         return output, judged
 

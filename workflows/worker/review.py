@@ -8,6 +8,7 @@ from retinue.activities import SHOW_DIFF
 from retinue.core.payloads.checks import CheckFailed, CheckPassed
 from retinue.core.payloads.jobs import AgentJob
 from retinue.core.payloads.review import REPLY_SCHEMA, CheckFindings, ShowDiffInput, ShownDiff
+from retinue.core.records.concerns import Concern, Waiver, refusal, unwaived
 from retinue.core.records.failure import Failure
 from retinue.core.records.record import BlobRef
 from retinue.core.records.review import Criterion, Review
@@ -29,6 +30,7 @@ async def first_message(sandbox: OwnedSandbox, job: AgentJob, findings: CheckFin
             *job.task.notices,
             *_diff_section(diff),
             *_results_section(findings),
+            *_concerns_section(findings.concerns),
             "## Your reply",
             f"End with one JSON value that fits this schema:\n{json.dumps(REPLY_SCHEMA)}",
         ]
@@ -50,21 +52,34 @@ def _diff_section(diff: ShownDiff | None) -> Iterator[str]:
 
 def _results_section(findings: CheckFindings) -> Iterator[str]:
     yield "## The test results"
-    if not (findings.command and (evidence := findings.evidence)):
+    if not (findings.commands and (evidence := findings.evidence)):
         yield "No command was run on the change."
         return
-    tests, lines = evidence.tests, [f"Command: {findings.command}"]
+    tests, lines = evidence.tests, [f"Command: {each}" for each in findings.commands]
     lines.append(f"Result: {tests.headline() if tests else f'exit status {evidence.exit_code}'}")
     groups = {
         "New tests that fail without the change": evidence.new_tests,
         "Tests that failed before the change, and now pass": tests and tests.fixed,
         "Tests that fail, and are allowed to": tests and tests.tolerated,
+        "Flaky tests": evidence.flaky,
     }
     for label, names in groups.items():
         if names and names.count:
             lines.append(f"{label} ({names.count}): {', '.join(names.first)}")
     yield "The change has passed the check, in a sandbox that its author could not touch."
     yield fenced("\n".join(lines))
+
+
+def _concerns_section(concerns: tuple[Concern, ...]) -> Iterator[str]:
+    yield "## The concerns"
+    if not concerns:
+        yield "The check raised none."
+        return
+    yield (
+        'The check raised these. The change is refused unless your reply has each under "waive", '
+        "with the reason why the ticket calls for it."
+    )
+    yield fenced("\n".join(f"{concern.kind}: {concern.message}" for concern in concerns))
 
 
 def read_review(
@@ -80,12 +95,20 @@ def read_review(
     ]
     unmet = [each for each in criteria if not each.met]
     objections = [_kept(text) for text in answer.get("objections", ()) if text.strip()]
+    reasons = {kind: _kept(reason) for kind, reason in answer.get("waive", {}).items()}
+    waivers = tuple(
+        Waiver(kind=concern.kind, reason=reason, by="reviewer")
+        for concern in findings.concerns
+        if (reason := reasons.get(concern.kind))
+    )
+    left = unwaived(findings.concerns, waivers)
     review = Review(
         worker_id=worker_id,
         patch=patch,
-        approved=answer["approve"] and bool(criteria) and not unmet,
+        approved=answer["approve"] and bool(criteria) and not (unmet or left),
         criteria=(*unmet, *(each for each in criteria if each.met))[:_MOST_ENTRIES],
         objections=tuple(objections[:_MOST_ENTRIES]),
+        waivers=waivers,
     )
     if review.approved:
         return review, CheckPassed()
@@ -95,6 +118,7 @@ def read_review(
             f"Not done: {each.text}" + (each.evidence and f" ({each.evidence})")
             for each in unmet[:_MOST_ENTRIES]
         ),
+        *([refusal(left)] if left else []),
     ]
     listed = "".join(f"\n- {fault}" for fault in faults) or " it gave no reason"
     failure = Failure(kind="review", message=f"the reviewer did not accept the change:{listed}")

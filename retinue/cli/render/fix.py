@@ -1,23 +1,40 @@
-"""What `retinue fix` prints before and after its run."""
+"""What is printed before and after a run of the ticket graph."""
 
 import re
 import shlex
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
+import typer
 from rich.text import Text
 
+from retinue.cli.render.check import print_check_output
+from retinue.cli.render.live import without_routine_events
 from retinue.cli.render.output import columns, indented, plain, print_lines
 from retinue.cli.signals import cancelling_on_signals
 from retinue.core.errors import BadInput
-from retinue.core.records.outcome import Outcome, Winner
+from retinue.core.records.outcome import NoWinner, Outcome, Winner
 from retinue.core.records.text import cut, one_line, printable
-from retinue.jobs.ticket.graph import CODER, NAME, REVIEWER, Choice, Job
-from retinue.jobs.ticket.plan import PlanObserver
+from retinue.jobs.ticket.base import BaseState
+from retinue.jobs.ticket.graph import CODER, NAME, REVIEWER, Job
+from retinue.jobs.ticket.options import name_of
+from retinue.jobs.ticket.plan import PlanCancelled, PlanObserver, errors_about_options
 from retinue.journal.view import Agent, View
 from retinue.runtime.client.run_handle import Run
 
 _WIDTH = 600
-_UNRELATED = "(if they have nothing to do with the task, press Ctrl-C and give your own --check)"
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """Around a `Planner`'s work: its errors name options, and Ctrl-C exits with 130."""
+    try:
+        with without_routine_events(), errors_about_options():
+            yield
+    except PlanCancelled:
+        print("Cancelled. No model was called.", file=sys.stderr)
+        raise typer.Exit(130) from None
 
 
 class PlanPrinter(PlanObserver):
@@ -26,18 +43,25 @@ class PlanPrinter(PlanObserver):
     def __init__(self, *, to_stderr: bool) -> None:
         self._to_stderr = to_stderr
 
-    def found(self, job: Job, guesses: tuple[str, ...]) -> None:
-        self.tell(*setup_lines(job, guesses))
+    def found(self, job: Job, notes: tuple[str, ...]) -> None:
+        caps = [f"${job.budget['maxUsd']:,g}"] if "maxUsd" in job.budget else []
+        caps += [f"{job.budget['maxTokens']:,} tokens"] if "maxTokens" in job.budget else []
+        option = "--max-usd" if "maxUsd" in job.budget else "--max-tokens"
+        task = ("Task", one_line(job.task, 100))
+        cap = ("Spending cap", f"{' and '.join(caps)} (change it with {option})")
+        lines = setup_lines(job, notes)
+        self.tell(*([*_rows(task), *lines, *_rows(cap)] if job.task else lines))
 
     def will_check(self) -> None:
         self.tell("Building the environment and running the check, with no model...")
 
     async def watch(self, check: Run) -> None:
         with cancelling_on_signals(check):
-            await check.outcome()
+            await print_check_output(check, has_patch=False, to_stderr=True)
 
-    def chose(self, choice: Choice) -> None:
-        self.tell(*check_lines(choice), "")
+    def checked(self, base: BaseState) -> None:
+        left_out = _under("Left out", (f"{each}, which fails now" for each in base.left_out))
+        self.tell(*_rows(("Check now", base.found), *left_out, ("Patch must", base.goal)), "")
 
     def unusable(self, error: BadInput) -> None:
         self.tell(f"Warning: this graph needs your changes before it can run. {error}")
@@ -49,33 +73,24 @@ class PlanPrinter(PlanObserver):
             print_lines(*lines)
 
 
-def setup_lines(job: Job, guesses: tuple[str, ...]) -> list[str]:
+def setup_lines(job: Job, notes: tuple[str, ...]) -> list[str]:
     """The part of the plan that is known before the check has run."""
     tries = f"up to {job.attempts} attempts" if job.attempts > 1 else "1 attempt"
-    review = ", then a reviewer that must approve" if job.review else ""
-    caps = [f"${job.budget['maxUsd']:,g}"] if "maxUsd" in job.budget else []
-    caps += [f"{job.budget['maxTokens']:,} tokens"] if "maxTokens" in job.budget else []
-    option = "--max-usd" if "maxUsd" in job.budget else "--max-tokens"
+    reviewer = job.review_model and f"{name_of(job.review_model)}, which must approve the change"
     uncommitted = ", with its uncommitted changes" * bool(job.workspace.get("includeUncommitted"))
     return _rows(
-        ("Task", one_line(job.task, 100)),
         ("Repository", job.workspace["repo"] + uncommitted),
-        *(("" if index else "Environment", guess) for index, guess in enumerate(guesses)),
-        ("Model", f"{job.model.provider}/{job.model.default}"),
-        ("Agents", f"a coder on {job.harness} with {tries}{review}"),
-        ("Spending cap", f"{' and '.join(caps)} (change it with {option})"),
-        ("Check", job.check.command),
+        *_under("Environment", notes),
+        *_under("Setup", job.workspace.get("setup", ())),
+        ("Coder", f"{name_of(job.model)} on {job.harness}, with {tries}"),
+        ("Reviewer", reviewer or "none, so only the check judges the change"),
+        *_under("Check", job.check.commands()),
+        *_under("Waived", job.check.waive),
     )
 
 
-def check_lines(choice: Choice) -> list[str]:
-    protected = ", ".join((*choice.check.protect_existing, *choice.check.protect))
-    return _rows(
-        ("Check now", choice.found),
-        ("Patch must", choice.goal),
-        *([("", _UNRELATED)] if choice.check.on_base == "fail" and choice.check.junit else []),
-        *([("Protected", f"the existing files in {protected}")] if protected else []),
-    )
+def _under(label: str, texts: Iterable[str]) -> list[tuple[str, str]]:
+    return [("" if index else label, text) for index, text in enumerate(texts)]
 
 
 def closing_lines(outcome: Outcome, view: View) -> list[Text]:
@@ -93,15 +108,16 @@ def closing_lines(outcome: Outcome, view: View) -> list[Text]:
         lines += _delivered(view.workers.get(result.worker_id))
         lines.append(plain("Your files are untouched. Next:", "bold"))
     else:
+        asked = result.reason == "needs-input"
         steps = [(f"retinue logs {run}", "read what happened")]
-        changed = [row for row in outcome.ledger if row.to == CODER and row.patch]
-        if changed and (last := changed[-1].worker_id):
-            worker = last.rpartition(":")[2]
-            steps += [
-                (f"retinue patch {run} {worker}", "read the last attempt"),
-                (f'retinue fix "HINT" --from {shlex.quote(last)}', "let the coder go on from it"),
-            ]
-        lines.append(plain(f"{_why_none(outcome)} Your files are untouched. Next:", "bold"))
+        attempts = [row for row in outcome.ledger if row.to == CODER and row.worker_id]
+        if attempts and attempts[-1].patch:
+            worker = (attempts[-1].worker_id or "").rpartition(":")[2]
+            steps.append((f"retinue patch {run} {worker}", "read the last attempt"))
+        if attempts:
+            words = "ANSWER" if asked else "HINT"
+            steps.append((f'retinue retry {run} "{words}"', "let the coder go on"))
+        lines.append(plain(f"{_why_none(outcome, result)} Your files are untouched. Next:", "bold"))
     return lines + [plain(f"  {row}") for row in columns([(a, f"# {b}") for a, b in steps])]
 
 
@@ -119,15 +135,20 @@ def _delivered(coder: Agent | None) -> list[Text]:
     return [*lines, Text()]
 
 
-def _why_none(outcome: Outcome) -> str:
-    assert not isinstance(outcome.result, Winner)
-    visits = [row for row in outcome.ledger if row.worker_id]
-    if outcome.result.reason == "budget-exhausted":
-        return "The spending cap was reached."
-    if outcome.result.reason != "cancelled" and visits and visits[-1].status == "done":
-        rejected = visits[-1].to == REVIEWER
-        return "The reviewer did not approve." if rejected else "No attempt passed the check."
-    return "There is no checked change."
+def _why_none(outcome: Outcome, result: NoWinner) -> str:
+    plain_reasons = {
+        "needs-input": "The coder has a question.",
+        "gave-up": "The coder gave up.",
+        "budget-exhausted": "The spending cap was reached.",
+    }
+    last = next((row for row in reversed(outcome.ledger) if row.worker_id), None)
+    if result.reason in plain_reasons or result.reason == "cancelled" or last is None:
+        return plain_reasons.get(result.reason, "There is no checked change.")
+    if last.to == REVIEWER and last.status == "done":
+        return "The reviewer did not approve."
+    if last.to == REVIEWER:
+        return "The change passed the check and is kept, but the reviewer gave no verdict."
+    return "No attempt passed the check." if last.status == "done" else "The coder did not finish."
 
 
 def _rows(*rows: tuple[str, str]) -> list[str]:

@@ -10,6 +10,7 @@ from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.patches import Revision
 from retinue.core.payloads.review import CheckFindings
+from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import LedgerRow, Output, Reason, StopEdge
 from retinue.core.records.record import BlobRef, Record, State
@@ -125,6 +126,8 @@ class Passed(Record):
 
     node: str
     patch: BlobRef | None
+    concerns: tuple[Concern, ...] = ()
+    waivers: tuple[Waiver, ...] = ()  # the user's
 
 
 class FlowState(State):
@@ -142,6 +145,11 @@ class FlowState(State):
     unnoted: list[LedgerRow] = Field(default_factory=list)  # rows that the journal still lacks
     passed: Passed | None = None  # the most recent one
     review: Review | None = None  # the most recent one
+    # The waivers in the reviews that approved a patch, by its digest.
+    waived: dict[str, tuple[Waiver, ...]] = Field(default_factory=dict)
+    # Of the last patch that was judged.
+    concerns: tuple[Concern, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
     winner: tuple[str, Output] | None = None
 
     @property

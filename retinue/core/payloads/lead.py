@@ -5,6 +5,7 @@ from pydantic import Field
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.flow import FlowState
+from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.outcome import LedgerRow, Output, Reason
 from retinue.core.records.record import BlobRef, Record, State
 from retinue.core.records.spend import Spend
@@ -42,6 +43,9 @@ class LeadState(State):
     maps: dict[str, RunningMaps] = Field(default_factory=dict)  # by their source's worker id
     replied: bool = False  # an agent CLI lead waits to be woken
     first_valid: tuple[str, Output] | None = None
+    # Of that output. Until there is one, of the last that was judged.
+    concerns: tuple[Concern, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
     # Reported as the no-winner reason. They do not stop the run.
     failure_reasons: dict[Reason, str] = Field(default_factory=dict)
     exhausted_edges: list[str] = Field(default_factory=list)

@@ -5,6 +5,7 @@ from typing import Any
 from retinue.core.payloads.checks import Evidence
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.records.concerns import Concern
 from retinue.core.records.record import BlobRef, Record
 
 _TEXT = {"type": "string"}
@@ -32,8 +33,9 @@ REPLY_SCHEMA: dict[str, Any] = {
 class CheckFindings(Record):
     """What the check of a reviewed node found, for its reviewer."""
 
-    command: str | None = None  # None if the node has no command check
+    commands: tuple[str, ...] = ()  # that passed
     evidence: Evidence | None = None
+    concerns: tuple[Concern, ...] = ()  # that the user has not waived
 
 
 class ShowDiffInput(ActivityInput):

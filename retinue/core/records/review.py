@@ -1,5 +1,6 @@
 """A reviewer's judgement of one patch."""
 
+from retinue.core.records.concerns import Waiver
 from retinue.core.records.record import BlobRef, Record
 
 
@@ -19,3 +20,4 @@ class Review(Record):
     approved: bool  # it approved, every criterion is met, and every concern is waived
     criteria: tuple[Criterion, ...] = ()
     objections: tuple[str, ...] = ()
+    waivers: tuple[Waiver, ...] = ()  # of concerns that were raised

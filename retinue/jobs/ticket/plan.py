@@ -1,45 +1,66 @@
-"""Planning a ticket: find its environment, try its check with no model, and make its graph."""
+"""Planning tickets: find the environment, pin the base, check it with no model, make the graph."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from temporalio.converter import PayloadCodec
 
+from retinue.core.backlog.plan import check_batch_id
 from retinue.core.errors import BadInput, RetinueError
 from retinue.core.graph.errors import InvalidGraph
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.rules import parse_graph
-from retinue.core.payloads.checks import GraphCheckInput
+from retinue.core.payloads.batch import BatchInput
+from retinue.core.payloads.checks import BaseResult, GraphCheckInput
+from retinue.core.payloads.origin import RunOrigin
 from retinue.core.records.ids import check_run_id
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.jobs.check import run_check, start_check, without_agents
 from retinue.jobs.hosting import warn_if_no_host
-from retinue.jobs.ticket.graph import KEEP_PASSING, Choice, Job, choose_check, with_new_tests
-from retinue.jobs.ticket.request import FixRequest, default_model, job_of
+from retinue.jobs.ticket.base import BaseState, read_base
+from retinue.jobs.ticket.graph import Job, job_of
+from retinue.jobs.ticket.options import TicketOptions
 from retinue.journal.view import View
-from retinue.runtime.client import follow_up, run_handle
-from retinue.runtime.client.connection import connect
+from retinue.repo.detection import Detected
+from retinue.runtime.client import batch_handle, follow_up, run_handle
+from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.connection import Temporal, connect
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.options import HostOptions
 
-# The option behind each key of the graph that an error may name.
-_OPTIONS = {".harness": "--harness", ".model": "--model", "deliverable.describe": "TASK"}
+# The option behind each key of the graph that an error may name. The first that matches counts.
+_OPTIONS = {
+    ".harness": "--harness",
+    "nodes[0].profile.model": "--model",
+    ".model": "--review-model",
+    "deliverable.describe": "TASK",
+    "workspace.setup": "--setup",
+    "workspace.services": "--service",
+}
 
 
 class PlanCancelled(RetinueError):
     """The check on the base was cancelled."""
 
 
+@dataclass(frozen=True)
+class TicketPlan:
+    """The graph as in a file, and the base to run it on, with its check's result there."""
+
+    graph: dict[str, Any]
+    origin: RunOrigin | None = None  # None for work that has a base already
+
+
 class PlanObserver:
     """Is told each step of planning. These methods do nothing; override those that you need."""
 
-    def found(self, job: Job, guesses: tuple[str, ...]) -> None:
-        """All but the kind of check is known."""
+    def found(self, job: Job, notes: tuple[str, ...]) -> None:
+        """The graph is known. `notes` say where its environment comes from."""
 
     def will_check(self) -> None:
         """The environment is about to be built."""
@@ -47,8 +68,8 @@ class PlanObserver:
     async def watch(self, check: Run) -> None:
         """The check has started on the base."""
 
-    def chose(self, choice: Choice) -> None:
-        """The check is chosen."""
+    def checked(self, base: BaseState) -> None:
+        """The check has run on the base, and can judge a patch."""
 
     def unusable(self, error: BadInput) -> None:
         """The graph is only a draft, and cannot run as it is."""
@@ -56,10 +77,10 @@ class PlanObserver:
 
 @dataclass(kw_only=True)
 class Planner:
-    """Makes the graph for one request."""
+    """Makes the ticket graph for a repository. It calls no model."""
 
     settings: Settings
-    request: FixRequest
+    options: TicketOptions
     # Gives the options of a host in this process. With None, the shared hosts run the check.
     host: Callable[[], AbstractAsyncContextManager[HostOptions]] | None
     codec: PayloadCodec | None = None
@@ -67,118 +88,146 @@ class Planner:
     draft: bool = False  # the graph will be shown, and not run
     observer: PlanObserver = field(default_factory=PlanObserver)
 
-    async def graph(self, run_id: str | None) -> dict[str, Any]:
-        """The graph as in a file. If the run `run_id` exists, it is that run's graph."""
-        if run_id is not None and (graph := await self._graph_of(run_id)):
-            return graph.model_dump(mode="json", exclude_defaults=True)
-        return (await (self._plan_follow_up() if self.request.from_run else self._plan())).graph()
+    async def for_run(
+        self, task: str, run_id: str | None = None, from_run: str | None = None
+    ) -> TicketPlan:
+        """If the run `run_id` exists, this is its graph: the repository may have changed since."""
+        if not task.strip():
+            raise BadInput('the task is empty; say what to do, as in: retinue fix "Accept days"')
+        if run_id is not None:
+            check_run_id(run_id)
+            if await run_handle.describe_run(run_id, temporal := await self._connect()):
+                graph = await run_handle.graph_of(run_id, temporal)
+                self._require_same("run", run_id, graph, task)
+                return TicketPlan(graph.model_dump(mode="json", exclude_defaults=True))
+        if from_run is None:
+            return await self._plan(task)
+        blobs = Home(self.settings).blobs()
+        graph, origin = await follow_up.read_origin(from_run, await self._connect(), blobs)
+        accepted = bool(origin.follows and origin.follows.accepted)
+        return await self._follow_up(task, from_run, graph, accepted=accepted)
 
-    async def _graph_of(self, run_id: str) -> Graph | None:
-        """The graph of a run that has this id. The repository may have changed since it began."""
-        check_run_id(run_id)
-        temporal = await connect(Home(self.settings), self.codec)
-        if not await run_handle.describe_run(run_id, temporal):
-            return None
-        graph = await run_handle.graph_of(run_id, temporal)
-        if differing := self.request.differences(graph):
+    async def for_batch(
+        self, batch_id: str | None = None, from_batch: str | None = None
+    ) -> TicketPlan:
+        """As `for_run`. The graph has no task, and no budget unless the options give one."""
+        if batch_id is not None:
+            check_batch_id(batch_id)
+            if await batch_handle.describe_batch(batch_id, await self._connect()):
+                data = await self._graph_of_batch(batch_id)
+                self._require_same("batch", batch_id, parse_graph(data), "")
+                return TicketPlan(data)
+        if from_batch is None:
+            return await self._plan("")
+        graph = parse_graph(await self._graph_of_batch(from_batch))
+        return await self._follow_up("", from_batch, graph, accepted=False)
+
+    async def complete(self, given: BatchInput, batch_id: str | None) -> BatchInput:
+        """A batch's input, with the ticket graph and its base."""
+        with errors_about_options():
+            plan = await self.for_batch(batch_id, given.from_)
+        return given.model_copy(update={"graph": plan.graph, "origin": plan.origin})
+
+    async def _connect(self) -> Temporal:
+        return await connect(Home(self.settings), self.codec)
+
+    async def _graph_of_batch(self, batch_id: str) -> dict[str, Any]:
+        batch = Batch(batch_id, await self._connect(), Home(self.settings).blobs())
+        return (await batch.view()).backlog.graph
+
+    def _require_same(self, kind: str, name: str, graph: Graph, task: str) -> None:
+        differing = ["TASK"] if task and task != graph.deliverable.describe else []
+        if differing := differing + self.options.differences(graph):
             raise BadInput(
-                f'the run "{run_id}" exists, and differs in {", ".join(differing)}. Choose a new '
-                f"--id, and add --from {run_id} to build on that run once it has ended"
+                f'the {kind} "{name}" exists, and differs in {", ".join(differing)}. Choose a new '
+                f"--id, and add --from {name} to build on that {kind} once it has ended"
             )
-        return graph
 
-    async def _plan(self) -> Job:
-        model = self.request.chosen_model() or default_model(
-            self.settings, needs_key=self.needs_key, remote=self.host is None
-        )
-        job, found = await self.request.new_job(model)
+    async def _follow_up(
+        self, task: str, source: str, graph: Graph, *, accepted: bool
+    ) -> TicketPlan:
+        """The earlier work has shown that the environment builds, and that the check runs."""
+        if (earlier := job_of(graph)) is None:
+            command = "run FILE" if task else "batch FILE ITEMS"
+            raise BadInput(
+                f"{source} had no repository with a command check, which the ticket graph needs; "
+                f"follow it up with `retinue {command} --from {source}`"
+            )
+        job = await self.options.follow_up_job(task, earlier, accepted=accepted)
+        self.observer.found(job, (f"as for {source}, with its changes",))
+        return TicketPlan(job.graph())
+
+    async def _plan(self, task: str) -> TicketPlan:
+        remote = self.host is None
+        model = self.options.coder_model(self.settings, needs_key=self.needs_key, remote=remote)
+        job, found = await self.options.new_job(task, model)
         graph = parse_graph(job.graph())
         try:
-            outcome, view = await self._check_the_base(graph, job, found.guesses)
-            choice = self._choose(job, found.test_paths, outcome, view)
+            outcome, view = await self._check_the_base(graph, job, found)
+            result, base = self._read(job, found, outcome, view)
         except BadInput as error:
             if not self.draft or isinstance(error, InvalidGraph):
                 raise
             self.observer.unusable(error)
-            return job
-        return self._with(job, choice)
+            return TicketPlan(job.graph())
+        self.observer.checked(base)
+        if base.must_mend and not job.review_model:  # which is proof enough
+            job = replace(job, check=job.check.model_copy(update={"new_tests": ()}))
+        return TicketPlan(job.graph(), RunOrigin(base=view.pinned, base_result=result))
 
-    async def _plan_follow_up(self) -> Job:
-        """The earlier run has shown that the environment builds, and what its check does."""
-        home, source = Home(self.settings), self.request.from_run
-        assert source is not None
-        graph, origin = await follow_up.read_origin(
-            source, await connect(home, self.codec), home.blobs()
-        )
-        if (earlier := job_of(graph)) is None or origin.follows is None:
-            raise BadInput(
-                f"{source} had no repository with a command check, which `retinue fix` needs; "
-                f"follow it up with `retinue run FILE --from {source}`"
-            )
-        job, test_paths = await self.request.follow_up_job(earlier)
-        self.observer.found(job, (f"as for {origin.follows.worker_id}, with its changes",))
-        # A run's own `onBase` is about the tree without the earlier changes.
-        check = job.check.model_copy(update={"on_base": None if job.check.junit else "skip"})
-        if self.request.check:
-            choice = Choice(check, "was not tried", "pass it")
-        elif not origin.follows.accepted:
-            choice = Choice(check, "had not accepted the earlier changes", "pass the same check")
-        elif test_paths:
-            choice = with_new_tests(check, test_paths, "passes")
-        else:
-            choice = Choice(check, "passes", KEEP_PASSING)
-        return self._with(job, choice)
-
-    def _choose(
-        self, job: Job, test_paths: tuple[str, ...], outcome: Outcome, view: View
-    ) -> Choice:
+    def _read(
+        self, job: Job, found: Detected, outcome: Outcome, view: View
+    ) -> tuple[BaseResult, BaseState]:
         result = outcome.result
         if not isinstance(result, Winner) and result.reason == "cancelled":
             raise PlanCancelled("the check on the base was cancelled, so no model was called")
         if not isinstance(result, Winner) and result.reason != "no-result-selected":
             raise BadInput(
                 f"the environment could not be built, so no model was called: {result.detail}\n"
-                "Give the right command with --install COMMAND, or edit the graph from "
-                "--print-graph and try it with `retinue check`"
+                "Give the right commands with --install COMMAND and --setup COMMAND, or edit the "
+                "graph from `retinue init --repo` and try it with `retinue check`"
             )
         settled = next(iter(view.base_checks.values())).settled
-        reason = None if isinstance(result, Winner) else result.detail
-        evidence, given = settled.evidence if settled else None, self.request.check is not None
-        return choose_check(job.check, test_paths, evidence, reason, given=given)
-
-    def _with(self, job: Job, choice: Choice) -> Job:
-        self.observer.chose(choice)
-        return replace(job, check=choice.check)
+        evidence = settled.evidence if settled else None
+        on_base = BaseResult.of(evidence, None if isinstance(result, Winner) else result.failure)
+        given, has_test_files = self.options.check is not None, bool(found.test_paths)
+        return on_base, read_base(
+            job, on_base, evidence, given=given, has_test_files=has_test_files
+        )
 
     async def _check_the_base(
-        self, graph: Graph, job: Job, guesses: tuple[str, ...]
+        self, graph: Graph, job: Job, found: Detected
     ) -> tuple[Outcome, View]:
         """The observer hears of the job only once the graph is known to suit this host."""
         alone, observer = without_agents(graph, job.check), self.observer
         if self.host is None:
-            home, queue = Home(self.settings), self.settings.task_queue
-            temporal = await connect(home, self.codec)
-            observer.found(job, guesses)
+            temporal, queue = await self._connect(), self.settings.task_queue
+            observer.found(job, found.guesses)
             observer.will_check()
             await warn_if_no_host(temporal, queue)
-            args = GraphCheckInput(on_base=True)
-            run = await start_check(alone, args, queue, temporal, home.blobs())
+            args, blobs = GraphCheckInput(on_base=True), Home(self.settings).blobs()
+            run = await start_check(alone, args, queue, temporal, blobs)
             await observer.watch(run)
             return await run.outcome(), View(run.id, await run.journal())
         async with self.host() as options:
             launcher = RunLauncher(options)
             await launcher.validate(alone if self.draft else graph)
-            observer.found(job, guesses)
+            observer.found(job, found.guesses)
             observer.will_check()
             async with launcher:
                 run, outcome = await run_check(launcher, alone, None, observer.watch)
                 return outcome, View(run.id, await run.journal())
 
 
-def in_terms_of_options(error: InvalidGraph) -> BadInput:
+@contextmanager
+def errors_about_options() -> Iterator[None]:
     """The user wrote no graph, so a path in one would mean nothing to them."""
-    lines = []
-    for problem in error.problems:
-        option = next((name for key, name in _OPTIONS.items() if key in problem.path), None)
-        lines.append(f"{option or problem.path} {problem.message}")
-    return BadInput("\n".join(dict.fromkeys(lines)))
+    try:
+        yield
+    except InvalidGraph as error:
+        options: dict[str, str] = {}  # by message, since the reviewer repeats the coder's problems
+        for problem in error.problems:
+            option = next((name for key, name in _OPTIONS.items() if key in problem.path), None)
+            options.setdefault(problem.message, option or problem.path)
+        lines = (f"{option} {message}" for message, option in options.items())
+        raise BadInput("\n".join(lines)) from None

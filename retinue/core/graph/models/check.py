@@ -1,5 +1,6 @@
 """The graph's keys that describe a check."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
@@ -102,6 +103,16 @@ class CommandCheck(Project, _Check):
     @property
     def all_projects(self) -> tuple[Project, ...]:
         return (self, *self.projects)
+
+    def commands(self, *, without: tuple[str, ...] = ()) -> tuple[str, ...]:
+        """Each test and linter command, as it is typed at the top of the repository."""
+        tests = (
+            each.command
+            if each.folder == "."
+            else f"cd {shlex.quote(each.folder)} && {each.command}"
+            for each in self.all_projects
+        )
+        return (*tests, *(command for command in self.lint if command not in without))
 
     @property
     def has_report(self) -> bool:
