@@ -7,18 +7,14 @@ import pytest
 
 from retinue.testing import ScriptedModel
 from tests.end_to_end.projects import MEND, sample_repository
-from tests.flow_runs import bash
 from tests.needs import until
 from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import reaching, unique
+from tests.tickets import coder, is_reviewer, verdict
 
 pytestmark = pytest.mark.usefixtures("home")
 
-
-def coder(*commands):
-    """Runs the next command each time that it is spoken to."""
-    left = iter(commands)
-    return lambda request: bash(next(left)) if request.messages[-1].role == "user" else "Did it."
+OTHER_PROVIDER = ("--review-model", "anthropic/claude-sonnet-5-5")
 
 
 def add_test(name, text, seconds):
@@ -27,7 +23,7 @@ def add_test(name, text, seconds):
 
 
 @pytest.mark.timeout(600)
-async def test_on_a_passing_base_each_patch_and_follow_up_must_bring_a_test(cli, tmp_path):
+async def test_with_no_reviewer_each_patch_and_follow_up_must_bring_a_test(cli, tmp_path):
     repo, first, second = sample_repository(tmp_path / "repo"), unique("fix"), unique("fix")
     sh(repo, f"{MEND}; git commit -qam mend")
     script = coder(
@@ -39,13 +35,16 @@ async def test_on_a_passing_base_each_patch_and_follow_up_must_bring_a_test(cli,
 
     async with ScriptedModel(script, strict=True) as model:
         env = reaching(model)
-        done = await cli("fix", "Accept weeks", "--repo", repo, "--id", first, env=env)
+        done = await cli(
+            "fix", "Accept weeks", "--repo", repo, "--id", first, "--no-review", env=env
+        )
         assert done.status == 0, done.out + done.err
         later = await cli("fix", "And years", "--from", first, "--id", second, "--json", env=env)
 
     assert "Spending cap  $5" in done.out
     assert "Check now     passes (3 passed)" in done.out
-    assert "The change passed the check: 4 passed\n  2 files changed" in done.out
+    assert "== install" in done.err
+    assert "3 passed" in done.err
     assert "the patch adds no test" in model.requests[2].messages[-1].text
     assert [row["valid"] for row in later.json["ledger"]] == [False, True]
     assert "Accept weeks" in model.requests[-1].task  # one conversation throughout
@@ -64,14 +63,14 @@ async def test_the_same_id_resumes_and_the_reviewer_has_the_last_word(cli, tmp_p
     write = coder("echo two > file")
 
     async def script(request):
-        if "You review" not in request.system:
+        if not is_reviewer(request):
             return write(request)
         await release.wait()
-        return '{"approve": false, "objections": ["No."]}'
+        return verdict(False, objections=["It says too much."])
 
     words = ("fix", "Say two", "--check", "grep two file", "--repo", repo, "--id", run_id)
     async with ScriptedModel(script, strict=True) as model:
-        running = await cli.start(*words, "--review", "--attempts", 1, env=reaching(model))
+        running = await cli.start(*words, "--attempts", 1, env=reaching(model))
         await until(lambda: len(model.requests) == 3 or running.process.returncode)
         running.signal(signal.SIGKILL)
         await running.done()
@@ -82,9 +81,10 @@ async def test_the_same_id_resumes_and_the_reviewer_has_the_last_word(cli, tmp_p
         )
 
     assert done.status == 1, done.err
-    assert "The reviewer did not approve" in done.out
-    assert f"--from {run_id}:s0" in done.out
-    assert sum("You review" not in request.system for request in model.requests) == 2
+    assert "It says too much." in done.out
+    assert f"retinue retry {run_id}" in done.out
+    assert "-one\n+two" in model.requests[-1].task
+    assert sum(not is_reviewer(request) for request in model.requests) == 2
     assert (other.status, "differs in --attempts" in other.err) == (2, True)
 
 
@@ -95,6 +95,7 @@ async def test_it_stops_before_any_model_call_and_says_what_to_do(cli, tmp_path)
         "found no test command": ("--repo", repo),
         "no-such-program": ("--repo", repo, "--check", "no-such-program"),
         '--harness is "codx"': ("--repo", repo, "--check", "false", "--harness", "codx"),
+        "--review-model cannot be used": ("--repo", repo, "--check", "false", *OTHER_PROVIDER),
     }
 
     async with ScriptedModel(coder()) as model:
@@ -107,9 +108,9 @@ async def test_it_stops_before_any_model_call_and_says_what_to_do(cli, tmp_path)
 
 
 async def test_the_printed_graph_needs_no_key_and_is_valid(cli, tmp_path):
-    words = ("--repo", repository(tmp_path / "repo"), "--check", "false", "--review")
+    words = ("--repo", repository(tmp_path / "repo"), "--check", "false")
 
     printed = await cli("fix", "Say: no\n# really", *words, "--print-graph")
 
-    assert "onBase: fail" in printed.out, printed.err
+    assert "reviews: coder" in printed.out, printed.err
     assert (await cli("validate", cli.write("graph.yaml", printed.out))).status == 0

@@ -9,7 +9,8 @@ import pytest
 from retinue.testing import ScriptedModel
 from tests.needs import missing
 from tests.repo.workspaces.repositories import repository, sh
-from tests.runs import reaching, team
+from tests.runs import reaching
+from tests.tickets import coder, reviewed
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -47,7 +48,7 @@ async def test_a_planted_bug_is_fixed_with_the_graph_that_init_writes(name, cli,
     checked = await cli("check", "graph.yaml")
     assert checked.status == 1, checked.out + checked.err
     assert failure in checked.out
-    async with ScriptedModel(team(f"sed -i 's/{wrong}/{right}/' {file}")) as model:
+    async with ScriptedModel(reviewed(coder(f"sed -i 's/{wrong}/{right}/' {file}"))) as model:
         run = ["run", "graph.yaml", "--task", "Fix it.", "--patch", "fix.patch", "--json"]
         done = await cli(*run, env=reaching(model))
 

@@ -7,6 +7,7 @@ from retinue.testing import ScriptedModel
 from tests.flow_runs import bash
 from tests.repo.workspaces.repositories import repository, sh
 from tests.runs import unique
+from tests.tickets import reviewed
 
 
 def coder(request):
@@ -15,14 +16,14 @@ def coder(request):
 
 async def test_a_task_becomes_one_commit_however_often_it_is_asked_for(home, tmp_path, capsys):
     repo, run_id = repository(tmp_path / "repo"), unique("fix")
-    async with ScriptedModel(coder, strict=True) as model:
+    async with ScriptedModel(reviewed(coder), strict=True) as model:
         given = {"repo": repo, "check": "grep two file", "providers": {"openai": model.endpoint}}
         outcome = await fix("Say two", run_id=run_id, model="openai/small", **given)
         assert await fix("Say two", run_id=run_id, **given) == outcome
 
     first, second = await apply(run_id, branch="two"), await apply(run_id, branch="two")
 
-    assert len(model.requests) == 2
+    assert len(model.requests) == 3
     assert (first.added, second.added, first.base) == (1, 0, sh(repo, "git rev-parse HEAD"))
     assert [(each.id, each.subject) for each in first.commits] == [
         (sh(repo, "git rev-parse two"), "Say two")

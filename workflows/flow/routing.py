@@ -101,7 +101,8 @@ class ScopeRouter:
         elif report.ending == "invalid" and not maps and all(r.edge.on != "valid" for r in leaving):
             self._scope.left_out.append(report)
         else:
-            self._fail(_reason_for(report, "all-children-down"), _no_edge(report), report)
+            detail = describe(report) if report.ending == "down" else _no_edge(report)
+            self._fail(_reason_for(report, "all-children-down"), detail, report)
 
     def _arrive(self, join: NumberedRoute, report: Report) -> None:
         """A join pairs its members' first endings, then their second ones, and so on."""

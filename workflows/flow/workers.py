@@ -22,7 +22,6 @@ from retinue.core.payloads.jobs import (
 from retinue.core.payloads.review import REPLY_SCHEMA
 from retinue.core.payloads.team import WorkerRequest
 from retinue.core.records.spend import Spend
-from retinue.core.records.text import fenced
 from retinue.core.records.ticket import Task
 from retinue.workflows.common import visibility
 from retinue.workflows.flow import briefs, revisions, shares
@@ -189,8 +188,8 @@ class FlowWorkers:
         origin = self._launcher.origin
         if not node.reviews:
             if origin.checks and check == graph.deliverable.check and not visit.resume:
-                commands = fenced("\n".join(each.command for each in origin.checks))
-                job = job.replacing(task=job.task.with_notice(f"These must also pass:\n{commands}"))
+                commands = "".join(f"\n    {each.command}" for each in origin.checks)
+                job = job.replacing(task=job.task.with_notice(f"These must also pass:{commands}"))
             return job.replacing(checks=job.checks.replacing(reviewed=graph.is_reviewed(node)))
         ticket = origin.ticket
         findings = visit.brief.sources[0].findings

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import get_args
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -16,7 +15,6 @@ from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.team import Quota, WorkerRequest
 from retinue.core.payloads.tools import Grant, ToolCall, ToolResult, failed
 from retinue.core.records import ids
-from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import LedgerRow, Outcome, Reason, choose_winner
 from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Task
@@ -113,26 +111,18 @@ class Lead:
             may_win = node in (self._graph.deliverable.from_ or (node,))
             start = self._launcher.origin.patch
             ledger.record_result(state, position, worker_id, result, may_win=may_win, start=start)
-            self._note_ending(result.failure)
+            state.last_ending = result.failure
             if result.conversation:
                 state.conversations[node] = (worker_id, result.conversation)
             self._maps.start(node, worker_id, result, is_awaited=not in_background)
 
-    def _note_ending(self, failure: Failure | None) -> None:
-        """A worker's question, or its giving up, is the run's unless another worker follows."""
-        reasons = self._state.failure_reasons
-        for ending in get_args(AgentEnding):
-            reasons.pop(ending, None)
-        if failure and failure.agent_ending:
-            reasons[failure.agent_ending] = failure.message
-
     def outcome(self, stops: Mapping[Reason, str], spent: Spend) -> Outcome:
-        state = self._state
+        state, reasons = self._state, {**self._state.failure_reasons, **stops}
+        if state.last_ending and state.last_ending.agent_ending and not stops:
+            reasons[state.last_ending.agent_ending] = state.last_ending.message
         return Outcome(
             run_id=self._launcher.run_id,
-            result=choose_winner(
-                state.first_valid, {**state.failure_reasons, **stops}, self.ledger, spent
-            ),
+            result=choose_winner(state.first_valid, reasons, self.ledger, spent),
             ledger=self.ledger,
             exhausted_edges=tuple(state.exhausted_edges),
             concerns=state.concerns,

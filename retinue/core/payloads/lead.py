@@ -6,6 +6,7 @@ from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.flow import FlowState
 from retinue.core.records.concerns import Concern, Waiver
+from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import LedgerRow, Output, Reason
 from retinue.core.records.record import BlobRef, Record, State
 from retinue.core.records.spend import Spend
@@ -46,6 +47,7 @@ class LeadState(State):
     # Of that output. Until there is one, of the last that was judged.
     concerns: tuple[Concern, ...] = ()
     waivers: tuple[Waiver, ...] = ()
+    last_ending: Failure | None = None  # of the last worker, which may have asked or given up
     # Reported as the no-winner reason. They do not stop the run.
     failure_reasons: dict[Reason, str] = Field(default_factory=dict)
     exhausted_edges: list[str] = Field(default_factory=list)

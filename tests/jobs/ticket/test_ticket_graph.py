@@ -1,4 +1,4 @@
-"""How `retinue fix` picks its check, its cap and its graph."""
+"""The ticket graph's options and caps, and what its base must show."""
 
 from dataclasses import replace
 
@@ -10,84 +10,138 @@ from retinue.checks.junit import JUnitReport
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.model import Model
 from retinue.core.graph.rules import parse_graph
-from retinue.core.payloads.checks import Evidence
-from retinue.jobs.ticket.graph import choose_check
-from retinue.jobs.ticket.request import FixRequest, job_of
+from retinue.core.payloads.checks import BaseResult, Evidence
+from retinue.core.records.failure import Failure
+from retinue.core.records.record import BlobRef
+from retinue.jobs.ticket.base import read_base
+from retinue.jobs.ticket.graph import Job, job_of
+from retinue.jobs.ticket.options import TicketOptions
 from retinue.models.defaults import DEFAULT_MODELS
 from tests.repo.workspaces.repositories import repository
 
 JUNIT = CommandCheck(command="pytest", junit="junit.xml")
+TOLERANT = JUNIT.model_copy(update={"may_fail": "base"})
 PLAIN = CommandCheck(command="make test")
 PRICED = Model(provider="openai", default=DEFAULT_MODELS["openai"])
 UNPRICED = Model(provider="openai", default="my-own-model")
+PYTHON = "touch pyproject.toml; mkdir tests; echo 'def test(): pass' > tests/test_it.py"
 
 
-def ran(exit_code, **tests):
-    results = compare(JUNIT, JUnitReport(tests=tests), None) if tests else None
-    return Evidence(exit_code=exit_code, tests=results)
+def base(check, exit_code, tests=None, *, task="Do it.", given=False, has_test_files=True):
+    job = Job(task, {}, {}, check, PRICED, PRICED, "cli-base", 3, {})
+    evidence = Evidence(
+        exit_code=exit_code,
+        tests=None if tests is None else compare(check, JUnitReport(tests=tests), None),
+        report=None if tests is None else BlobRef(digest="sha256:0", size=1),
+    )
+    failure = None if exit_code == 0 else Failure(kind="check", message="its output")
+    result = BaseResult.of(evidence, failure)
+    return read_base(job, result, evidence, given=given, has_test_files=has_test_files)
 
 
-def choose(check, evidence, paths=("tests/",), *, given=False):
-    reason = None if evidence and evidence.exit_code == 0 else "its output"
-    return choose_check(check, paths, evidence, reason, given=given)
+def test_tests_that_fail_on_the_base_must_be_mended_only_if_they_are_not_tolerated():
+    red = {"a": "failed", "b": "passed"}
+    strict, tolerant = base(JUNIT, 1, red), base(TOLERANT, 1, red)
 
-
-def test_failing_tests_must_be_fixed_and_a_passing_base_needs_a_new_test():
-    failing, passing = choose(JUNIT, ran(1, a="failed", b="passed")), choose(PLAIN, ran(0))
-
-    assert (failing.check.on_base, failing.check.new_tests) == ("fail", ())
-    assert failing.found == "fails (1 passed, 1 failed): a"
-    assert (passing.check.on_base, passing.check.new_tests) == ("pass", ("tests/",))
-
-
-def test_the_users_own_check_is_kept_as_it_is_with_a_caution_if_it_passes():
-    choice = choose(PLAIN, ran(0), given=True)
-
-    assert choice.check.new_tests == ()
-    assert "cannot show that the task is done" in choice.goal
+    assert strict.found == tolerant.found == "1 passed, 1 failed: a"
+    assert (strict.must_mend, tolerant.must_mend) == (True, False)
+    assert base(PLAIN, 1).must_mend
+    assert base(PLAIN, 1, task="", given=True).must_mend
+    assert not base(PLAIN, 0, given=True, has_test_files=False).must_mend
+    assert not base(JUNIT, 0, {"a": "passed"}, has_test_files=False).must_mend
 
 
 @pytest.mark.parametrize(
-    ("check", "evidence", "paths", "message"),
+    ("arguments", "keywords", "message"),
     [
-        (PLAIN, ran(127), ("tests/",), "does not run to its end"),
-        (PLAIN, ran(None), ("tests/",), "does not run to its end"),
-        (JUNIT, ran(4), ("tests/",), "but no test does"),
-        (JUNIT, ran(1, a="passed"), ("tests/",), "but no test does"),
-        (PLAIN, ran(0), (), "already passes"),
+        ((PLAIN, 127), {"given": True}, "does not run to its end"),
+        ((PLAIN, None), {}, "does not run to its end"),
+        ((JUNIT, 4), {}, "does not run to its end"),
+        ((JUNIT, 5, {}), {}, "runs no test"),
+        ((JUNIT, 1, {"a": "passed"}), {}, "but no test does"),
+        ((PLAIN, 0), {"has_test_files": False}, "would pass with any change"),
+        ((PLAIN, 1), {"task": ""}, "every ticket would have to mend them"),
     ],
 )
-def test_a_check_that_could_prove_nothing_is_refused(check, evidence, paths, message):
+def test_a_check_that_could_judge_nothing_is_refused(arguments, keywords, message):
     with pytest.raises(BadInput, match=f"(?s){message}.*--check"):
-        choose(check, evidence, paths)
+        base(*arguments, **keywords)
 
 
 @pytest.fixture
-def asked(tmp_path):
-    return FixRequest(task="Do ${params.x}.", check="false", repo=str(repository(tmp_path / "r")))
+def options(tmp_path):
+    return TicketOptions(repo=str(repository(tmp_path / "r", PYTHON)))
 
 
-async def test_the_cap_is_in_dollars_unless_the_model_has_no_price(asked):
-    async def budget(model, **options):
-        return (await replace(asked, **options).new_job(model))[0].budget
+async def job_for(options, task="Do ${params.x}.", model=PRICED, **changes):
+    return (await replace(options, **changes).new_job(task, model))[0]
 
-    assert await budget(PRICED) == {"maxUsd": 5}
-    assert await budget(PRICED, max_usd=0.5) == {"maxUsd": 0.5}
-    assert await budget(UNPRICED) == {"maxTokens": 5_000_000}
+
+async def test_the_cap_is_in_dollars_unless_a_model_has_no_price(options):
+    assert (await job_for(options)).budget == {"maxUsd": 5}
+    assert (await job_for(options, max_usd=0.5)).budget == {"maxUsd": 0.5}
+    assert (await job_for(options, model=UNPRICED)).budget == {"maxTokens": 5_000_000}
+    assert (await job_for(options, review_model="openai/mine")).budget == {"maxTokens": 5_000_000}
     with pytest.raises(BadInput, match="Use --max-tokens"):
-        await budget(UNPRICED, max_usd=1)
+        await job_for(options, model=UNPRICED, max_usd=1)
 
 
-@pytest.mark.parametrize("attempts", [1, 2, 32])
-@pytest.mark.parametrize("review", [False, True])
-async def test_a_graph_gives_back_the_job_that_made_it(asked, attempts, review):
-    asked = replace(asked, attempts=attempts, review=review, install="make deps", max_usd=2)
-    job, _ = await asked.new_job(PRICED)
+async def test_with_no_reviewer_one_ticket_must_mend_the_failing_tests(options):
+    assert (await job_for(options)).check.may_fail == "base"
+    assert (await job_for(options, review=False)).check.may_fail == ()
+    assert (await job_for(options, task="", review=False)).check.may_fail == "base"
 
-    graph = parse_graph(job.graph())
+
+async def test_the_coder_is_told_its_limits_and_each_command_but_not_the_reviewers_schema(options):
+    job = await job_for(options)
+    check = job.check.model_copy(update={"lint": ("ruff check .",)})
+    job = replace(job, check=check, workspace=job.workspace | {"history": 50})
+
+    prompt = parse_graph(job.graph()).node("coder").profile.prompt.system_prompt
+
+    for told in (check.command, "ruff check .", "no network", "the last 50 commits", "give_up"):
+        assert told in prompt
+    assert "criteria" not in prompt
+
+
+@pytest.mark.parametrize(("attempts", "review"), [(1, True), (2, False), (32, True)])
+async def test_a_graph_gives_back_the_job_that_made_it(options, attempts, review):
+    given = {"install": "make deps", "setup": ("make db",), "waive": ("secret",), "max_usd": 2}
+    options = replace(options, attempts=attempts, review=review, **given)
+
+    graph = parse_graph((await job_for(options)).graph())
 
     assert parse_graph(job_of(graph).graph()) == graph
-    assert graph.deliverable.describe == asked.task
-    assert asked.differences(graph) == FixRequest(task=asked.task).differences(graph) == []
-    other = replace(asked, task="Other.", max_usd=3, install="true")
-    assert other.differences(graph) == ["TASK", "--install", "--max-usd"]
+    assert graph.deliverable.describe == "Do ${params.x}."
+    assert options.differences(graph) == TicketOptions().differences(graph) == []
+    other = replace(options, max_usd=3, install="true", setup=("true",), review=not review)
+    flag = "--no-review" if review else "--review"
+    assert other.differences(graph) == ["--install", "--setup", flag, "--max-usd"]
+
+
+async def test_a_follow_up_keeps_the_reviewer_and_the_waivers_unless_it_is_told_otherwise(options):
+    earlier = await job_for(options, review_model="anthropic/claude-sonnet-5-5", waive=("secret",))
+
+    async def follow_up(job, **given):
+        return await TicketOptions(**given).follow_up_job("More.", job, accepted=True)
+
+    same = await follow_up(earlier, model="openai/gpt-6.1-terra", waive=("automation",))
+    alone = await follow_up(earlier, review=False)
+
+    assert (same.review_model, same.check.waive) == (earlier.review_model, ("secret", "automation"))
+    assert alone.review_model is (await follow_up(alone)).review_model is None
+    assert (await follow_up(alone, review=True)).review_model == PRICED
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"waive": "no-prof"}, 'Did you mean "no-proof"'),
+        ({"review": False, "review_model": "a/b"}, "--review-model needs a reviewer"),
+        ({"review_model": "b"}, '--review-model is "b"'),
+        ({"setup": [" "]}, "--setup is empty"),
+    ],
+)
+def test_a_bad_option_is_named(given, message):
+    with pytest.raises(BadInput, match=message):
+        TicketOptions.of(**given)
