@@ -196,9 +196,8 @@ PIN_WORKSPACE = ActivitySpec[PinWorkspaceInput, Base]("pin_workspace", Base, tim
 INSTALL = ActivitySpec[InstallInput, InstallResult](
     "install_workspace", InstallResult, on_stop="wait-cancel", resumable=True, allocates=True
 )
-# In a 0.1.0 history its result is only the warnings.
-PREPARE_WORKSPACE = ActivitySpec[PrepareWorkspaceInput, StepReport | tuple[str, ...]](
-    "furnish_workspace", StepReport | tuple[str, ...], resumable=True
+PREPARE_WORKSPACE = ActivitySpec[PrepareWorkspaceInput, StepReport](
+    "furnish_workspace", StepReport, resumable=True
 )
 COLLECT_PATCH = ActivitySpec[CollectPatchInput, BlobRef | None](
     "collect_patch", BlobRef | None, on_stop="shield"

@@ -27,7 +27,7 @@ from retinue.host.context import WrongHost, current_host
 from retinue.host.conversations import ConversationStore
 from retinue.host.heartbeats import set_heartbeat_details
 from retinue.models.compaction import SummaryPlan, drop_old_output, plan_summary, with_team
-from retinue.models.conversation import Conversation, header_for, images_in, without_images
+from retinue.models.conversation import Conversation, images_in, without_images
 from retinue.models.prompt import ModelPrompt
 from retinue.models.turn import Completion, ModelError, complete
 from retinue.models.unfinished import why_unfinished
@@ -136,13 +136,7 @@ async def save_conversation(args: ConversationInput) -> SavedConversation:
 
 
 async def _open(args: ConversationInput) -> Conversation:
-    host, info = current_host(), activity.info()
-    if args.model.api:
-        return await _conversations.open(host.blobs, args)
-    transcript = await host.transcripts.through(
-        args, host.client, host.blobs, info.workflow_id or "", info.workflow_run_id or ""
-    )
-    return Conversation(header_for(args.model, transcript.tools), tuple(transcript.messages))
+    return await _conversations.open(current_host().blobs, args)
 
 
 async def _save(conversation: Conversation, tokens: int, *, keep: bool = True) -> SavedConversation:
@@ -200,12 +194,9 @@ async def _recorded(
         for call in completion.calls
     ]
     written = usage.output if usage and usage.output else tokens_in(json_size(message))
-    tokens, saved = (usage.input if usage else args.input_tokens) + written, None
-    if args.model.api:
-        saved = await _save(conversation.appended([message]), tokens, keep=bool(calls))
-        message = {"role": "assistant", "content": completion.text}
-    elif not calls:
-        host.transcripts.forget(activity.info().workflow_run_id or "")
+    tokens = (usage.input if usage else args.input_tokens) + written
+    saved = await _save(conversation.appended([message]), tokens, keep=bool(calls))
+    message = {"role": "assistant", "content": completion.text}
     tools = [tool.name for tool in conversation.header.tools]
     inline = json_size(message) <= _MESSAGE
     return ModelTurnResult(

@@ -8,7 +8,6 @@ from temporalio import activity
 
 from retinue.activities import PREPARE_RUN, RESOLVE_GRAPH
 from retinue.activities.preflight import open_bridge, preflight, resolved_models
-from retinue.core.graph.grants import with_grants
 from retinue.core.graph.models.graph import Graph, Node
 from retinue.core.graph.prompts import system_prompt
 from retinue.core.graph.rules import parse_graph
@@ -23,8 +22,7 @@ from retinue.sandboxes.protocol import SandboxProvider
 @activity.defn(name=RESOLVE_GRAPH.name)
 async def resolve_graph(text: str) -> Graph:
     """History records the result with every default, so a later release cannot change them."""
-    graph = await asyncio.to_thread(parse_graph, json.loads(text))
-    return with_grants(graph, current_host().registry.tools)
+    return await asyncio.to_thread(parse_graph, json.loads(text))
 
 
 @activity.defn(name=PREPARE_RUN.name)

@@ -42,7 +42,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: host
-          image: registry.example.org/retinue:0.1.0
+          image: registry.example.org/retinue:0.3.0
           envFrom:
             - configMapRef: {name: retinue}
             - secretRef: {name: retinue}

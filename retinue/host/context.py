@@ -20,7 +20,6 @@ from retinue.host.bridge.app import BridgeApp
 from retinue.host.bridge.gateway import Gateway
 from retinue.host.slots import SandboxSlots
 from retinue.host.tools.decorator import Tool
-from retinue.host.transcript_cache import TranscriptCache
 from retinue.models.endpoints import Endpoint
 from retinue.sandboxes.protocol import SandboxProvider
 from retinue.sandboxes.sandbox import Sandbox
@@ -102,7 +101,6 @@ class HostContext:
     agent_idle: float
     history: HistoryLimits
     searchable: bool
-    transcripts: TranscriptCache = field(default_factory=TranscriptCache)
 
     def sandbox(self, box: SandboxRef) -> Sandbox:
         return Sandbox(self.registry.provider(box.backend), box.info, box.path)

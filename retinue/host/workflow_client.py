@@ -169,10 +169,7 @@ class WorkflowSession:
         chain = self._client.get_workflow_handle(
             self._claims.workflow_id, first_execution_run_id=self._claims.workflow_run_id
         )
-        with suppress(_ExecutionClosed):
-            return await _with_retries(partial(update, chain))
-        # A token of 0.1.0 names the execution that issued it: after a reset, not the first.
-        return await self._send(update)
+        return await _with_retries(partial(update, chain))
 
     async def _query(self, name: str, arguments: tuple[object, ...], kind: Any) -> Any:
         async with self._shared.querying:

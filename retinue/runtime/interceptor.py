@@ -15,6 +15,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from retinue.activities import BY_NAME, CREATE_SANDBOX, WAIT_FOR_CAPACITY, ActivitySpec
 from retinue.core.errors import RetinueError, Unavailable
 from retinue.core.payloads.deployment import (
+    OLDEST_REPLAYED,
     TOO_SLOW,
     VERSION,
     WRONG_HOST,
@@ -130,7 +131,9 @@ class _Inbound(ActivityInboundInterceptor):
 
 
 def _require_deployment(fingerprint: str, own: str) -> None:
-    if fingerprint in (fingerprint_of(own, version) for version in range(1, VERSION + 1)):
+    if fingerprint in (
+        fingerprint_of(own, version) for version in range(OLDEST_REPLAYED, VERSION + 1)
+    ):
         return
     if fingerprint.startswith(own):
         raise WrongHost("a later release of Retinue began this run; upgrade this host")

@@ -13,7 +13,7 @@ from tests.durability.gated_run import GATED, kill, open_gates, workspace_in
 from tests.needs import missing, until
 from tests.runs import ROOT, graph, is_lead, reaching, team, unique
 
-RELEASE_COMMIT = "399fc85"
+RELEASE_COMMIT = "5b31fde"
 # The same as `python -m retinue`, but it first prints which copy of the package it imported.
 LAUNCHER = (
     "-c",

@@ -72,4 +72,4 @@ def test_the_source_files_that_a_page_names_exist(page):
 def test_the_index_lists_every_page():
     docs = ROOT / "docs"
     listed = re.findall(r"\]\((.*?)\)", (docs / "README.md").read_text())
-    assert {docs / path for path in listed} == set(docs.glob("*/*.md"))
+    assert {docs / path for path in listed} == {*docs.glob("*/*.md"), docs / "../CHANGELOG.md"}

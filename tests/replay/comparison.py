@@ -11,6 +11,8 @@ from tests.replay import rewordings
 from tests.replay.outputs import recorded_outputs, replayed_outputs
 from tests.replay.stored import read_history, read_local_inputs
 
+_RENAMED = {"continueAt": "history", "crowded": "blockedByHolds"}  # since version 2
+
 
 async def differences_in(file):
     """Replay a stored history, and list where the replay departs from it."""
@@ -29,7 +31,7 @@ def comparable(value):
         value = with_job(value)
     if value.keys() == {"text", "notices"}:
         return {"text": Task.model_validate(value).message}
-    return {key: comparable(each) for key, each in value.items()}
+    return {_RENAMED.get(key, key): comparable(each) for key, each in value.items()}
 
 
 def differences(recorded, replayed, path=""):

@@ -119,15 +119,6 @@ async def machine_lost(run_id, client):
                     await client.get_workflow_handle(run_id).result()
 
 
-async def history_limit(run_id, client):
-    with settings(history_events=60):
-        async with (
-            ScriptedModel(team(*["x"] * 9, worker=tireless)) as model,
-            host_for(model) as host,
-        ):
-            await host.run(graph(), run_id=run_id)
-
-
 async def await_seat(run_id, client):
     async def one_waits():
         return any([await has_scheduled(client, f"{run_id}:s{n}", "await_seat") for n in (0, 1)])
@@ -201,7 +192,6 @@ LESS_COMMON_RUNS = {
     "wrong-host": wrong_host,
     "wrong-host-stopping": wrong_host_stopping,
     "machine-lost": machine_lost,
-    "history-limit": history_limit,
     "await-seat": await_seat,
     "save-agent-log": save_agent_log,
     "report": report,

@@ -14,10 +14,20 @@ from temporalio.client import WorkflowHistory
 
 HISTORIES = Path(__file__).with_name("histories")
 LOCAL_INPUTS = Path(__file__).with_name("local_inputs")
+_MIGRATED = ("169e134", "399fc85")  # version 1
 
 
 def history_files():
     return sorted(HISTORIES.glob("*/*.json.gz"))
+
+
+def replayed_files():
+    """The histories whose workflows today's code goes on with. The others are migrated."""
+    return [file for file in history_files() if file.parent.name not in _MIGRATED]
+
+
+def replayed_file(name):
+    return next(file for file in replayed_files() if file.name == f"{name}.json.gz")
 
 
 def read_history(file):

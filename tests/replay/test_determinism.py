@@ -6,7 +6,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from retinue.runtime.client.converter import data_converter
 from retinue.runtime.pollers import WORKFLOWS
-from tests.replay.stored import HISTORIES, read_history
+from tests.replay.stored import read_history, replayed_file
 
 # The workflows are imported again inside the sandbox, which refuses clocks, chance and I/O.
 _PURE = ("core", "activities")
@@ -18,9 +18,7 @@ _SAMPLE = (
 )
 
 
-@pytest.mark.parametrize(
-    "file", [min(HISTORIES.glob(f"*/{name}.json.gz")) for name in _SAMPLE], ids=_SAMPLE
-)
+@pytest.mark.parametrize("file", [replayed_file(name) for name in _SAMPLE], ids=_SAMPLE)
 async def test_workflow_code_calls_nothing_that_the_sdk_forbids(file):
     modules = (f"retinue.{name}" for name in _PURE)
     runner = SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules(*modules))

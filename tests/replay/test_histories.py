@@ -4,12 +4,12 @@ import pytest
 
 from tests.replay.outputs import recorded_outputs
 from tests.replay.record import kinds
-from tests.replay.stored import HISTORIES, history_files, read_history
+from tests.replay.stored import HISTORIES, read_history, replayed_file, replayed_files
 from tests.runs import scheduled
 
 
 def stored(name):
-    return read_history(HISTORIES / "399fc85" / f"{name}.json.gz")
+    return read_history(replayed_file(name))
 
 
 def recordings(name):
@@ -35,7 +35,7 @@ def declined(history):
 
 
 def test_every_kind_of_run_has_a_stored_history():
-    assert set(kinds()) <= {read_history(file).workflow_id for file in history_files()}
+    assert set(kinds()) <= {read_history(file).workflow_id for file in replayed_files()}
 
 
 def test_an_activity_is_scheduled_again_after_wrong_host():
@@ -50,11 +50,6 @@ def test_a_delete_fails_with_wrong_host_while_the_worker_stops():
 
 def test_a_worker_loses_its_machine():
     assert "machine is lost" in result_of("machine-lost+s0")["reason"]
-
-
-def test_a_run_and_its_worker_reach_the_history_limit():
-    assert result_of("history-limit")["result"]["reason"] == "history-limit"
-    assert "history reached its limit" in result_of("history-limit+s0")["reason"]
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,15 @@ from retinue.workflows.sandbox.owned import OwnedSandbox
 from retinue.workflows.team import launcher
 from retinue.workflows.worker.delegation import Delegation
 from tests.replay.comparison import differences_in
-from tests.replay.stored import HISTORIES, history_files
+from tests.replay.stored import HISTORIES, replayed_file, replayed_files
 
 
 async def changed_paths(name):
-    found = await differences_in(HISTORIES / "169e134" / f"{name}.json.gz")
+    found = await differences_in(replayed_file(name))
     return [line.partition(": ")[0] for line in found]
 
 
-@pytest.mark.parametrize("file", history_files(), ids=lambda f: f"{f.parent.name}/{f.name}")
+@pytest.mark.parametrize("file", replayed_files(), ids=lambda f: f"{f.parent.name}/{f.name}")
 async def test_a_stored_history_replays(file):
     found = await differences_in(file)
     assert not found, "\n".join([*found, "If only a wording changed, list it in rewordings.py."])

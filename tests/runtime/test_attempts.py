@@ -101,7 +101,7 @@ async def test_a_host_that_outlived_the_lost_attempts_runs_the_step(monkeypatch)
 
 
 def test_a_host_takes_no_part_in_a_run_of_a_later_release():
-    for version in (1, VERSION):
+    for version in (2, VERSION):
         _require_deployment(fingerprint_of("abc", version), "abc")
     with pytest.raises(Exception, match="upgrade this host"):
         _require_deployment(fingerprint_of("abc", VERSION + 1), "abc")

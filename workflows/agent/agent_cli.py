@@ -142,7 +142,7 @@ class CliRunner:
 
     def _reason(self, error: str | None) -> str | None:
         """The gateway lowers the output limit to what is left, which a CLI sees only as a cut."""
-        spent = self._owner.runner.version > 1 and self._owner.account.nearly_spent()
+        spent = self._owner.account.nearly_spent()
         return f"{error}; {spent}" if spent else error
 
     def _new_claims(self) -> TokenClaims:

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -108,7 +107,7 @@ class AgentWorkflow:
 
     def begin_call(self, call: ToolCall) -> ToolCall:
         """The call with an id of its own, under which it runs at most once."""
-        return call.model_copy(update={"id": self._call_id(call)})
+        return call.model_copy(update={"id": self._call_id()})
 
     async def use_tool(self, call: ToolCall, grant: Grant) -> ToolResult:
         """Run one of the agent's tools, whether its loop or its CLI asks. Never raises."""
@@ -120,7 +119,7 @@ class AgentWorkflow:
             result = await (built_in(call) if built_in else self._host_tool(tool, call, grant))
         except Stopped:
             return failed("The call was cancelled.")
-        has_room = call.name == SPAWN_TOOL or (self.runner.version > 1 and result.whole is None)
+        has_room = call.name == SPAWN_TOOL or result.whole is None
         if self.messages_in_results and has_room and not self.scope.reasons:
             said = "".join(f"\n\n{text}" for text in self.take_unread())
             return result.model_copy(update={"text": result.text + said})
@@ -140,15 +139,12 @@ class AgentWorkflow:
 
     def unread_warnings(self, reader: str) -> list[str]:
         """For the result: a warning of each message that came too late to be read."""
-        unread = self.state.unread if self.runner.version > 1 else ()
+        unread = self.state.unread
         return [f'{reader} ended before it read: "{one_line(text, 100)}"' for text in unread]
 
-    def _call_id(self, call: ToolCall) -> str:
-        if self.runner.version > 1:
-            # After a reset, calls from before it keep their ids, and later ones get new ids.
-            return workflow.uuid4().hex[-16:]
-        execution = workflow.info().first_execution_run_id
-        return hashlib.sha256(f"{execution}/{call.id}".encode()).hexdigest()[:16]
+    def _call_id(self) -> str:
+        """After a reset, calls from before it keep their ids, and later ones get new ids."""
+        return workflow.uuid4().hex[-16:]
 
     async def admit(self, hold: Hold, grant: Grant) -> Allowance:
         """Hold budget for a model call, of the loop or of an agent CLI. A final refusal stops.
@@ -226,7 +222,7 @@ class AgentWorkflow:
 
     def _too_little_for(self, hold: Hold, grant: Grant) -> bool:
         trial = copy.deepcopy(self.account).hold(hold, grant.model)
-        short = self.runner.version > 1 and (trial.max_output or _SHORT_REPLY) < _SHORT_REPLY
+        short = (trial.max_output or _SHORT_REPLY) < _SHORT_REPLY
         return self.state.calls_left == 0 or trial.refusal is not None or short
 
     def _allow(self, hold: Hold, grant: Grant) -> Allowance:

@@ -77,8 +77,7 @@ class BridgeHandlers(AgentWorkflow):
         self.heard_from_agent, self._result_awaited = True, self._busy()
         if overdrawn := self.account.overdrawn():
             self.scope.stop("budget-exhausted", overdrawn)
-        if self.runner.version > 1:
-            self.scope.watch_history()
+        self.scope.watch_history()
         self.changed()
 
     @workflow.update(name="call_tool")

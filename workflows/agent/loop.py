@@ -53,7 +53,7 @@ class AgentLoop:
         if not state.started:
             state.started = True
             state.conversation = resume if resume and resume.last_page else None
-            marked = _said("user", task) | ({"kind": "task"} if self._turns.paged else {})
+            marked = _said("user", task) | {"kind": "task"}
             state.unsent = [_said("system", system_prompt), marked]
         while state.reply is None:
             turn = await self._answer(turn or await self._take_turn())
@@ -71,8 +71,7 @@ class AgentLoop:
                 await self.before_last_stop()
             setting = f"{self.owner.account.setting}.maxTurns"
             raise self._turns.exhausted(f"({setting}): all {self.max_turns} turns are used")
-        if self._turns.paged:
-            await self.owner.continuation.checkpoint(save=self._turns.save)
+        await self.owner.continuation.checkpoint(save=self._turns.save)
         return await self._turns.take()
 
     async def _answer(self, turn: ModelTurnResult) -> ModelTurnResult | None:
@@ -88,8 +87,8 @@ class AgentLoop:
         state.turn += 1
         state.unsent += [_said("user", message) for message in self.owner.take_unread()]
         if not state.unsent:
-            checked = self._turns.paged and not self.is_waiting()
-            if request := loop_rules.ask_again(state, turn.unfinished if checked else None):
+            unfinished = None if self.is_waiting() else turn.unfinished
+            if request := loop_rules.ask_again(state, unfinished):
                 state.unsent.append(_said("user", request))
             else:
                 state.reply = turn.reply
@@ -97,7 +96,7 @@ class AgentLoop:
 
     async def _run_calls(self, turn: ModelTurnResult) -> ModelTurnResult | None:
         calls, tools = turn.calls, self.sandbox_tools
-        alone = len(calls) - (tools.sharing_a_turn(calls) if tools and self._turns.paged else 0)
+        alone = len(calls) - (tools.sharing_a_turn(calls) if tools else 0)
         results = await self._call_each(calls, range(alone))
         more_tokens = (len(calls) - alone) * _RESULT_TOKENS
         self.state.unsent = list(map(result_message, (call.id for call in calls), results))
@@ -133,9 +132,7 @@ class AgentLoop:
             result_message(call.id, result, room)
             for call, result in zip(turn.calls, results, strict=True)
         ]
-        if not self._turns.paged:
-            answers = [{k: it[k] for k in ("role", "tool_call_id", "content")} for it in answers]
-        elif not self.owner.scope.reasons:
+        if not self.owner.scope.reasons:
             answers[-1]["content"] += loop_rules.warn_of_repeats(self.state, turn.calls, results)
         if turn.dropped:
             note = (

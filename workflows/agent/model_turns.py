@@ -15,14 +15,12 @@ from retinue.core.payloads.model import (
     CompactInput,
     ConversationInput,
     LoopState,
-    Message,
     ModelTurnInput,
     ModelTurnResult,
     size_of,
 )
 from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.tools import Grant
-from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend, tokens_in
 from retinue.core.records.text import MAX_INLINE_BYTES, cut
 from retinue.workflows.agent import loop_rules
@@ -57,11 +55,6 @@ class ModelTurns:
     ) -> None:
         self._owner, self._name, self._grant = owner, name, grant
         self._state, self._team_status = state, team_status
-        # False in a run that release 0.1.0 started. Its conversation is in its history, is not
-        # compacted, and ends at any reply.
-        self.paged = grant.model.api is not None
-        # For such a run: the last reply, and the size of the conversation with it.
-        self._unpaged: tuple[BlobRef | Message, int] | None = None
 
     async def save(self) -> None:
         """Move the unsent messages to the blob store, so that the loop's state is small."""
@@ -136,12 +129,8 @@ class ModelTurns:
         if turn.error:
             return turn
         self._saved(turn.conversation)
-        if not self.paged and turn.message:
-            self._unpaged = turn.message, turn.context_tokens
-        else:
-            asked = self._grant.model.api == "messages"
-            seconds = held.args.cache_seconds if asked else CACHE_SECONDS
-            state.cached_tokens, state.cached_until = turn.cached_tokens, held.began + seconds
+        seconds = held.args.cache_seconds if self._grant.model.api == "messages" else CACHE_SECONDS
+        state.cached_tokens, state.cached_until = turn.cached_tokens, held.began + seconds
         if turn.cut_off and not turn.calls:
             if max_output and turn.spend.tokens.output >= max_output * 0.9:
                 raise self.exhausted(f"({self._owner.account.setting}): it cut the reply short")
@@ -193,7 +182,7 @@ class ModelTurns:
         return {
             "turn": turn,
             "after": state.conversation and state.conversation.last_page,
-            "new": (self._unpaged[0], *state.unsent) if self._unpaged else tuple(state.unsent),
+            "new": tuple(state.unsent),
             "tools": self._grant.tools if opens else (),
             "model": self._grant.model,
             "input_tokens": self._size(),
@@ -203,8 +192,6 @@ class ModelTurns:
         """The estimated tokens of the next request."""
         if self._state.conversation:
             known = self._state.conversation.tokens
-        elif self._unpaged:
-            known = self._unpaged[1]
         else:
             known = tokens_in(sum(len(tool.model_dump_json()) for tool in self._grant.tools))
         return known + size_of(self._state.unsent)

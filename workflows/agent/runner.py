@@ -7,7 +7,6 @@ from retinue.activities import READ_INSTRUCTIONS
 from retinue.core.graph.models.profile import LOOP_HARNESS
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.builtin_tools import (
-    FIRST_SANDBOX_TOOLS,
     SANDBOX_TOOLS,
     ReadInstructionsInput,
 )
@@ -51,7 +50,7 @@ def runner_for(
     if job.harness != LOOP_HARNESS:
         return CliRunner(owner, job, sandbox, state), ()
     runner = _WorkerLoopRunner(owner, job, sandbox)
-    return runner, SANDBOX_TOOLS if owner.runner.version > 1 else FIRST_SANDBOX_TOOLS
+    return runner, SANDBOX_TOOLS
 
 
 class LoopRunner:
@@ -109,7 +108,7 @@ class _WorkerLoopRunner(LoopRunner):
 
     async def run(self, grant: Grant, task: str, resume: SavedConversation | None = None) -> Text:
         sandbox = self._sandbox
-        if sandbox.delegation.base and self._owner.runner.version > 1 and not self.state.started:
+        if sandbox.delegation.base and not self.state.started:
             args = ReadInstructionsInput(box=sandbox.box)
             if text := await sandbox.run(READ_INSTRUCTIONS, args, "read AGENTS.md"):
                 self._system_prompt += f"\n\nThe repository's AGENTS.md says:\n\n{text}"

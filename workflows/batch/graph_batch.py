@@ -27,7 +27,7 @@ from retinue.workflows.batch.items import ItemRunner
 from retinue.workflows.batch.merge_queue import MergeQueue
 from retinue.workflows.batch.schedule import Schedule
 from retinue.workflows.common import result_label
-from retinue.workflows.common.activity_runner import ActivityRunner
+from retinue.workflows.common.activity_runner import ActivityRunner, recorded_version
 from retinue.workflows.common.cancellation import Stopped, StopScope, wait_until
 from retinue.workflows.common.failures import failing_the_run
 from retinue.workflows.run.start import configure, prepare_base
@@ -77,7 +77,9 @@ class GraphBatch:
         text = json.dumps(inputs[0] if len(inputs) == 1 else None, default=repr)
         with failing_the_run():
             state = self.state = await self._runner.run(PREPARE_BATCH, text, "validate the batch")
-        state.config = config = await configure(self._runner, state.plan.graph)
+        state.config = config = await configure(
+            self._runner, state.plan.graph, recorded_version(unmarked=2)
+        )
         self._configure()
         self._publish(whole=True)
         batch_id, graph = workflow.info().workflow_id, state.plan.graph

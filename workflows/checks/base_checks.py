@@ -109,7 +109,7 @@ class BaseChecks:
 
     async def child_started(self, delegation: DelegationInput) -> None:
         job = delegation.job
-        if is_lead(job) or checks_the_base(job) or self._launcher.runner.version < 2:
+        if is_lead(job) or checks_the_base(job):
             return
         awaited = job.checks.awaits_base
         for check, child_id in self._ids.items():

@@ -66,7 +66,7 @@ async def judge(
     """
     job = delegation.job
     check, changes = job.checks.check, None
-    if runner.version > 1 and delegation.base and not checks_the_base(job):
+    if delegation.base and not checks_the_base(job):
         changes = await summarize_patch(runner, output.patch)
         if not job.read_only:
             warn(*changes.warnings)

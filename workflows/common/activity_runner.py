@@ -11,6 +11,7 @@ from temporalio.workflow import ActivityCancellationType
 
 from retinue.activities import ActivitySpec, In, Out
 from retinue.core.payloads.deployment import (
+    OLDEST_REPLAYED,
     TOO_SLOW,
     VERSION,
     WRONG_HOST,
@@ -38,14 +39,12 @@ class ActivityRunner:
     @property
     def version(self) -> int:
         """The run's `VERSION`. A change to a workflow's commands must leave lower ones alone."""
-        return self.deployment.version if self.deployment else 1
+        return self.deployment.version if self.deployment else VERSION
 
     def configure(self, deployment: DeploymentConfig) -> None:
-        if deployment.version > VERSION:
-            # This fails the workflow task and not the workflow, so another host can take it.
-            raise RuntimeError("a later release of Retinue began this run; upgrade this host")
+        require_replayable(deployment.version)
         self.deployment = deployment
-        self.scope.history_limits = deployment.history if self.version == 1 else HistoryLimits()
+        self.scope.history_limits = HistoryLimits()
 
     async def run(
         self,
@@ -95,7 +94,7 @@ class ActivityRunner:
 
     def _must_finish(self, spec: ActivitySpec[In, Out]) -> bool:
         """Whether it saves work or cleans up, and so matters even when the workflow is stopping."""
-        return spec.on_stop == "shield" and not spec.allocates and self.version > 1
+        return spec.on_stop == "shield" and not spec.allocates
 
     def _start_local(
         self, spec: ActivitySpec[In, Out], args: In, label: str, timeout: float
@@ -130,6 +129,26 @@ class ActivityRunner:
             cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
             if spec.on_stop == "wait-cancel"
             else ActivityCancellationType.TRY_CANCEL,
+        )
+
+
+def recorded_version(*, unmarked: int) -> int:
+    """The version that this workflow began with. The first call records it in a new history.
+
+    `unmarked` is the last version in which this kind of workflow recorded none. A workflow that
+    has continued as new has its version in its state instead.
+    """
+    versions = range(VERSION, OLDEST_REPLAYED - 1, -1)
+    return next((n for n in versions if workflow.patched(f"version-{n}")), unmarked)
+
+
+def require_replayable(version: int, oldest: int = OLDEST_REPLAYED) -> None:
+    """Fail the workflow task and not the workflow, which another host can take or migrate."""
+    if version > VERSION:
+        raise RuntimeError("a later release of Retinue began this run; upgrade this host")
+    if version < oldest:
+        raise RuntimeError(
+            "an earlier release began this; `retinue resume` or a worker migrates it"
         )
 
 

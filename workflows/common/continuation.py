@@ -55,7 +55,7 @@ class Continuation:
 
     @property
     def overdue(self) -> bool:
-        return self._owner.runner.version > 1 and self._reached(_LATEST)
+        return self._reached(_LATEST)
 
     async def checkpoint(
         self,
@@ -89,8 +89,6 @@ class Continuation:
         self, work: Coroutine[Any, Any, T], chore: Chore, *, unless: Callable[[], bool] = never
     ) -> T:
         """Await work that the next execution can attach to, such as a running agent CLI."""
-        if self._owner.runner.version == 1:
-            return await work
         task = asyncio.create_task(work)
 
         def should_try() -> bool:
@@ -110,7 +108,7 @@ class Continuation:
     def is_due(self) -> bool:
         """Whether a checkpoint would try to continue as new."""
         owner = self._owner
-        if owner.runner.version == 1 or owner.runner.deployment is None:
+        if owner.runner.deployment is None:
             return False
         if self._not_before is None:  # each execution does some work, however low the limits are
             self._not_before = _length() + 1

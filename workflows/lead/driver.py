@@ -136,11 +136,7 @@ class Lead:
             worker_id=ids.lead_id(launcher.run_id),
             model=config.models[self._node.id],
             tools=(
-                spawn_tool.schema(
-                    self._graph,
-                    with_patches=launcher.base is not None,
-                    with_merges=launcher.runner.version > 1,
-                ),
+                spawn_tool.schema(self._graph, with_patches=launcher.base is not None),
                 *(SCHEMAS[name] for name in self._node.profile.grants if name in SCHEMAS),
                 *(config.tools[name] for name in self._node.profile.host_tools),
             ),

@@ -38,13 +38,13 @@ def has_background(graph: Graph) -> bool:
     return any(grant in _SUPERVISING for grant in graph.lead.profile.grants)
 
 
-def schema(graph: Graph, *, with_patches: bool, with_merges: bool) -> ToolSchema:
+def schema(graph: Graph, *, with_patches: bool) -> ToolSchema:
     properties: dict[str, object] = {
         "worker": {"type": "string", "enum": [edge.to for edge in graph.delegations]},
         "task": {"type": "string", "description": "All that the worker will know of the job."},
     }
     description = "The workerId of an earlier worker, to begin with its changes in place."
-    if with_patches and with_merges:
+    if with_patches:
         properties["startFrom"] = {
             "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
             "description": f"{description} With a list of them, their changes are merged.",

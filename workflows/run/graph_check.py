@@ -23,7 +23,7 @@ from retinue.core.records.outcome import (
     choose_winner,
 )
 from retinue.core.records.spend import Spend
-from retinue.workflows.common.activity_runner import ActivityRunner
+from retinue.workflows.common.activity_runner import ActivityRunner, recorded_version
 from retinue.workflows.common.cancellation import Stopped, StopScope
 from retinue.workflows.run.start import configure, prepare_base
 from retinue.workflows.team.launcher import DelegationLauncher
@@ -68,7 +68,7 @@ class GraphCheck:
 
     async def _prepare(self, graph: Graph) -> DelegationLauncher:
         runner = ActivityRunner(self._scope)
-        config = await configure(runner, graph)
+        config = await configure(runner, graph, recorded_version(unmarked=2))
         launcher = DelegationLauncher(self._id, graph, config, None, None, runner)
         try:
             await prepare_base(launcher)

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from temporalio import workflow
@@ -14,9 +13,7 @@ from retinue.activities import CANCEL_WITH_BATCH, RESOLVE_GRAPH
 from retinue.core.budget.pool import Pool
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.graph import Graph
-from retinue.core.graph.rules import parse_graph
 from retinue.core.graph.tokens import token_warnings
-from retinue.core.payloads.deployment import VERSION
 from retinue.core.payloads.origin import origin_in
 from retinue.core.payloads.run import INVALID_GRAPH, RunConfig
 from retinue.core.payloads.state import RunState
@@ -24,6 +21,7 @@ from retinue.core.records import ids
 from retinue.core.records.model_access import with_access_error_first
 from retinue.core.records.outcome import Outcome, Winner, blame_setup, choose_winner
 from retinue.workflows.common import result_label, ui, visibility
+from retinue.workflows.common.activity_runner import recorded_version, require_replayable
 from retinue.workflows.common.cancellation import Stopped, overdue
 from retinue.workflows.common.failures import failing_the_run
 from retinue.workflows.flow.driver import FlowDriver
@@ -62,25 +60,23 @@ class GraphRun(RunHandlers):
             self._graph, self.state.config, outcome, self.state.began, cancelled=cancelled
         )
         workflow.set_current_details(ui.of_run(self._graph, self.status(), outcome))
-        if self.runner.version > 1:
-            await result_label.of_run(outcome)
+        await result_label.of_run(outcome)
         if cancelled:
             raise asyncio.CancelledError
         return outcome
 
     async def _run_to_end(self, inputs: tuple[Any, ...]) -> None:
-        state, current = self.state, workflow.patched("version-2")
-        graph = state.graph = await self._resolve(inputs, in_activity=current)
+        state, version = self.state, recorded_version(unmarked=1)
+        require_replayable(version)
+        graph = state.graph = await self._resolve(inputs)
         self._open_pool()
         if limit := graph.budget.deadline_ms:
             state.deadline = state.began + limit / 1000
-        start_timer = partial(self.scope.stop_at, state.deadline, overdue(limit))
-        cancel_timer = start_timer() if current else None
+        cancel_timer = self.scope.stop_at(state.deadline, overdue(limit))
         with suppress(Stopped):
-            config = state.config = await configure(self.runner, graph, VERSION if current else 1)
+            config = state.config = await configure(self.runner, graph, version)
             self._begin_execution(config)
-            cancel_timer = cancel_timer or start_timer()
-            state.warnings += token_warnings(graph.sandbox.env) if current else ()
+            state.warnings += token_warnings(graph.sandbox.env)
             launcher = self._new_launcher(config)
             try:
                 await prepare_base(launcher)
@@ -145,14 +141,12 @@ class GraphRun(RunHandlers):
         approvals = {each.call_id: each for each in self.approvals()}
         return [self._graph, self.state.model_copy(update={"graph": None, "approvals": approvals})]
 
-    async def _resolve(self, inputs: tuple[Any, ...], *, in_activity: bool) -> Graph:
+    async def _resolve(self, inputs: tuple[Any, ...]) -> Graph:
         try:
             if (count := len(inputs)) != 1:
                 raise BadInput(f"GraphRun takes one argument, the graph as JSON, but got {count}")
             ids.check_run_id(self._id)
             self.state.origin = origin_in(inputs[0])
-            if not in_activity:
-                return parse_graph(inputs[0])
         except BadInput as error:
             raise ApplicationError(str(error), type=INVALID_GRAPH, non_retryable=True) from None
         with failing_the_run():
@@ -199,7 +193,6 @@ class GraphRun(RunHandlers):
             outcome = self._driver.outcome(stops, spent)
         else:
             outcome = Outcome(run_id=self._id, result=choose_winner(None, stops, (), spent))
-        if self.runner.version > 1:
-            outcome = blame_setup(outcome)
+        outcome = blame_setup(outcome)
         warnings = (*self.state.warnings, *outcome.warnings, *self.unread_warnings("the lead"))
         return with_access_error_first(outcome.model_copy(update={"warnings": warnings}))

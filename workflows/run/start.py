@@ -6,7 +6,6 @@ from temporalio.exceptions import FailureError
 from retinue.activities import INSTALL, PIN_WORKSPACE, PREPARE_RUN
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
-from retinue.core.payloads.deployment import VERSION
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.workspace import INSTALL_FAILED, Base, InstallInput, PinWorkspaceInput
 from retinue.workflows.common.activity_runner import ActivityRunner
@@ -46,7 +45,7 @@ async def install_on_base(launcher: DelegationLauncher) -> None:
     launcher.base = base.model_copy(update=changes)
 
 
-async def configure(runner: ActivityRunner, graph: Graph, version: int = VERSION) -> RunConfig:
+async def configure(runner: ActivityRunner, graph: Graph, version: int) -> RunConfig:
     """Have a host check the graph, and set up `runner` with that host's configuration."""
     with failing_the_run():
         config = await runner.run(PREPARE_RUN, graph, "check the graph")

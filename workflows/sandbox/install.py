@@ -50,6 +50,4 @@ def report_of(error: FailureError) -> StepReport:
     """What came with a failed install or setup."""
     cause = cause_of(error)
     details = tuple(cause.details) if isinstance(cause, ApplicationError) else ()
-    if details and isinstance(details[0], dict):
-        return StepReport.model_validate(details[0])
-    return StepReport(warnings=details)
+    return StepReport.model_validate(details[0]) if details else StepReport()

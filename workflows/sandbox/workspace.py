@@ -36,7 +36,7 @@ async def prepare_workspace(sandbox: OwnedSandbox, patch: BlobRef | None) -> Non
         if kind_of(error) == SETUP_FAILED:
             sandbox.warn(*report_of(error).warnings)
         raise
-    sandbox.warn(*(report if isinstance(report, tuple) else report.warnings))
+    sandbox.warn(*report.warnings)
 
 
 def setup_failure(error: FailureError) -> Failure:

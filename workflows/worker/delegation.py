@@ -153,8 +153,7 @@ class Delegation(BridgeHandlers):
             try:
                 await self._collect()
             except FailureError as error:
-                if self.runner.version > 1:
-                    self._warn(f"its patch could not be collected: {reason_of(error)}")
+                self._warn(f"its patch could not be collected: {reason_of(error)}")
             raise
         stop_the_clock()
         await self._collect()
@@ -200,7 +199,7 @@ class Delegation(BridgeHandlers):
 
     async def _next_message(self) -> str:
         """What an agent that has replied must still read. Empty if it is done."""
-        if is_lead(self.delegation.job) and self.runner.version > 1:
+        if is_lead(self.delegation.job):
             return await self._run.wait_to_be_woken()
         return "" if self.scope.reasons else "\n\n".join(self.take_unread())
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pydantic import Field
-
 from retinue.core.graph.models.budget import Limits
 from retinue.core.records.record import Record
 from retinue.core.records.spend import PricedModel, Spend, Tokens
@@ -34,7 +32,7 @@ class Allowance(Record):
 
     refusal: str | None = None
     # Refused only because of other open holds, so it may pass once they close.
-    blocked_by_holds: bool = Field(False, alias="crowded")
+    blocked_by_holds: bool = False
     max_output: int | None = None  # None: the budget sets no limit
 
 

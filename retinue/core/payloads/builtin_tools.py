@@ -65,27 +65,6 @@ def _schema(tool: type[SandboxTool]) -> ToolSchema:
 SANDBOX_TOOLS = tuple(map(_schema, TOOLS_BY_NAME.values()))
 
 
-class _FirstBash(Bash):
-    __doc__ = Bash.__doc__
-
-    timeout: float = Field(600, gt=0, le=86_400, description="Seconds before it is killed.")
-
-
-class _FirstReadFile(ReadFile):
-    """Read a text file. A long one comes in parts."""
-
-    offset: int = Field(0, ge=0, lt=1 << 60, description="The byte to start at.")
-
-
-class _FirstEditFile(EditFile):
-    """Replace the one place in a file where `old` stands with `new`."""
-
-
-# As release 0.1.0 offered them. They are in its histories, and their size is part of each hold.
-_FIRST: list[type[SandboxTool]] = [_FirstBash, _FirstReadFile, WriteFile, _FirstEditFile]
-FIRST_SANDBOX_TOOLS = tuple(map(_schema, _FIRST))
-
-
 class ReadInstructionsInput(ActivityInput):
     """The input of the activity that reads a repository's instructions for agents."""
 

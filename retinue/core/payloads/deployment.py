@@ -1,8 +1,6 @@
 """The configuration that a run's hosts share, and the base of inputs that require it."""
 
-from typing import Any
-
-from pydantic import AliasChoices, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import AliasChoices, Field
 
 from retinue.core.records.record import Record
 
@@ -11,8 +9,9 @@ BUSY = "Busy"  # a workflow rejected an update, which should be sent again
 TOO_SLOW = "TooSlowForLocalActivity"
 
 # The version of the workflows' behaviour and inputs. A run keeps the one that it began with, and a
-# host takes no part in a run of a later one. Release 0.1.0 is version 1.
-VERSION = 2
+# host takes no part in a run of a later one.
+VERSION = 3
+OLDEST_REPLAYED = 2  # an open run of a lower version is migrated
 
 
 class HistoryLimits(Record):
@@ -29,18 +28,10 @@ class DeploymentConfig(Record):
     deployment: str  # a fingerprint of the secret and the blob store
     shared: bool  # whether hosts on several machines may poll the queue
     machine_timeout: float
-    # Where a workflow continues as new. In version 1, where it stops.
+    # Where a workflow continues as new. Version 2 stored it as `continueAt`.
     history: HistoryLimits = Field(validation_alias=AliasChoices("history", "continueAt"))
     version: int = 1
     heartbeat_timeout: float = 3
-
-    @model_serializer(mode="wrap")
-    def _rename_history(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Without `history`, release 0.1.0 cannot read it, and leaves the task to another host."""
-        data: dict[str, Any] = dump(self)
-        if self.version > 1:
-            data["continueAt"] = data.pop("history")
-        return data
 
     @property
     def fingerprint(self) -> str:
@@ -49,7 +40,7 @@ class DeploymentConfig(Record):
 
 
 def fingerprint_of(deployment: str, version: int) -> str:
-    return deployment if version == 1 else f"{deployment}.v{version}"
+    return f"{deployment}.v{version}"
 
 
 class Backend(Record):

@@ -52,7 +52,7 @@ class ConversationInput(ActivityInput):
     """The messages `new` follow the page `after`.
 
     If they start with a system prompt, an agent starts or resumes here, and `tools` is set.
-    A run that release 0.1.0 started has no pages: the earlier turns are in its history.
+    A history of version 1 has no pages: the earlier turns are in its history.
     """
 
     turn: int

@@ -1,7 +1,5 @@
 """A sandbox as history records it, and the inputs of the activities that create and delete one."""
 
-from pydantic import Field
-
 from retinue.core.graph.models.install import Install
 from retinue.core.graph.models.sandbox import EgressPolicy, SandboxOptions
 from retinue.core.payloads.deployment import ActivityInput
@@ -52,7 +50,7 @@ class SandboxInfo(Record):
     bridge_dir: str | None = None
     egress: EgressPolicy | None = None  # from a `proxied` provider: the spec's, for the proxy
     # Of the protocol between host and sandbox. 1 is not written: no recorded version means 1.
-    protocol_version: int = Field(default=1, exclude_if=lambda version: version == 1)
+    protocol_version: int = 1
 
 
 class SlotRequest(ActivityInput):

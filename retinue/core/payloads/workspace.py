@@ -9,7 +9,7 @@ from retinue.core.payloads.sandbox import Environment, SandboxRef, SlotRequest
 from retinue.core.records.failure import Failure
 from retinue.core.records.record import BlobRef, Record
 
-SETUP_FAILED = "SetupFailed"  # its details are one `StepReport`; in 0.1.0, the warnings
+SETUP_FAILED = "SetupFailed"  # its details are one `StepReport`
 INSTALL_FAILED = "InstallFailed"  # the details of this failure are one `StepReport`
 
 

@@ -74,7 +74,7 @@ class PricedModel(Record):
     name: str
     rates: Rates | None = None
     stated: bool = False
-    api: Api | None = None  # None in a run that release 0.1.0 started, which uses chat
+    api: Api | None = None  # None in a history of version 1
     reasoning_effort: ReasoningEffort | None = None
     temperature: float | None = None
     context_window: int | None = None  # tokens; None if unknown
@@ -88,8 +88,7 @@ class PricedModel(Record):
         if self.rates:
             rates = self.rates.at(input_tokens)
             read = rates.input if rates.cache_read is None else rates.cache_read
-            # New input is written to the cache, except in runs that release 0.1.0 started.
-            fresh = max(rates.input, rates.cache_write or 0) if self.api else rates.input
+            fresh = max(rates.input, rates.cache_write or 0)  # new input is written to the cache
             cached = min(cached_tokens, input_tokens)
             usd = (input_tokens - cached) * fresh + cached * read + output_tokens * rates.output
             usd /= 1e6

@@ -7,7 +7,6 @@ from jsonschema import Draft202012Validator
 
 from retinue.cli.render.mermaid import flowchart
 from retinue.core.graph.errors import InvalidGraph
-from retinue.core.graph.grants import with_grants
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.overrides import apply_overrides, placeholders
 from retinue.core.graph.rules import Known, parse_graph
@@ -205,16 +204,16 @@ def test_a_flow_is_drawn_with_its_conditions_gates_joins_and_maps():
     assert all(word in chart for word in ("/approve = true", '(("join"))', "subgraph", "refused"))
 
 
-def test_beside_the_full_name_of_spawn_worker_a_host_tool_keeps_its_name():
+def test_a_bare_grant_is_a_grant_beside_the_full_name_of_spawn_worker_too():
     names = {
         "nodes.0.profile.tools.observe_agent": True,
         "nodes.0.profile.tools.submit_result": True,
     }
     known = Known(tools=["submit_result"], checks=(), harnesses=["opencode"], providers=["openai"])
 
-    lead = with_grants(parse_graph(graph(names), known), known.tools).lead.profile
+    lead = parse_graph(graph(names), known).lead.profile
 
-    assert (lead.grants, lead.host_tools) == (("spawn_worker", "observe_agent"), ("submit_result",))
+    assert lead.grants == ("spawn_worker", "observe_agent", "submit_result")
 
 
 def places_in(value):

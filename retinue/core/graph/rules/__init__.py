@@ -6,8 +6,8 @@ from itertools import chain, islice
 from pydantic import ValidationError
 
 from retinue.core.graph.errors import InvalidGraph, Problem
-from retinue.core.graph.grants import expand_grants
 from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.models.profile import GRANT_PREFIX, GRANTS, SPAWN_GRANT
 from retinue.core.graph.normalize import MAX_NODES, MAX_PROBLEMS, normalize
 from retinue.core.graph.params import interpolate
 from retinue.core.graph.rules.check import check_problems
@@ -58,7 +58,7 @@ def _prepared(data: object) -> tuple[Cursor, list[Problem]]:
     root = Cursor(data)
     _refuse_too_many(root)
     for node in all_nodes(root):
-        expand_grants(node.at("profile", "tools").value)
+        _expand_grants(node.at("profile", "tools").value)
     return root, unreadable
 
 
@@ -90,3 +90,9 @@ def _first_at_each_path(problems: Iterable[Problem]) -> list[Problem]:
     for problem in islice(problems, MAX_PROBLEMS):
         by_path.setdefault(problem.path, problem)
     return list(by_path.values())
+
+
+def _expand_grants(tools: object) -> None:
+    """In a lead's `tools`, replace each bare grant, such as `observe_agent`, by its full name."""
+    if isinstance(tools, dict) and {"spawn_worker", SPAWN_GRANT} & tools.keys():
+        tools.update({GRANT_PREFIX + name: tools.pop(name) for name in GRANTS if name in tools})
