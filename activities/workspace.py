@@ -45,6 +45,7 @@ from retinue.repo import workspaces
 from retinue.repo.install.build import WorkspaceInstaller
 from retinue.repo.install.patches import reinstall
 from retinue.repo.install.steps import check_out_installed
+from retinue.repo.services import start_services
 from retinue.repo.workspaces import WorkspaceError
 from retinue.repo.workspaces.base import failure_of
 from retinue.sandboxes.protocol import RestartsSandboxes, SandboxGone
@@ -83,8 +84,9 @@ async def _failed(installer: WorkspaceInstaller, failure: Failure) -> Applicatio
 
 @activity.defn(name=PIN_WORKSPACE.name)
 async def pin_workspace(args: PinWorkspaceInput) -> Base:
+    services = args.workspace.services if args.workspace else ()
     if args.pinned:  # the install runs again, in case its snapshot has left the cache
-        return args.pinned.model_copy(update={"environment": None})
+        return args.pinned.model_copy(update={"environment": None, "services": services})
     host = current_host()
     base = await workspaces.pin(
         args.workspace,
@@ -96,17 +98,16 @@ async def pin_workspace(args: PinWorkspaceInput) -> Base:
     )
     for warning in base.warnings:
         log.warning(warning)
-    return base
+    return base.model_copy(update={"services": services})
 
 
 @activity.defn(name=PREPARE_WORKSPACE.name)
 async def prepare_workspace(args: PrepareWorkspaceInput) -> StepReport:
-    """Check out the base on the installed files, run the setup and apply an earlier patch."""
+    """Check out the base on the installed files, start services, run the setup, apply a patch."""
     host, output = current_host(), CommandLog()
     sandbox = host.sandbox(args.box)
-    warnings = await check_out_installed(sandbox, args.base, host.blobs)
-    if args.setup:
-        warnings += await _set_up(args, output)
+    await check_out_installed(sandbox, args.base, host.blobs)
+    warnings = await _set_up(args, output) if args.setup or args.base.services else ()
     if args.patch:
         changed = await workspaces.apply(sandbox, args.patch, host.blobs)
         # A failure is only a warning: this worker may be here to fix that very patch.
@@ -119,6 +120,7 @@ async def _set_up(args: PrepareWorkspaceInput, output: CommandLog) -> tuple[str,
     sandbox, lifetime = current_host().sandbox(args.box), args.box.lifetime
     async with egress_for(args.box) as egress:
         try:
+            await start_services(sandbox, args.base.services, output)
             await workspaces.set_up(
                 sandbox, args.setup, env=egress.env, timeout=lifetime, log=output
             )

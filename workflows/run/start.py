@@ -19,12 +19,13 @@ from retinue.workflows.team.launcher import DelegationLauncher
 async def install_on_base(launcher: DelegationLauncher) -> None:
     """Add the installed environment to `launcher.base`. A failed install stops the run."""
     graph, runner, base = launcher.graph, launcher.runner, launcher.base
-    if base is None or graph.workspace is None or graph.workspace.install is None:
+    install = graph.workspace.whole_install if graph.workspace else None
+    if base is None or install is None:
         return
     execution = workflow.info().first_execution_run_id
     args = InstallInput(
         claim=install_slot(launcher.config.backend.name, launcher.run_id, execution),
-        install=graph.workspace.install,
+        install=install,
         base=base,
         options=graph.sandbox,
         lifetime=lifetime_of(graph.sandbox, launcher.deadline),

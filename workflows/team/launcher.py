@@ -171,7 +171,9 @@ class DelegationLauncher:
             budget_key=budget_key,
             run_deadline=self.deadline,
             time_limit=time_limit,
-            sandbox=graph.sandbox,
+            sandbox=graph.workspace.with_variables(graph.sandbox)
+            if graph.workspace
+            else graph.sandbox,
             base=self.base,
             setup=graph.workspace.setup if graph.workspace else (),
             backend=backend,

@@ -27,6 +27,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "boolean": (bool,),
 }
 _IN_WORDS = {"integer": "a whole number", "number": "a number", "boolean": "true or false"}
+_SERVICE_COMMANDS = (["services", "run"], ["services", "ready"])
 _JSON_KEYS = {"jsonSchema", "output", "equals", "in", "tools"}
 
 
@@ -164,7 +165,7 @@ def _as_text(value: Any) -> str:
 def _is_command(steps: JsonPath) -> bool:
     keys = [step for step in steps if isinstance(step, str)]
     if keys[0] == "workspace":
-        return keys[1:] in (["setup"], ["install"], ["install", "run"])
+        return keys[1:] in (["setup"], ["install"], ["install", "run"], *_SERVICE_COMMANDS)
     return keys[-1] == "command" and not {"task", "env", "prompts", *_JSON_KEYS} & set(keys)
 
 

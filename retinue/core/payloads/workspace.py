@@ -3,6 +3,7 @@
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.install import Install
 from retinue.core.graph.models.sandbox import SandboxOptions
+from retinue.core.graph.models.service import Service
 from retinue.core.graph.models.workspace import Workspace
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import Environment, SandboxRef, SlotRequest
@@ -39,6 +40,7 @@ class Base(Record):
     history: BlobRef | None = None  # lines of "shallow COMMIT" and "tag ID REF"
     inputs: str | None = None  # a digest of the files that `install.inputs` matches
     environment: Environment | None = None  # set once `workspace.install` has run
+    services: tuple[Service, ...] = ()
     warnings: tuple[str, ...] = ()
 
 

@@ -11,7 +11,7 @@ FailureKind = Literal[
     "check",  # the output was judged, and is invalid
     "review",  # the reviewer did not approve the patch
     AgentEnding,
-    "setup",  # a command of `workspace.setup` failed
+    "setup",  # a command of `workspace.setup` failed, or a service did
     "install",  # a command of `workspace.install` failed
     "edge-cap",  # the edge had used its `maxTraversals`, so no worker started
     "budget",  # the job's tokens, dollars or turns are spent

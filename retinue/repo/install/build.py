@@ -2,7 +2,9 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
 
 import structlog
 
@@ -22,6 +24,7 @@ from retinue.repo.install.cache import CacheEntry, InstallCache, cache_key
 from retinue.repo.install.commands import CA_BUNDLE, run_install, secret_forms
 from retinue.repo.install.indexes import HostIndexes, read_host_indexes
 from retinue.repo.install.tools import search_path, tools_archive, with_tools
+from retinue.repo.workspaces.rules import matching
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.snapshots import KeepsSnapshots
 
@@ -48,13 +51,18 @@ class WorkspaceInstaller:
     async def run(self) -> InstallResult:
         """Raises `WorkspaceError` if a command fails, and `BadInput` if the tools cannot be had."""
         spec = await self._spec()
-        key = await cache_key(self._install, self._args.base, self._provider, spec)
-        waiting = "waiting for another run's install"
-        async with self._cache.locked(key, lambda: self.output.set_status(waiting)):
-            cached = await self._cache.find(key, self._provider, self._host.blobs)
-            if cached:
-                await self.output.note("install", f"Using the cached install {key[:12]}.")
-            entry = cached or await self._build(key, spec)
+        # The second key is for this commit alone.
+        bases = (self._args.base, self._args.base.model_copy(update={"inputs": None}))
+        keys = [await cache_key(self._install, base, self._provider, spec) for base in bases]
+        waiting = partial(self.output.set_status, "waiting for another run's install")
+        async with AsyncExitStack() as locks:
+            cached = None
+            for key in dict.fromkeys(keys):
+                await locks.enter_async_context(self._cache.locked(key, waiting))
+                if cached := await self._cache.find(key, self._provider, self._host.blobs):
+                    await self.output.note("install", f"Using the cached install {key[:12]}.")
+                    break
+            entry = cached or await self._build(keys, spec)
             if not cached:
                 await self._shrink_cache()  # under the lock, so the new entry is not evicted
         return InstallResult(
@@ -76,11 +84,12 @@ class WorkspaceInstaller:
             self.output.set_status(f"installing {', '.join(self._install.tools)}")
         return await with_tools(spec, self._provider, self._install)
 
-    async def _build(self, key: str, spec: SandboxSpec) -> CacheEntry:
+    async def _build(self, keys: Sequence[str], spec: SandboxSpec) -> CacheEntry:
         install, base, blobs = self._install, self._args.base, self._host.blobs
         here = self._provider.capabilities.on_this_machine
         # A cloud sandbox is on another network, where the host's indexes may not exist.
-        indexes = await asyncio.to_thread(read_host_indexes) if here else HostIndexes()
+        asks = here and install.run
+        indexes = await asyncio.to_thread(read_host_indexes) if asks else HostIndexes()
         files = {path: text.encode() for path, text in indexes.files.items()}
         if here:
             files[CA_BUNDLE] = await asyncio.to_thread(indexes.certificates)
@@ -90,8 +99,10 @@ class WorkspaceInstaller:
         await steps.begin(sandbox, files, await tools_archive(sandbox, install, blobs), blobs)
         hosts = await self._run_commands(box)
         self.output.set_status("saving the installed files")
-        warnings = await steps.warn_of_copies(sandbox)
-        warnings += await steps.end(sandbox, base, secret_forms(install))
+        # Changes to a tracked file that is no input may not fit another commit's version of it.
+        tracked = await steps.changed_tracked(sandbox) if install.run else []
+        key = keys[0] if matching(tracked, install.inputs or ()) == tracked else keys[1]
+        warnings = await steps.end(sandbox, base, secret_forms(install))
         environment = Environment(install=install, backend=box.backend, key=key, hosts=hosts)
         entry = CacheEntry(environment=environment, warnings=warnings)
         if isinstance(self._provider, KeepsSnapshots):

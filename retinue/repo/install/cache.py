@@ -20,7 +20,7 @@ from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 from retinue.sandboxes.snapshots import KeepsSnapshots
 from retinue.storage.blobs.store import BlobMissing, BlobStore
 
-_FORMAT = 1  # raise it when a snapshot's layout changes
+_FORMAT = 2  # raise it when a snapshot's layout changes, or what it may hold
 
 
 class CacheEntry(Record):

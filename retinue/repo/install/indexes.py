@@ -2,19 +2,25 @@
 
 Each package manager is asked for its own settings. Only addresses are passed on, without their
 credentials, and as user-level files, so that a repository's own settings still come first.
+
+A setting that is lost would send the names of private packages to a public index. So one that
+cannot be read stops the install.
 """
 
 import ast
+import configparser
+import importlib.util
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import ssl
 import subprocess
 import sys
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,7 +31,10 @@ from urllib.parse import urlsplit
 
 import certifi
 
+from retinue.core.errors import BadInput
 from retinue.core.graph.egress import check_pattern, is_public
+from retinue.core.redaction import redact
+from retinue.core.user_files import decode
 
 CA_VARIABLES = (
     *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT"),
@@ -34,7 +43,10 @@ CA_VARIABLES = (
 
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _GO_KEYS = ("GOPROXY", "GOSUMDB", "GONOSUMDB", "GONOPROXY", "GOPRIVATE")
-_ANSWER_SECONDS = 30
+_ANSWER_SECONDS = 120
+_NOT_INSTALLED = (126, 127)  # from the script that a version manager puts in a program's place
+# In place of an index that a sandbox cannot use, such as a folder. An install from it fails.
+_UNUSABLE = "file:///the-index-of-the-host-is-not-an-http-address"
 
 
 @dataclass
@@ -80,22 +92,27 @@ class HostIndexes:
         self.urls += kept
         return kept
 
+    def in_place_of_public(self, url: object) -> str | None:
+        """Like `keep`, for an index that replaces the public one, and so must not be left out."""
+        return next(iter(self.keep([url])), _UNUSABLE) if url else None
+
 
 def read_host_indexes() -> HostIndexes:
-    """Blocks. A package manager that is missing or gives no answer adds nothing."""
-    pip = [found] if (found := shutil.which("pip3")) else [sys.executable, "-m", "pip"]
+    """Blocks. The files of a package manager that is missing are read: a sandbox may have it."""
+    own_pip = [sys.executable, "-m", "pip"] if importlib.util.find_spec("pip") else ["pip"]
+    pip = [found] if (found := shutil.which("pip3")) else own_pip
     questions = (
         [*pip, "config", "list"],
         [*pip, "install", "--help"],
         ["npm", "config", "list", "--json"],
-        ["go", "env", "-json", *_GO_KEYS],
+        ["go", "env", *_GO_KEYS],
     )
     with ThreadPoolExecutor() as pool:
         pip_config, pip_help, npm, go = pool.map(_ask, questions)
     host = HostIndexes()
-    _add_uv(host, _add_pip(host, pip_config, pip_help))
-    _add_npm(host, _json(npm))
-    _add_go(host, _json(go) or os.environ)
+    _add_uv(host, _add_pip(host, _pip_settings(pip_config), pip_help or ""))
+    _add_npm(host, _npm_files() if npm is None else _parsed("npm's settings", npm, json.loads))
+    _add_go(host, _go_file() if go is None else dict(zip(_GO_KEYS, go.split("\n"), strict=False)))
     _add_cargo(host)
     return host
 
@@ -113,21 +130,50 @@ def without_credentials(url: object) -> str | None:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def _add_pip(host: HostIndexes, config: str, help_text: str) -> list[str]:
+def _pip_settings(listing: str | None) -> dict[str, str]:
+    """By `SECTION.KEY`, from the output of `pip config list`."""
+    if listing is not None:
+        found = re.findall(r"^(\S+?)=(['\"].*)$", listing, re.MULTILINE)
+        return {key: ast.literal_eval(value) for key, value in found}
+    shared = os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")
+    folders = (*(Path(each, "pip") for each in shared), Path("/etc"), Path.home() / ".pip")
+    folders += (Path.home() / "Library/Application Support/pip", _config_home() / "pip")
+    files = [folder / "pip.conf" for folder in folders]
+    if named := os.environ.get("PIP_CONFIG_FILE"):
+        files = [] if named == os.devnull else [*files, Path(named)]
+    parser = configparser.RawConfigParser(strict=False)
+    for file in files:
+        _parsed(str(file), _text(file), parser.read_string)
+    settings = {f"{name}.{key}": parser[name][key] for name in parser for key in parser[name]}
+    settings |= {f":env:.{name}": value for name, value in _variables("pip_").items()}
+    return {key.replace("_", "-"): value for key, value in settings.items()}
+
+
+def _npm_files() -> dict[str, str]:
+    variables = _variables("npm_config_")
+    return _assignments(Path(variables.get("userconfig") or Path.home() / ".npmrc")) | variables
+
+
+def _go_file() -> dict[str, str]:
+    return _assignments(Path(os.environ.get("GOENV") or _config_home() / "go/env")) | {**os.environ}
+
+
+def _add_pip(host: HostIndexes, listed: Mapping[str, str], help_text: str) -> list[str]:
     """Returns the index that was configured, if one was."""
-    listed = dict(re.findall(r"^(\S+?)=(['\"].*)$", config, re.MULTILINE))
 
     def words(key: str) -> list[str]:
         values = (listed.get(f"{section}.{key}") for section in (":env:", "install", "global"))
-        return str(ast.literal_eval(next(filter(None, values), "''"))).split()
+        return next(filter(None, values), "").split()
 
-    index = host.keep(words("index-url"))
+    configured = host.in_place_of_public(" ".join(words("index-url")))
+    index = [configured] if configured else []
     if not index:
         host.keep(re.findall(r"--index-url <url>[^(]*\(default:?\s+([^\s)]+)", help_text)[:1])
     settings = {
         "index-url": index,
         "extra-index-url": host.keep(words("extra-index-url")),
         "find-links": host.keep(words("find-links")),
+        "no-index": words("no-index"),
         "trusted-host": words("trusted-host"),
     }
     if lines := [f"{key} = {' '.join(value)}\n" for key, value in settings.items() if value]:
@@ -138,7 +184,7 @@ def _add_pip(host: HostIndexes, config: str, help_text: str) -> list[str]:
 
 def _add_uv(host: HostIndexes, pip_index: list[str]) -> None:
     """A host without uv has no settings for it, and then pip's index is the one that works."""
-    user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "uv/uv.toml")
+    user = Path(os.environ.get("UV_CONFIG_FILE") or _config_home() / "uv/uv.toml")
     config, env = _toml(Path("/etc/uv/uv.toml")) | _toml(user), os.environ
     indexes: list[dict[str, Any]] = []
     for text in f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split():
@@ -152,24 +198,23 @@ def _add_uv(host: HostIndexes, pip_index: list[str]) -> None:
         *({"url": url} for url in (config.get("index-url"), *pip_index)),
     ]
     indexes += [each for each in configured if not each.get("default")]
-    indexes += [each | {"default": True} for each in defaults if each.get("url")][:1]
     tables = [
-        _table(
-            "[[index]]", {key: each.get(key) for key in ("name", "default", "explicit")}, url=url
-        )
+        _table("[[index]]", {key: each.get(key) for key in ("name", "explicit")}, url=url)
         for each in indexes
         for url in host.keep([each.get("url")])
     ]
+    if default := next((each for each in defaults if each.get("url")), None):
+        address = host.in_place_of_public(default["url"])
+        tables.append(_table("[[index]]", {"name": default.get("name")}, default=True, url=address))
     if tables:
         host.files[".config/uv/uv.toml"] = "".join(tables)
 
 
 def _add_npm(host: HostIndexes, config: Mapping[str, Any]) -> None:
     registries = {
-        key: url
+        key: host.in_place_of_public(value)
         for key, value in config.items()
-        if re.fullmatch(r"(@[\w.-]+:)?registry", key)
-        for url in host.keep([value])
+        if value and re.fullmatch(r"(@[\w.-]+:)?registry", key)
     }
     if registries:
         host.files[".npmrc"] = "".join(f"{key}={url}\n" for key, url in registries.items())
@@ -185,7 +230,8 @@ def _add_go(host: HostIndexes, config: Mapping[str, str]) -> None:
         each if each in ("direct", "off") else "".join(host.keep([each]))
         for each in re.split("[,|]", settings["GOPROXY"])
     ]
-    settings["GOPROXY"] = ",".join(filter(None, proxies))
+    if settings["GOPROXY"]:
+        settings["GOPROXY"] = ",".join(filter(None, proxies)) or "off"
     settings["GOSUMDB"] = " ".join(
         "".join(host.keep([word])) or word for word in settings["GOSUMDB"].split()
     )
@@ -202,7 +248,7 @@ def _add_cargo(host: HostIndexes) -> None:
                 tables.append(_table(f"[{section}.{json.dumps(name)}]", {key: url}))
                 names.add(name)
     for name, table in config.get("source", {}).items():
-        if name not in names and table.get("replace-with") in names:
+        if name not in names and "replace-with" in table:  # Cargo fails if that was left out
             replacement = {"replace-with": table["replace-with"]}
             tables.append(_table(f"[source.{json.dumps(name)}]", replacement))
     if tables:
@@ -214,34 +260,71 @@ def _table(header: str, values: Mapping[str, object], **more: object) -> str:
     return f"{header}\n{''.join(lines)}"
 
 
-def _ask(argv: list[str]) -> str:
-    """From the root folder, so that no project's own settings count."""
+def _ask(argv: list[str]) -> str | None:
+    """None if the program is missing. From the root folder, so that no project's settings count."""
+    what = f"`{shlex.join(argv)}`"
     try:
-        return subprocess.run(
+        done = subprocess.run(
             argv,
             cwd="/",
-            env=os.environ | {"COLUMNS": "1000", "NO_COLOR": "1"},
+            env=os.environ | {"COLUMNS": "1000", "NO_COLOR": "1", "PIP_QUIET": "0"},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
             errors="replace",
             timeout=_ANSWER_SECONDS,
-            check=True,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
+            check=False,
+        )
+    except (FileNotFoundError, PermissionError):
+        return None
+    except subprocess.TimeoutExpired:
+        raise _unreadable(what, f"it did not answer within {_ANSWER_SECONDS} s") from None
+    if done.returncode in _NOT_INSTALLED:
+        return None
+    if done.returncode:
+        raise _unreadable(what, f"it exited {done.returncode}; run it to see why")
+    return done.stdout
+
+
+def _unreadable(what: str, why: str) -> BadInput:
+    return BadInput(
+        f"cannot read this machine's package settings from {what}: {redact(why)}. Nothing was "
+        "installed, since a public index might be asked for private packages. Fix it and try again"
+    )
+
+
+def _parsed(what: str, text: str, parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(text)
+    except (ValueError, configparser.Error) as error:  # the line may hold a password
+        raise _unreadable(what, str(error).partition("\n")[0]) from None
+
+
+def _text(file: Path) -> str:
+    try:
+        return decode(file.read_bytes(), "replace")
+    except (FileNotFoundError, NotADirectoryError):
         return ""
-
-
-def _json(text: str) -> dict[str, Any]:
-    with suppress(ValueError):
-        return dict(json.loads(text))
-    return {}
+    except OSError as error:
+        raise _unreadable(str(file), str(error.strerror)) from None
 
 
 def _toml(file: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    return {}
+    return dict(_parsed(str(file), _text(file), tomllib.loads))
+
+
+def _assignments(file: Path) -> dict[str, str]:
+    found = re.findall(r"^[ \t]*([^#;=\s]+)[ \t]*=(.*)", _text(file), re.MULTILINE)
+    return {key: os.path.expandvars(value.strip().strip("\"'")) for key, value in found}
+
+
+def _variables(prefix: str) -> dict[str, str]:
+    lowered = {name.lower(): value for name, value in os.environ.items()}
+    return {key.removeprefix(prefix): lowered[key] for key in lowered if key.startswith(prefix)}
+
+
+def _config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
 def _addresses(host: str, port: int) -> list[str]:

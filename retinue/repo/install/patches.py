@@ -15,7 +15,8 @@ from retinue.host.context import current_host
 from retinue.host.egress import egress_for
 from retinue.repo.install.commands import run_install
 from retinue.repo.install.steps import changed_since, current_tree, installed_folders
-from retinue.repo.workspaces.base import WorkspaceError, failure_of, some
+from retinue.repo.services import restart_services
+from retinue.repo.workspaces.base import CommandFailed, WorkspaceError, failure_of, some
 from retinue.repo.workspaces.inputs import MANIFESTS
 from retinue.repo.workspaces.rules import matching
 
@@ -41,38 +42,64 @@ async def reinstall(
     *,
     for_agent: bool = False,
 ) -> Reinstalled:
-    """After a patch is applied, run the install again if `changed` has one of its inputs.
+    """Bring a sandbox up to date with the patch that was just applied, which changes `changed`.
+
+    The install runs again if the patch changes one of its inputs, and a service starts again if it
+    runs the project's code.
+    """
+    if base is None:
+        return Reinstalled()
+    sandbox, installed = current_host().sandbox(box), Reinstalled()
+    if base.environment:
+        folders = await installed_folders(sandbox)
+        if replaced := [path for path in changed if path.startswith(folders)]:
+            message = f"the patch changes {some(replaced)}, which workspace.install provides"
+            return Reinstalled(Failure(kind="check", message=message))
+        inputs = await asyncio.to_thread(matching, changed, _input_patterns(base))
+        if inputs and base.environment.install.run:
+            cause = f"the patch changes {some(inputs)}, so the install ran again"
+            await log.note(
+                "install", f"The patch changes {some(inputs)}, so the install runs again."
+            )
+            installed = await install_again(box, base, log, cause=cause, for_agent=for_agent)
+    try:
+        if not installed.failure:
+            await restart_services(sandbox, base.services, log)
+    except CommandFailed as error:
+        failure = error.failure.after("with the patch, ").model_copy(update={"kind": "check"})
+        return Reinstalled(failure, installed.warnings)
+    return installed
+
+
+def _input_patterns(base: Base) -> Sequence[str]:
+    """The usual manifests count too, unless `inputs` is set and each of its patterns is right."""
+    assert base.environment is not None
+    listed = base.environment.install.inputs
+    return listed if listed is not None and base.inputs else (*MANIFESTS, *(listed or ()))
+
+
+async def install_again(
+    box: SandboxRef, base: Base, log: CommandLog, *, cause: str, for_agent: bool, suffix: str = ""
+) -> Reinstalled:
+    """Run the install over the workspace as it is now. `cause` begins the message of a failure.
 
     This runs the worker's code, so it has less access than the first install, and is not cached.
-    A sandbox that an agent will work in never gets a secret.
+    A sandbox that an agent works in never gets a secret.
     """
-    if base is None or base.environment is None:
-        return Reinstalled()
+    assert base.environment is not None
     install, sandbox = base.environment.install, current_host().sandbox(box)
-    folders = await installed_folders(sandbox)
-    if replaced := [path for path in changed if path.startswith(folders)]:
-        message = f"the patch changes {some(replaced)}, which workspace.install provides"
-        return Reinstalled(Failure(kind="check", message=message))
-    patterns = MANIFESTS if install.inputs is None else install.inputs
-    inputs = await asyncio.to_thread(matching, changed, patterns)
-    if not (inputs and install.run):
-        return Reinstalled()
-    await log.note("install", f"The patch changes {some(inputs)}, so the install runs again.")
     if sandbox.provider.capabilities.proxied:
         reached = EgressPolicy(mode="strict", allow_domains=base.environment.hosts)
         box = box.model_copy(update={"egress": reached})
-    before = await current_tree(sandbox)
+    before = await current_tree(sandbox, suffix)
     secrets = install.secrets_on_patch and not for_agent
     async with egress_for(box, ProxyOptions(refusal=_NOT_REACHED, upstream=True)) as egress:
         try:
-            await run_install(box, install, egress, log, secrets=secrets)
+            await run_install(box, install, egress, log, secrets=secrets, suffix=suffix)
         except WorkspaceError as error:
             withheld = not secrets and any(isinstance(v, SecretRef) for v in install.env.values())
             how = " without its secrets (see workspace.install.secretsOnPatch)" if withheld else ""
-            failure = failure_of(error).after(
-                f"the patch changes {some(inputs)}, so the install ran again{how}: "
-            )
-            return Reinstalled(failure, egress.warnings)
-    touched = await changed_since(sandbox, before)
-    others = set(touched).difference(await asyncio.to_thread(matching, touched, patterns))
-    return Reinstalled(warnings=egress.warnings, changed=tuple(sorted(others)))
+            return Reinstalled(failure_of(error).after(f"{cause}{how}: "), egress.warnings)
+    touched = await changed_since(sandbox, before, suffix)
+    inputs = await asyncio.to_thread(matching, touched, _input_patterns(base))
+    return Reinstalled(warnings=egress.warnings, changed=tuple(sorted({*touched} - {*inputs})))

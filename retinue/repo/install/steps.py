@@ -1,7 +1,6 @@
 """The host's half of steps.sh: getting an install's files out of one sandbox and into others."""
 
 import dataclasses
-import re
 import shlex
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
@@ -18,10 +17,6 @@ ARCHIVE_LIMIT = 16 << 30
 
 _FUNCTIONS = files(__package__).joinpath("steps.sh").read_text(encoding="utf-8")
 _RELOCATE = files(__package__).joinpath("relocate.py").read_text(encoding="utf-8")
-_STALE = (
-    "workspace.install changed tracked files, and this base has other versions of them, so the "
-    "changes are left out; add those files to workspace.install.inputs"
-)
 
 
 async def begin(
@@ -51,26 +46,27 @@ async def end(sandbox: Sandbox, base: Base, secrets: Sequence[str]) -> tuple[str
     return (warning,) if leaks else ()
 
 
-async def warn_of_copies(sandbox: Sandbox) -> tuple[str, ...]:
-    """Tests that import an installed copy of the base would not test the patch."""
-    printed = await _step(sandbox, ["find_copies"], "inspect the install", "install-inspect")
-    records = printed.decode(errors="replace").splitlines()
-    names = sorted({name for each in records for name in re.findall(r"([^/-]+)-[^/]+info/", each)})
-    warning = (
-        f"workspace.install copied {some(names)} from the base, so the check may test that copy "
-        "instead of the patch; install it as editable, with `pip install -e`"
-    )
-    return (warning,) if names else ()
+async def copies(sandbox: Sandbox, name: str) -> list[str]:
+    """The `direct_url.json` of each Python package that is a copy of the workspace's source."""
+    printed = await _step(sandbox, ["find_copies"], "inspect the install", name)
+    return printed.decode(errors="replace").splitlines()
 
 
-async def current_tree(sandbox: Sandbox) -> str:
+async def changed_tracked(sandbox: Sandbox) -> list[str]:
+    words = ["changed_tracked", new_folder(sandbox)]
+    listing = await _step(sandbox, words, "list what the install changed", "install-tracked")
+    return listing.decode(errors="backslashreplace").split("\0")[:-1]
+
+
+async def current_tree(sandbox: Sandbox, suffix: str) -> str:
     words = ["current_tree", new_folder(sandbox)]
-    return (await _step(sandbox, words, "list the files", "install-before")).decode().strip()
+    tree = await _step(sandbox, words, "list the files", f"install-before{suffix}")
+    return tree.decode().strip()
 
 
-async def changed_since(sandbox: Sandbox, tree: str) -> list[str]:
+async def changed_since(sandbox: Sandbox, tree: str, suffix: str) -> list[str]:
     words = ["changed_since", new_folder(sandbox), tree]
-    listing = await _step(sandbox, words, "list what the install changed", "install-after")
+    listing = await _step(sandbox, words, "list what the install changed", f"install-after{suffix}")
     return listing.decode(errors="backslashreplace").split("\0")[:-1]
 
 
@@ -95,8 +91,8 @@ async def pack(sandbox: Sandbox, blobs: BlobStore) -> Archives:
     )
 
 
-async def check_out_installed(sandbox: Sandbox, base: Base, blobs: BlobStore) -> tuple[str, ...]:
-    """Check out the base over the installed files, if there are any. Returns warnings."""
+async def check_out_installed(sandbox: Sandbox, base: Base, blobs: BlobStore) -> None:
+    """Check out the base over the installed files, if there are any."""
     if base.environment and (archives := base.environment.archives):
         name, folder = "install-unpack", new_folder(sandbox)
         refs = {"workspace.tar.gz": archives.workspace, "home.tar.gz": archives.home}
@@ -105,11 +101,10 @@ async def check_out_installed(sandbox: Sandbox, base: Base, blobs: BlobStore) ->
         await _step(sandbox, words, "unpack the installed files", name)
     await checkout(_without_path(sandbox), base, blobs)
     if base.environment is None:
-        return ()
+        return
     profile = f'export PATH={shlex.quote(":".join(sandbox.path))}:"$PATH"'
     words = ["note_install", new_folder(sandbox), profile]
-    printed = await _step(sandbox, words, "note what the install left", "install-note")
-    return (_STALE,) if printed.strip() == b"stale" else ()
+    await _step(sandbox, words, "note what the install left", "install-note")
 
 
 async def installed_folders(sandbox: Sandbox) -> tuple[str, ...]:

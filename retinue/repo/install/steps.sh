@@ -34,11 +34,25 @@ end_install() {
     cat "$tmp/leaks"
 }
 
-# Print the record of each Python package that was copied from the workspace, and is not editable.
+# Print the record of each Python package that is a copy of the workspace's source: one that was
+# installed from a folder and is not editable, or from an archive that git does not track.
 find_copies() {
     find "$workspace" "$home" -path '*.dist-info/direct_url.json' \
-        -exec grep -qF "file://$workspace" {} \; -exec grep -q '"dir_info"' {} \; \
-        ! -exec grep -q '"editable": *true' {} \; -print || :
+        -exec grep -qF "file://$workspace" {} \; ! -exec grep -q '"editable": *true' {} \; \
+        -print 2>/dev/null | while IFS= read -r record; do
+        source=$(sed 's|.*"file://\([^"]*\)".*|\1|' "$record")
+        if [ -d "$source" ] || ! git ls-files --error-unmatch -- "$source" >/dev/null 2>&1; then
+            printf '%s\n' "$record"
+        fi
+    done
+}
+
+# changed_tracked FOLDER: print the tracked files that the install changed.
+changed_tracked() {
+    enter "$1"
+    cp -p "$state/ready" "$GIT_INDEX_FILE"
+    git update-index -q --refresh >/dev/null || :
+    git diff-files --name-only -z --ignore-submodules
 }
 
 remove_state() {
@@ -65,14 +79,11 @@ unpack_install() {
 }
 
 # note_install FOLDER PROFILE_LINE: after the checkout, keep the installed files out of patches.
-# Prints "stale" if the install's changes to tracked files do not fit this base.
 note_install() {
     enter "$1"
     printf '\n%s\n' "$2" >>"$home/.profile" # a login shell may reset PATH
     cp -p "$state/ready" "$GIT_INDEX_FILE"
-    if [ -s "$data/tracked.patch" ]; then
-        git apply --whitespace=nowarn "$data/tracked.patch" 2>/dev/null || echo stale
-    fi
+    [ ! -s "$data/tracked.patch" ] || git apply --whitespace=nowarn "$data/tracked.patch"
 
     # Environments are ignored as whole folders, so that git never has to read them.
     untracked() { git -c core.quotePath=false ls-files --others --directory "$@"; }

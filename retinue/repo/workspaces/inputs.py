@@ -33,16 +33,17 @@ def digest_inputs(
 ) -> tuple[str | None, list[str]]:
     """A digest of the files that match, and warnings.
 
-    If every pattern is wrong the digest is None, so that a typo cannot keep a stale install.
+    If a pattern matches nothing the digest is None, so that a typo cannot keep a stale install.
     """
     files = files_in(listings)
     found = sorted(matching(files, patterns))
     warnings = [
-        f"workspace.install.inputs: {pattern!r} matches no file of the base"
+        f"workspace.install.inputs: {pattern!r} matches no file of the base, so each commit is "
+        "installed again"
         for pattern in patterns
         if not pattern.startswith("!") and not matching(found, [pattern])
     ]
-    if patterns and not found:
+    if warnings or (patterns and not found):
         return None, warnings[:5]
     entries = repr([(path, files[path]) for path in found]).encode()
     return hashlib.sha256(entries).hexdigest(), warnings[:5]

@@ -65,8 +65,7 @@ async def set_up(
 ) -> None:
     """Run each command once, for at most `timeout` seconds, and note what they left."""
     await run_commands(sandbox, "setup", commands, env=env, timeout=timeout, log=log)
-    if commands:
-        await run_step(sandbox, ["note_setup"], "note what setup left", name="workspace-note")
+    await run_step(sandbox, ["note_setup"], "note what setup left", name="workspace-note")
 
 
 async def run_commands(
@@ -77,11 +76,13 @@ async def run_commands(
     env: Mapping[str, str],
     timeout: float,
     log: OutputLog | None,
+    suffix: str = "",
 ) -> None:
-    """Run the commands of `workspace.<key>` once each, under the names `workspace-<key>-<n>`."""
+    """Run the commands of `workspace.<key>` once each, named `workspace-<key>-<n><suffix>`."""
     for number, line in enumerate(commands):
         argv = ["sh", "-c", 'exec sh -c -- "$1" 2>&1', "sh", line]
-        command, name = Command(argv=argv, env=env, timeout=timeout), f"workspace-{key}-{number}"
+        command = Command(argv=argv, env=env, timeout=timeout)
+        name = f"workspace-{key}-{number}{suffix}"
         if log:
             done = await log.run(sandbox, command, name=name, label=key, shown=line)
         else:

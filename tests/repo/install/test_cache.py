@@ -51,14 +51,14 @@ async def test_inputs_are_digested_by_content_and_a_wrong_pattern_is_told(repo, 
         blobs = DirectoryStore(tmp_path / "blobs")
         return await pin(workspace, blobs, allowed=None, scratch=tmp_path / "scratch")
 
-    first = await pinned("requirements.txt", "uv.lock")
+    first, mistyped = await pinned("requirements.txt"), await pinned("requirements.txt", "uv.lok")
     sh(repo, "echo 0 > answer; git commit -qam second")
     same = await pinned("requirements.txt")
     sh(repo, "mkdir sub; touch sub/requirements.txt; git add .; git commit -qm third")
 
     assert first.inputs == same.inputs != (await pinned("requirements.txt")).inputs
-    assert first.warnings == ("workspace.install.inputs: 'uv.lock' matches no file of the base",)
-    assert (await pinned("requirement.txt")).inputs is None  # so the commit is the key
+    assert "inputs: 'uv.lok' matches no file of the base" in mistyped.warnings[0]
+    assert (first.warnings, mistyped.inputs) == ((), None)  # so the commit is the key
 
 
 async def test_the_least_recently_used_goes_first_but_not_while_a_sandbox_needs_it(tmp_path):

@@ -9,8 +9,10 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
+from retinue.core.errors import BadInput
 from retinue.core.graph.models.sandbox import EgressPolicy
 from retinue.host.bridge.egress_proxy import ProxyOptions, proxying
+from retinue.repo.install import indexes
 from retinue.repo.install.indexes import HostIndexes, read_host_indexes
 from retinue.serving import listen
 from tests.repo.install.index import package_index
@@ -18,7 +20,21 @@ from tests.repo.install.index import package_index
 PEM = "-----BEGIN {0}-----\nQUJD\n-----END {0}-----\n"
 
 
-def test_each_package_manager_gives_its_index_without_credentials(tmp_path, monkeypatch):
+@pytest.fixture
+def no_programs(tmp_path, monkeypatch):
+    """A folder that is all of PATH."""
+    (folder := tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", str(folder))
+    monkeypatch.setattr(indexes.importlib.util, "find_spec", lambda name: None)
+    return folder
+
+
+@pytest.mark.parametrize("installed", [True, False])
+def test_each_package_manager_gives_its_index_without_credentials(
+    tmp_path, monkeypatch, request, installed
+):
+    if not installed:
+        request.getfixturevalue("no_programs")
     files = {
         "pip.conf": "[global]\nindex-url = https://me:hunter2@py.example.org/simple\n"
         "extra-index-url = file:///wheels http://more.example.org:8080/simple?token=hunter2\n"
@@ -60,6 +76,43 @@ def test_each_package_manager_gives_its_index_without_credentials(tmp_path, monk
         "crates-io": {"replace-with": "mirror"},
         "mirror": {"registry": "sparse+https://rs.example.org/index/"},
     }
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "words"),
+    [
+        ("pip3", "#!/bin/sh\nexec /bin/sleep 60", "pip3 config list`: it did not answer"),
+        ("npm", "#!/bin/sh\nexit 1", "`npm config list --json`: it exited 1"),
+        ("npm", "#!/bin/sh\necho {", "npm's settings"),
+        ("pip.conf", "index-url = https://me:hunter2@example.org", "pip.conf: File contains no"),
+        ("config.toml", "[source", r"config.toml: .*\(at "),
+    ],
+)
+def test_a_setting_that_cannot_be_read_stops_the_install(
+    no_programs, monkeypatch, file, text, words
+):
+    (no_programs / file).write_text(text)
+    (no_programs / file).chmod(0o755)
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(no_programs / "pip.conf"))
+    monkeypatch.setenv("CARGO_HOME", str(no_programs))
+    if file == "pip3":
+        monkeypatch.setattr(indexes, "_ANSWER_SECONDS", 0.1)
+
+    with pytest.raises(BadInput, match=words) as raised:
+        read_host_indexes()
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.usefixtures("no_programs")
+def test_an_index_in_a_folder_is_not_replaced_by_the_public_one(monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", "/srv/wheels")
+    monkeypatch.setenv("GOPROXY", "file:///srv/modules")
+    for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
+        monkeypatch.delenv(name, raising=False)
+    found = read_host_indexes().files
+
+    assert "index-url = file:///" in found[".config/pip/pip.conf"]
+    assert "GOPROXY=off" in found[".config/go/env"]
 
 
 def test_an_index_at_a_private_address_is_allowed_on_its_port_only():

@@ -46,15 +46,60 @@ async def test_one_install_serves_workers_checks_parallel_runs_and_later_commits
 
 async def test_python_from_tools_installs_with_pip_and_no_virtual_environment(repo, index):
     install = {"tools": ["python=3.12"], "run": "pip install -r requirements.txt"}
-    # What pip records of `pip install .`, which would need a build backend from the index.
-    record = '{"dir_info": {}, "url": "file:///workspace"}'
-    folder = "~/.local/lib/mine-1.0.dist-info"
-    install["run"] += f" && mkdir {folder} && echo '{record}' > {folder}/direct_url.json"
     check = "alpha && python -V | grep -F 3.12. && grep -x 42 answer"
     outcome, _ = await run_scripted(team(FIX), installing(repo, install, check))
 
     assert (outcome.result.kind, "alpha" in index.asked) == ("winner", True)
-    assert "copied 'mine' from the base, so the check may test that copy" in outcome.warnings[0]
+
+
+# A build backend that needs nothing from an index.
+BACKEND = """
+import pathlib, zipfile
+def wheel(folder, files):
+    info, name = "mine-1.dist-info", "mine-1-py3-none-any.whl"
+    files[f"{info}/METADATA"] = "Metadata-Version: 2.1\\nName: mine\\nVersion: 1\\n"
+    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
+    files[f"{info}/RECORD"] = "".join(f"{path},,\\n" for path in [*files, f"{info}/RECORD"])
+    with zipfile.ZipFile(f"{folder}/{name}", "w") as archive:
+        for path, text in files.items():
+            archive.writestr(path, text)
+    return name
+def build_wheel(folder, *_):
+    return wheel(folder, {"mine.py": pathlib.Path("mine.py").read_text()})
+def build_editable(folder, *_):
+    return wheel(folder, {"mine.pth": str(pathlib.Path.cwd())})
+"""
+
+
+@pytest.mark.usefixtures("no_indexes")
+async def test_the_check_never_tests_an_installed_copy_of_the_base(repo):
+    (lib := repo / "my lib").mkdir()
+    (lib / "backend.py").write_text(BACKEND)
+    (lib / "mine.py").write_text("print(41)")
+    (lib / "pyproject.toml").write_text(
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
+    )
+    sh(repo, "git add .; git commit -qm second")
+
+    async def run(command):
+        install = UV | {"run": [UV["run"][0], command]}
+        data = installing(repo, install, "python -c 'import mine' | grep -x 42")
+        return (await run_scripted(team("echo 'print(42)' > my*/mine.py"), data))[0].result
+
+    assert (await run("uv pip install -p env './my lib'")).kind == "winner"
+    built = await run("uv build --wheel 'my lib' -o dist && uv pip install -p env dist/*.whl")
+    assert built.reason == "install-failed"
+    assert "copied 'mine' from the repository" in built.detail
+
+
+@pytest.mark.usefixtures("no_indexes")
+async def test_an_install_that_changes_a_tracked_file_serves_only_its_own_commit(repo):
+    install = {"run": "sed -i s/1/2/ answer", "inputs": ["requirements.txt"]}
+    for answer in (42, 52):
+        data = installing(repo, install, f"grep -x {answer} answer")
+        outcome, _ = await run_scripted(team("touch new"), data)
+        assert outcome.result.kind == "winner"
+        sh(repo, "echo 51 > answer; git commit -qam next --allow-empty")
 
 
 async def test_a_failed_install_ends_the_run_before_any_model_call(repo, index, home):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from retinue.core.graph.egress import check_pattern
 from retinue.core.graph.errors import Problem, one_line, quoted
+from retinue.core.graph.models.service import SERVERS
 from retinue.core.graph.rules.check import MOST_PATH_PATTERNS, path_flaw
 from retinue.core.graph.rules.cursor import Cursor
 from retinue.core.graph.rules.mcp import CREDENTIAL, USE_A_REF
@@ -41,6 +42,20 @@ def option_problems(graph: Cursor) -> Iterator[Problem]:
     yield from _workspace_problems(graph.at("workspace"))
     yield from _egress_problems(graph.at("workspace", "install", "egressPolicy"))
     yield from install_problems(graph.at("workspace", "install"))
+    yield from _service_problems(graph.at("workspace", "services"))
+
+
+def _service_problems(services: Cursor) -> Iterator[Problem]:
+    ports = set()
+    for service in services.items():
+        server = SERVERS.get(service.text or service.at("name").text)
+        if server and not service.at("run").value:
+            port = str(service.at("port").value or server.port)
+            if port in ports:
+                yield service.problem("has the port of an earlier service; give it another `port`")
+            ports.add(port)
+        if service.at("env", "PATH").value:
+            yield service.at("env", "PATH").problem("cannot be set; use workspace.install.path")
 
 
 def _budget_problems(pool: Cursor, per_worker: Cursor) -> Iterator[Problem]:
