@@ -171,7 +171,8 @@ class Planner:
             self.observer.unusable(error)
             return TicketPlan(job.graph())
         self.observer.checked(base)
-        if base.must_mend and not job.review_model:  # which is proof enough
+        # Making a failing check pass is proof enough. In a batch only the first item can do that.
+        if base.must_mend and (task or not job.review_model):
             job = replace(job, check=job.check.model_copy(update={"new_tests": ()}))
         return TicketPlan(job.graph(), RunOrigin(base=view.pinned, base_result=result))
 

@@ -3,11 +3,13 @@ import json
 import pytest
 from ruamel.yaml import YAML
 
-from retinue.cli.starter import graph_text
+from retinue.cli.starter import as_yaml
 from retinue.core.errors import BadInput
+from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.model import Model
 from retinue.core.graph.models.workspace import Workspace
 from retinue.core.graph.rules import parse_graph
+from retinue.jobs.ticket.graph import Job
 from retinue.repo.detection import detect
 from retinue.repo.detection.detect import detect_in
 from retinue.repo.detection.files import RepoFiles
@@ -21,9 +23,15 @@ def found_in(texts, **given):
     """What is detected. It must make a valid graph."""
     found = detect_in(RepoFiles(list(texts), texts), **given)
     if found.check:
-        text = graph_text(found, ".", Model(provider="openai", default="m"))
-        assert parse_graph(YAML(typ="safe").load(text)).deliverable.check.command
+        assert written_graph(found, ".").deliverable.check.command
     return found
+
+
+def written_graph(found, repo):
+    model, check = Model(provider="openai", default="m"), CommandCheck.model_validate(found.check)
+    workspace = {"repo": repo} | found.workspace
+    job = Job("Do it.", workspace, found.sandbox, check, model, model, "cli-base", 3, {})
+    return parse_graph(YAML(typ="safe").load(as_yaml(job.graph())))
 
 
 def package(test="node --test", **keys):
@@ -164,8 +172,7 @@ def test_every_language_with_tests_is_checked_and_compiled_code_is_an_input():
 def test_the_users_commands_replace_the_guesses_and_stay_text():
     command = "make check # {all}: 'of'\n\"it\""
     found = found_in(PYTHON, check=command, install="./bootstrap")
-    text = graph_text(found, "my: repo", Model(provider="openai", default="m"))
-    graph = parse_graph(YAML(typ="safe").load(text))
+    graph = written_graph(found, "my: repo")
     assert (graph.deliverable.check.command, graph.deliverable.check.junit) == (command, None)
     assert (graph.workspace.install.run, graph.workspace.install.inputs) == (("./bootstrap",), None)
 
