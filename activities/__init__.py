@@ -49,7 +49,7 @@ from retinue.core.payloads.patches import (
     SummarizePatchInput,
 )
 from retinue.core.payloads.review import ShowDiffInput, ShownDiff
-from retinue.core.payloads.run import RunConfig
+from retinue.core.payloads.run import ResolvedGraph, RunConfig
 from retinue.core.payloads.sandbox import (
     CleanupInput,
     CreateSandboxInput,
@@ -115,8 +115,8 @@ class ActivitySpec(Generic[In, Out]):
 
 
 # The run
-RESOLVE_GRAPH = ActivitySpec[str, Graph](
-    "resolve_graph", Graph, timeout=600, on_stop="shield", local=True
+RESOLVE_GRAPH = ActivitySpec[str, ResolvedGraph](
+    "resolve_graph", ResolvedGraph, timeout=600, on_stop="shield", local=True
 )
 # Not local: it may install programs, and a cancel does not reach a workflow while a local activity
 # runs.

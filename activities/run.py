@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+import structlog
 from pydantic_core import to_json
 from temporalio import activity
 
@@ -13,16 +14,34 @@ from retinue.core.graph.prompts import system_prompt
 from retinue.core.graph.rules import parse_graph
 from retinue.core.payloads.deployment import Backend, DeploymentConfig
 from retinue.core.payloads.ending_tools import ENDING_TOOLS
-from retinue.core.payloads.run import RunConfig
+from retinue.core.payloads.origin import origin_in
+from retinue.core.payloads.run import ResolvedGraph, RunConfig
 from retinue.core.payloads.tools import ToolSchema
+from retinue.core.records.hidden_text import visible
 from retinue.host.context import HostRegistry, current_host
 from retinue.sandboxes.protocol import SandboxProvider
 
+log = structlog.get_logger()
+
 
 @activity.defn(name=RESOLVE_GRAPH.name)
-async def resolve_graph(text: str) -> Graph:
-    """History records the result with every default, so a later release cannot change them."""
-    return await asyncio.to_thread(parse_graph, json.loads(text))
+async def resolve_graph(text: str) -> ResolvedGraph:
+    """History records the result with every default, so a later release cannot change them.
+
+    Every run begins here, so this is also where its task loses any hidden text.
+    """
+    data = json.loads(text)
+    graph, ticket = await asyncio.to_thread(parse_graph, data), origin_in(data).ticket
+    task = await asyncio.to_thread(visible, graph.deliverable.describe)
+    own = task if ticket is None else await asyncio.to_thread(visible, ticket.text)
+    deliverable = graph.deliverable.model_copy(update={"describe": task.text})
+    if note := own.note or task.note:
+        log.warning(note)
+    return ResolvedGraph(
+        graph=graph.model_copy(update={"deliverable": deliverable}),
+        ticket=ticket.model_copy(update={"text": own.text}) if ticket and own.note else None,
+        warnings=(note,) if note else (),
+    )
 
 
 @activity.defn(name=PREPARE_RUN.name)

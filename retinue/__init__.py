@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from retinue.jobs.apply import Applied, apply
     from retinue.jobs.batch import run_batch
     from retinue.jobs.fix import fix
+    from retinue.jobs.retry import rebase, retry
     from retinue.models.endpoints import Endpoint
     from retinue.runtime.client.run_handle import Run, open_run
     from retinue.runtime.host import Host, run_graph, serve
@@ -39,6 +40,8 @@ __all__ = [
     "fix",
     "load_graph",
     "open_run",
+    "rebase",
+    "retry",
     "run_batch",
     "run_graph",
     "serve",
@@ -58,6 +61,7 @@ _MODULES = {
     "jobs.apply": ("Applied", "apply"),
     "jobs.batch": ("run_batch",),
     "jobs.fix": ("fix",),
+    "jobs.retry": ("rebase", "retry"),
     "runtime.host": ("Host", "run_graph", "serve"),
     "runtime.plugin": ("RetinuePlugin",),
     "runtime.client.run_handle": ("Run", "open_run"),

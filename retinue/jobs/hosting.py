@@ -92,7 +92,8 @@ async def hosting(
                 yield Started(batch, lambda: launcher.wait_for_outcome(batch))
                 return
             check_run_id(work_id)
-            earlier = work.id and await _already_finished(work_id, launcher.temporal)
+            may_be_old = work.id and not (work.origin and work.origin.redo)
+            earlier = may_be_old and await _already_finished(work_id, launcher.temporal)
             run = await launcher.start(
                 work.graph,
                 work_id,
@@ -100,7 +101,7 @@ async def hosting(
                 origin=work.origin,
                 passed_preflight=passed_preflight,
             )
-            yield Started(run, lambda: launcher.wait_for_outcome(run), earlier)
+            yield Started(run, lambda: launcher.wait_for_outcome(run), earlier or None)
 
 
 async def submit(settings: Settings, work: Work, before_start: Callable[[], None]) -> Started:

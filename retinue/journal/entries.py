@@ -14,11 +14,13 @@ from retinue.core.payloads.origin import FollowUp
 from retinue.core.payloads.patches import PatchSummary
 from retinue.core.payloads.status import Approval
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.concerns import Waiver
 from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import LedgerRow, Outcome, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
+from retinue.core.records.ticket import Ticket
 
 Ending = Literal["completed", "cancelled", "failed", "terminated", "timed-out"]
 
@@ -42,6 +44,8 @@ class Started(Event):
     repo: str | None = None
     checks: tuple[str, ...] = ()  # what a winner has passed, in words
     follows: FollowUp | None = None
+    spent_before: Spend = Field(Spend(), exclude_if=lambda spent: spent == Spend())  # on a retry
+    ticket: Ticket | None = Field(None, exclude_if=lambda ticket: ticket is None)
     is_flow: bool = False  # then it has no lead, so `node` and `harness` are empty
     outline: Outline = Field(default_factory=Outline)
     inherited: BlobRef | None = None  # accepted work of other runs that it started from
@@ -246,6 +250,7 @@ class Settled(Event):
     conversation: SavedConversation | None = None
     changes: PatchSummary | None = None
     evidence: Evidence | None = None
+    waivers: tuple[Waiver, ...] = Field((), exclude_if=lambda given: not given)
     failed_check: int | None = None  # set if an extra check failed, such as an item's own
     review: Review | None = Field(None, exclude_if=lambda review: review is None)
 

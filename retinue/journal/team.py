@@ -25,6 +25,7 @@ from retinue.core.payloads.origin import checks_in_words, origin_in
 from retinue.core.payloads.status import Approval, Decision, name_of
 from retinue.core.payloads.waiting import WorkerEnd
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.hidden_text import visible
 from retinue.core.records.outcome import LedgerRow, Outcome
 from retinue.core.redaction import protect_graph_value
 from retinue.journal import entries as e
@@ -118,12 +119,14 @@ class RunReader:
             graph=name_of(graph),
             node=lead.id if lead else "",
             harness=lead.profile.harness if lead else "",
-            task=graph.deliverable.describe,
+            task=visible(graph.deliverable.describe).text,
+            ticket=origin.ticket,
             budget=graph.budget,
             is_flow=graph.is_flow,
             repo=graph.workspace.repo if graph.workspace else None,
             checks=checks_in_words(graph, origin.checks),
             follows=origin.follows,
+            spent_before=origin.spent,
             outline=outline,
             inherited=origin.inherited,
         )

@@ -137,7 +137,8 @@ class View:
     def spent(self) -> Spend:
         if self.ended and self.ended.outcome:
             return self.ended.outcome.result.spent_total
-        return sum((worker.spent for worker in self.workers.values()), self.lead.spent)
+        before = self.started.spent_before if self.started else Spend()
+        return sum((worker.spent for worker in self.workers.values()), before + self.lead.spent)
 
     @property
     def ledger(self) -> tuple[LedgerRow, ...]:

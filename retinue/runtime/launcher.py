@@ -161,6 +161,8 @@ class RunLauncher:
         else:
             check_run_id(run_id)
             found = await run_handle.describe_run(run_id, self.temporal)
+        if found and origin and origin.redo and origin.redo.replaces == found.run_id:
+            found = None
         with ExitStack() as cleanup:
             parsed = self._adopt(graph, run_id, per_worker, cleanup)
             if not found:

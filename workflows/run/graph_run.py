@@ -27,6 +27,7 @@ from retinue.workflows.common.failures import failing_the_run
 from retinue.workflows.flow.driver import FlowDriver
 from retinue.workflows.lead.driver import Lead
 from retinue.workflows.run.handlers import Driver, RunHandlers
+from retinue.workflows.run.rebase import merge_with_new_base
 from retinue.workflows.run.start import configure, prepare_base
 from retinue.workflows.team.launcher import DelegationLauncher
 from retinue.workflows.team.team import Team
@@ -43,6 +44,7 @@ class GraphRun(RunHandlers):
         super().__init__()
         self.state = RunState(began=workflow.info().workflow_start_time.timestamp())
         self._launcher: DelegationLauncher | None = None
+        self._rebased: Outcome | None = None  # of a rebase that needed no agent
         if workflow.info().continued_run_id and len(inputs) == 2:
             # Here, since the handlers of updates and signals may run before `run` does.
             self.state = RunState.model_validate(inputs[1] | {"graph": inputs[0]})
@@ -84,8 +86,10 @@ class GraphRun(RunHandlers):
                 state.base = launcher.base
                 state.warnings += state.base.warnings if state.base else ()
             await launcher.base_checks.require()
-            self._form_team(launcher)
-            await self._drive()
+            self._rebased, state.origin = await merge_with_new_base(launcher), launcher.origin
+            if self._rebased is None:
+                self._form_team(launcher)
+                await self._drive()
             cancel_timer()
 
     async def _resume(self) -> None:
@@ -100,6 +104,7 @@ class GraphRun(RunHandlers):
     def _open_pool(self) -> None:
         graph = self._graph
         self.account = self._pool = Pool(graph.budget, graph.per_worker, for_lead=not graph.is_flow)
+        self._pool.charged = self.state.origin.spent
         self.restore_state()
 
     def _new_launcher(self, config: RunConfig) -> DelegationLauncher:
@@ -150,9 +155,13 @@ class GraphRun(RunHandlers):
         except BadInput as error:
             raise ApplicationError(str(error), type=INVALID_GRAPH, non_retryable=True) from None
         with failing_the_run():
-            return await self.runner.run(
+            resolved = await self.runner.run(
                 RESOLVE_GRAPH, json.dumps(inputs[0], default=repr), "validate the graph"
             )
+        self.state.warnings += resolved.warnings
+        if resolved.ticket:
+            self.state.origin = self.state.origin.model_copy(update={"ticket": resolved.ticket})
+        return resolved.graph
 
     def _begin_execution(self, config: RunConfig) -> None:
         visibility.began(self._graph, config, self.state.began)
@@ -192,7 +201,8 @@ class GraphRun(RunHandlers):
         if self._driver:
             outcome = self._driver.outcome(stops, spent)
         else:
-            outcome = Outcome(run_id=self._id, result=choose_winner(None, stops, (), spent))
+            result = choose_winner(None, stops, (), spent)
+            outcome = self._rebased or Outcome(run_id=self._id, result=result)
         outcome = blame_setup(outcome)
         warnings = (*self.state.warnings, *outcome.warnings, *self.unread_warnings("the lead"))
         return with_access_error_first(outcome.model_copy(update={"warnings": warnings}))

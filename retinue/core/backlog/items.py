@@ -16,6 +16,7 @@ from retinue.core.graph.errors import nearest, quoted
 from retinue.core.payloads.batch import Item
 from retinue.core.records.hidden_text import Visible, visible
 from retinue.core.records.text import one_line
+from retinue.core.records.ticket import issue_named
 
 MAX_ITEMS = 10_000
 MAX_DEPENDENCIES = 50_000
@@ -25,7 +26,6 @@ TOO_MANY = f"is over the limit of {MAX_ITEMS:,} items; split it into several bat
 
 _OWN_KEYS = ("task", "check", "after", "params")
 _ID = re.compile(r"[^\s,;:~]{1,80}")
-_ISSUE = re.compile(r"[\w./-]*#[0-9]+|[A-Z][A-Z0-9_]*-[0-9]+")
 _MOST_LISTED = 20
 
 
@@ -108,7 +108,7 @@ def _read(data: object) -> tuple[str, Issue, Item | None]:
         after=_after(fields.get("after", ())),
         params=_params(fields.get("params", {})),
         title=one_line(title.text, 1000) or None,
-        issue=_issue(fields.get("issue")) or issue.reference,
+        issue=issue_named(fields.get("issue")) or issue.reference,
         notes=tuple(dict.fromkeys(notes)),
     )
     return item_id, issue, item
@@ -198,13 +198,6 @@ def _id(value: object) -> str:
             "with no space, comma, semicolon, colon or tilde"
         )
     return text
-
-
-def _issue(value: object) -> str | None:
-    """Some files have a column of this name for other text, which is ignored."""
-    text = str(value).strip() if type(value) in (str, int) else ""
-    text = f"#{text}" if text.isdigit() else text
-    return text if _ISSUE.fullmatch(text) else None
 
 
 def _text(text: object, name: str, limit: int = MAX_TASK) -> str:

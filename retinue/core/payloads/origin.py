@@ -10,10 +10,15 @@ from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.checks import BaseResult, ExtraCheck, Resolves
+from retinue.core.payloads.patches import Merge
 from retinue.core.payloads.tools import argument_errors
 from retinue.core.payloads.waiting import WaitForWorkflowInput
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.concerns import Waiver
+from retinue.core.records.outcome import Output
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.review import Review
+from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Ticket
 
 ORIGIN = "$origin"
@@ -26,19 +31,41 @@ class EarlierCommit(Record):
     message: BlobRef
 
 
+class LastWinner(Record):
+    """The checked result that a retry or a rebase replaces. It can still be applied."""
+
+    base: Base
+    commits: tuple[EarlierCommit, ...]  # the oldest first. The last has all of `out.patch`
+    out: Output
+    report: str  # its author's
+    waivers: tuple[Waiver, ...] = ()
+    review: Review | None = None
+
+
+class Redo(Record):
+    """A retry or a rebase: a new execution of a run that has ended, under the same id."""
+
+    replaces: str  # the Temporal run id of the execution that had ended
+    request: str = ""  # the person's words
+    merge: Merge | None = None  # of a rebase: `winner` with the new base
+    winner: LastWinner | None = None
+
+
 class FollowUp(Record):
-    """The worker whose patch a follow-up starts from."""
+    """The worker whose patch a follow-up, a retry or a rebase starts from."""
 
     worker_id: str
     task: str
     accepted: bool  # whether its patch passed its run's check
     reason: str | None = None  # why not
     commits: tuple[EarlierCommit, ...] = ()  # the oldest first
+    redo: Redo | None = None
 
     def notice(self) -> str:
         """Text to append to a task."""
+        what = "another attempt" if self.redo else "a follow-up"
         parts = [
-            "This is a follow-up. Any changes that were made for the earlier task are already in "
+            f"This is {what}. Any changes that were made for the earlier task are already in "
             "the workspace, not committed.",
             self.task and f"The earlier task was:\n{self.task}",
             self.reason and f"That work was not accepted: {self.reason}",
@@ -59,8 +86,13 @@ class RunOrigin(Record):
     base_result: BaseResult | None = None  # of the deliverable's check, which is not run again
     resolves: Resolves | None = None
     follows: FollowUp | None = None
+    spent: Spend = Field(default_factory=Spend)  # by earlier executions; the budget counts it
     ticket: Ticket | None = None  # by default, the text of `deliverable.describe`
     batch: WaitForWorkflowInput | None = None  # the run is cancelled if this closes
+
+    @property
+    def redo(self) -> Redo | None:
+        return self.follows.redo if self.follows else None
 
 
 def run_input(graph: Graph, origin: RunOrigin | None) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import re
 
 from retinue.core.errors import BadInput
 
-_WORKER = re.compile(r"(.+):(s\d+|lead|base\d*)", re.DOTALL)
+_WORKER = re.compile(r"(.+):(s\d+|lead|rebase|base\d*)", re.DOTALL)
 
 
 def worker_id(run_id: str, number: int) -> str:
@@ -13,6 +13,11 @@ def worker_id(run_id: str, number: int) -> str:
 
 def lead_id(run_id: str) -> str:
     return f"{run_id}:lead"
+
+
+def rebase_id(run_id: str) -> str:
+    """The child that merges an earlier winner with a new base, and checks it."""
+    return f"{run_id}:rebase"
 
 
 def base_id(run_id: str, number: int) -> str:

@@ -1,5 +1,7 @@
 """What a person asked for, and what a job is told."""
 
+import re
+
 from retinue.core.records.record import Record
 
 
@@ -10,6 +12,13 @@ class Ticket(Record):
     id: str | None = None
     title: str | None = None
     issue: str | None = None  # what its commit closes: "#12", "owner/repo#12" or "ENG-12"
+
+
+def issue_named(value: object) -> str | None:
+    """`value` as `Ticket.issue` has it, if it names an issue."""
+    text = str(value).strip() if type(value) in (str, int) else ""
+    text = f"#{text}" if text.isdigit() else text
+    return text if re.fullmatch(r"[\w./-]*#[0-9]+|[A-Z][A-Z0-9_]*-[0-9]+", text) else None
 
 
 class Task(Record):

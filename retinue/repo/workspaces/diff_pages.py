@@ -1,8 +1,10 @@
 """Reading a git patch as text, one page at a time."""
 
+import re
 from collections.abc import AsyncIterator
 
 from retinue.core.records.text import json_size
+from retinue.repo.workspaces.summary import unquoted
 
 PAGE_BYTES = 14_000  # as JSON; a tool's result is escaped twice on its way to a model
 _LINE_BYTES = 2_000
@@ -36,12 +38,9 @@ async def _readable(pieces: AsyncIterator[bytes], path: str | None) -> AsyncIter
 
 
 def _is_about(header: bytes, path: str) -> bool:
-    # Git quotes a path with unusual characters, and writes its bytes as C escapes.
-    names = header.decode("unicode_escape").encode("latin-1").replace(b'"', b"") + b" "
-    wanted = path.removeprefix("./").rstrip("/").encode(errors="replace")
-    return any(
-        b" %s/%s%s" % (side, wanted, end) in names for side in (b"a", b"b") for end in (b" ", b"/")
-    )
+    names = " ".join(map(unquoted, re.findall(rb'"(?:\\.|[^"\\])*"|[^ ]+', header))) + " "
+    wanted = path.removeprefix("./").rstrip("/")
+    return any(f" {side}/{wanted}{end}" in names for side in "ab" for end in " /")
 
 
 async def _lines(pieces: AsyncIterator[bytes]) -> AsyncIterator[bytes]:

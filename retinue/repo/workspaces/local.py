@@ -15,6 +15,7 @@ from retinue.core.graph.models.workspace import Workspace
 from retinue.repo.workspaces.concurrency import both
 from retinue.repo.workspaces.git import Git, GitFailed, quoted
 
+SNAPSHOT_AUTHOR = "Retinue <retinue@localhost> 0 +0000"  # marks a commit of uncommitted changes
 _AUTHOR = {
     f"GIT_{role}_{field}": value
     for role in ("AUTHOR", "COMMITTER")

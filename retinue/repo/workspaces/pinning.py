@@ -30,6 +30,8 @@ from retinue.repo.workspaces.sources import find
 from retinue.storage.blobs.store import BlobStore
 
 ABANDONED_SECONDS = 24 * 3600
+# New files at the top like these are most often a graph, a script, items or a report.
+_OWN_FILE = re.compile(r"[^/]*\.(ya?ml|jsonl?|csv|patch|html|zip)")
 
 
 async def pin(
@@ -130,7 +132,8 @@ class _BaseBuilder:
             )
         except GitFailed as error:
             raise await _explained(error, source, workspace.ref) from None
-        if changed:
+        tracked = set(files_in(self.listings)) if changed else set()
+        if changed := [it for it in changed or () if it in tracked or not _OWN_FILE.fullmatch(it)]:
             self.warnings.append(
                 f"uncommitted changes to {some(changed)} are left out; "
                 "commit them, or set workspace.includeUncommitted"

@@ -86,7 +86,7 @@ def file_diffs(patch: bytes) -> Iterator[FileDiff]:
                 yield diff
             # Unless the file is renamed, the header has the same name twice.
             names = line[len(_HEADER) :].removesuffix(b"\n")
-            diff, in_hunks = FileDiff(_unquoted(names[: len(names) // 2])[len("a/") :]), False
+            diff, in_hunks = FileDiff(unquoted(names[: len(names) // 2])[len("a/") :]), False
         elif diff and in_hunks:
             lines = {b"-": diff.removed, b"+": diff.added, b" ": diff.context}.get(line[:1])
             if lines is not None:
@@ -104,9 +104,9 @@ def _read_header_line(diff: FileDiff, line: bytes) -> None:
     elif line.startswith(b"deleted file mode "):
         diff.status = "deleted"
     elif line.startswith(b"rename from "):
-        diff.status, diff.old_path = "renamed", _unquoted(line.removeprefix(b"rename from "))
+        diff.status, diff.old_path = "renamed", unquoted(line.removeprefix(b"rename from "))
     elif line.startswith(b"rename to "):
-        diff.path = _unquoted(line.removeprefix(b"rename to "))
+        diff.path = unquoted(line.removeprefix(b"rename to "))
     elif line == b"GIT binary patch":
         diff.binary = True
     elif line.startswith((b"literal ", b"delta ")):
@@ -115,7 +115,8 @@ def _read_header_line(diff: FileDiff, line: bytes) -> None:
         diff.literals[-1].append(line)
 
 
-def _unquoted(name: bytes) -> str:
+def unquoted(name: bytes) -> str:
+    """Git quotes a path with unusual characters, and writes its bytes as C escapes."""
     if name.startswith(b'"'):
         name = name[1:-1].decode("unicode_escape", "replace").encode("latin-1", "replace")
     return name.decode(errors="backslashreplace")

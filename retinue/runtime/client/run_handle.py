@@ -43,7 +43,7 @@ from retinue.host.config.logs import configure_logs
 from retinue.host.config.settings import load_settings
 from retinue.host.server_errors import update_was_dropped
 from retinue.journal import reading
-from retinue.journal.chain import start_of
+from retinue.journal.chain import executions, start_of
 from retinue.journal.entries import Entry
 from retinue.journal.team import graph_in
 from retinue.journal.view import View
@@ -226,7 +226,8 @@ async def describe_run(run_id: str, temporal: Temporal) -> WorkflowExecutionDesc
 
 
 async def input_of(run_id: str, temporal: Temporal) -> tuple[Graph, RunOrigin]:
-    started = await start_of(temporal.client.get_workflow_handle(run_id))
+    first = (await executions(temporal.client, run_id))[0]  # a later one has no origin
+    started = await start_of(temporal.client.get_workflow_handle(run_id, run_id=first))
     inputs = await temporal.client.data_converter.decode(started.input.payloads)
     return graph_in(inputs), origin_in(inputs[0])
 
@@ -256,20 +257,23 @@ def new_run_id() -> str:
 async def start_run(
     run_id: str, graph: Graph, queue: str, temporal: Temporal, origin: RunOrigin | None = None
 ) -> None:
-    """Raises `WorkflowAlreadyStartedError` if the id was ever used."""
+    """Raises `WorkflowAlreadyStartedError` if the id is taken. Only a redo reuses one."""
     if holds_host_secret(graph.model_dump_json()):
         raise BadInput(
             "the graph holds one of this host's keys, which would be stored in the run's history. "
             "Remove it: models get their keys from the host, and MCP servers by a secret-ref"
         )
     limit, (summary, job) = graph.budget.deadline_ms, ui.of_start(graph)
+    reuse = WorkflowIDReusePolicy
     try:
         await temporal.client.start_workflow(
             WORKFLOW,
             run_input(graph, origin),
             id=run_id,
             task_queue=queue,
-            id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            id_reuse_policy=reuse.ALLOW_DUPLICATE
+            if origin and origin.redo
+            else reuse.REJECT_DUPLICATE,
             execution_timeout=timedelta(days=1, milliseconds=limit) if limit else None,
             # How long a run is delayed if its host dies during a workflow task. Temporal extends it
             # when a long history takes longer to replay.

@@ -3,11 +3,17 @@
 import pytest
 
 from retinue import BadInput
-from retinue.repo.workspaces.branches import Change, commit_to_branch
+from retinue.repo.workspaces.branches import Change, Repository
 from tests.repo.workspaces.repositories import fingerprint, repository, sh
 
 WORK = "echo two >> file; printf '\\0\\1' > blob; "
 WORK += "chmod +x file; ln -s file link; printf 'a \\r\\n' > crlf"
+
+
+async def commit_to_branch(repo, name, base, steps, blobs, work_id="night", sign=True):
+    target = await Repository.open(repo, base, blobs, sign=sign)
+    changes = [Change(await target.tree(patch), message) for patch, message in steps]
+    return await target.commit(name, changes, work_id)
 
 
 @pytest.fixture
@@ -20,7 +26,7 @@ def change(blobs, tmp_path):
         sh(clone, f"git add -A; git commit -qm start --allow-empty; {script}; git add -A")
         sh(clone, "git diff --cached --binary --full-index > ../patch")
         patch = await blobs.put((tmp_path / "patch").read_bytes())
-        return Change(patch, message), sh(clone, "git write-tree")
+        return (patch, message), sh(clone, "git write-tree")
 
     return change
 
@@ -33,7 +39,7 @@ async def test_the_branch_has_the_checked_trees_and_nothing_else_changes(
     (first, one), (second, two) = await change(repo, WORK), await change(repo, f"{WORK}; rm sub/x")
     sh(repo, "echo later > file; git commit -qam later; echo staged > sub/x; git add sub/x")
     sh(repo, "git config apply.whitespace fix; git config core.fileMode false")
-    sh(repo, "git config core.autocrlf true; git config commit.gpgSign true")
+    sh(repo, "git config core.autocrlf true")
     for hook in ("reference-transaction", "post-index-change", "pre-commit", "post-commit"):
         sh(
             repo,
@@ -98,7 +104,7 @@ async def test_uncommitted_work_in_the_base_becomes_a_commit_of_its_own(
 
     with pytest.raises(BadInput, match="does not have the base commit"):
         await commit_to_branch(other, "b", base, [first], blobs)
-    await commit_to_branch(repo, "b", base, [first], blobs)
+    await commit_to_branch(repo, "b", base, [(None, "Uncommitted changes\n"), first], blobs)
 
     assert sh(other, "git count-objects") == objects
     assert sh(repo, "git rev-parse b^{tree}") == tree
@@ -120,3 +126,48 @@ async def test_a_change_inside_a_submodule_is_refused(path, pin, blobs, change, 
 
     with pytest.raises(BadInput, match="submodules 'lib'"):
         await commit_to_branch(repo, "b", await pin(repo), [first], blobs)
+
+
+async def test_only_a_tip_that_the_same_work_made_is_replaced(pin, blobs, change, tmp_path):
+    repo = repository(tmp_path / "repo")
+    base, (first, _) = await pin(repo), await change(repo, "touch a")
+    (second, _), (other, tree) = await change(repo, "touch a b"), await change(repo, "touch a c")
+    made = await commit_to_branch(repo, "b", base, [first, second], blobs)
+
+    with pytest.raises(BadInput, match="holds other commits"):
+        await commit_to_branch(repo, "b", base, [first, other], blobs, "another")
+    sh(repo, "git worktree add -q ../tree b")
+    with pytest.raises(BadInput, match="is checked out"):
+        await commit_to_branch(repo, "b", base, [first], blobs)
+    sh(tmp_path / "tree", "git commit -q --amend -m 'My words'; git checkout -q --detach")
+    with pytest.raises(BadInput, match="holds other commits"):
+        await commit_to_branch(repo, "b", base, [first, other], blobs)
+    sh(repo, f"git branch -f b {made.commits[1]}")
+    redone = await commit_to_branch(repo, "b", base, [first, other], blobs)
+    assert sh(repo, "git rev-parse b^{tree}") == tree
+    dropped = await commit_to_branch(repo, "b", base, [first], blobs)
+
+    assert (redone.commits[0], redone.added, redone.old_tip) == (
+        made.commits[0],
+        1,
+        made.commits[1],
+    )
+    assert (sh(repo, "git rev-parse b"), dropped.old_tip) == (made.commits[0], redone.commits[1])
+
+
+async def test_commits_are_signed_once_if_git_is_set_to_sign(pin, blobs, change, tmp_path):
+    repo = repository(tmp_path / "repo")
+    base, (first, _) = await pin(repo), await change(repo, "touch a")
+    sh(repo, "git config commit.gpgSign true; git config gpg.format ssh")
+    sh(repo, f"git config user.signingKey {tmp_path}/key")
+
+    with pytest.raises(BadInput, match="pass --no-sign"):
+        await commit_to_branch(repo, "b", base, [first], blobs)
+    await commit_to_branch(repo, "plain", base, [first], blobs, sign=False)
+    sh(tmp_path, "ssh-keygen -q -t ed25519 -N '' -f key; echo \"me $(cat key.pub)\" > signers")
+    made = await commit_to_branch(repo, "b", base, [first], blobs)
+    again = await commit_to_branch(repo, "b", base, [first], blobs)
+
+    verify = f"git -c gpg.ssh.allowedSignersFile={tmp_path}/signers log -1 --format=%G?"
+    assert sh(repo, f"{verify} b; {verify} plain") == "G\nN"
+    assert (again.commits, again.added) == (made.commits, 0)

@@ -86,7 +86,7 @@ async def test_unaccepted_work_and_its_follow_up_are_one_commit(repo, run, model
     assert "That work was not accepted" in told
     assert (await cli("apply", again, "--branch", "both", "--json")).json["added"] == 1
     message = sh(repo, "git log -1 --format=%B both")
-    assert message.startswith("RUN `touch b`\n\nTask:\n\n    Follow-up: RUN `cp b a`")
+    assert message.startswith("RUN `touch b`\n\nDone.\n")
     assert f"Retinue-Follows: {failed.run_id}:s0" in message
     assert sh(repo, "git diff --name-only main both") == "a\nb"
 

@@ -1,0 +1,311 @@
+"""Sending a run back to its author, and moving its result to a newer base.
+
+Either starts a new execution under the run's id, so its result replaces the earlier one.
+"""
+
+import math
+import shlex
+from dataclasses import dataclass
+from typing import Self, Unpack
+
+import structlog
+from temporalio.converter import PayloadCodec
+
+from retinue.core.budget.account import amount_of, caps_of, in_words
+from retinue.core.errors import BadInput
+from retinue.core.graph.models.check import CommandCheck
+from retinue.core.graph.models.graph import Graph
+from retinue.core.payloads.origin import EarlierCommit, FollowUp, LastWinner, Redo, RunOrigin
+from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.records.hidden_text import visible
+from retinue.core.records.outcome import NoWinner, Outcome, Winner
+from retinue.core.records.text import cut
+from retinue.core.records.ticket import Ticket
+from retinue.host.config.home import Home
+from retinue.host.config.logs import configure_logs
+from retinue.host.config.settings import Settings, load_settings
+from retinue.jobs.hosting import RunWork, submit
+from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
+from retinue.journal.commits import MAX_SECTION, message_for_worker, report_of
+from retinue.journal.origin import conversations_of
+from retinue.journal.view import View
+from retinue.repo.workspaces.pinning import pin
+from retinue.repo.workspaces.rebasing import against_new_base
+from retinue.runtime.client import run_handle
+from retinue.runtime.client.connection import connect
+from retinue.runtime.client.run_handle import Run
+from retinue.runtime.launcher import RunLauncher
+from retinue.runtime.options import HostArguments, HostOptions
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Caps:
+    """New caps for all that the work spends, with its earlier attempts."""
+
+    max_usd: float | None = None
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        for option, cap in (("max-usd", self.max_usd), ("max-tokens", self.max_tokens)):
+            if cap is not None and not 0 < cap < math.inf:
+                raise BadInput(f"--{option} is {cap:g}, but must be above 0")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The work that a retry or a rebase asks for, and where it runs."""
+
+    work: RunWork
+    remote: bool  # on the shared hosts, as before
+
+    def options(self, settings: Settings, given: SavedOptions) -> SavedOptions:
+        """Work that has not ended keeps the options that it had."""
+        if self.remote:
+            return given
+        return given.over(SavedOptionsStore(Home(settings)).of(str(self.work.id)))
+
+
+async def retry(
+    run: str,
+    text: str = "",
+    *,
+    max_usd: float | None = None,
+    max_tokens: int | None = None,
+    **arguments: Unpack[HostArguments],
+) -> Outcome:
+    """Send work back to its author with an answer or a request, and return its new outcome.
+
+    It takes the arguments of `Host`.
+    """
+    settings, caps = _settings(), Caps(max_usd, max_tokens)
+    plan = await plan_retry(settings, run, text, caps, arguments.get("codec"))
+    return await _finish(settings, plan, arguments)
+
+
+async def rebase(
+    run: str,
+    *,
+    onto: str | None = None,
+    max_usd: float | None = None,
+    max_tokens: int | None = None,
+    **arguments: Unpack[HostArguments],
+) -> Outcome:
+    """Move a result to a newer base and check it there. It takes the arguments of `Host`."""
+    settings, caps = _settings(), Caps(max_usd, max_tokens)
+    plan = await plan_rebase(settings, run, onto, caps, arguments.get("codec"))
+    return await _finish(settings, plan, arguments)
+
+
+async def plan_retry(
+    settings: Settings, name: str, text: str, caps: Caps, codec: PayloadCodec | None = None
+) -> Plan:
+    request = visible(text.strip())
+    if request.note:
+        log.warning(request.note)
+    run = await _EarlierRun.find(settings, name, codec)
+    return Plan(await run.retry(request.text.strip(), caps), run.is_remote)
+
+
+async def plan_rebase(
+    settings: Settings, name: str, onto: str | None, caps: Caps, codec: PayloadCodec | None = None
+) -> Plan:
+    run = await _EarlierRun.find(settings, name, codec)
+    return Plan(await run.rebase(onto, caps), run.is_remote)
+
+
+def _settings() -> Settings:
+    settings = load_settings()
+    configure_logs(settings, own_process=False)
+    return settings
+
+
+async def _finish(settings: Settings, plan: Plan, arguments: HostArguments) -> Outcome:
+    work = plan.work
+    if plan.remote and not arguments.get("task_queue"):
+        started = await submit(settings, work, lambda: None)
+        assert isinstance(started.handle, Run)
+        return await started.handle.outcome()
+    async with RunLauncher(HostOptions.of(arguments)) as launcher:
+        return await launcher.run(work.graph, work.id, None, origin=work.origin)
+
+
+@dataclass(frozen=True)
+class _EarlierRun:
+    """Plans a run's next execution. Repeating a request resumes or shows the one that it began."""
+
+    home: Home
+    run: Run
+    execution: str
+    is_remote: bool  # shared hosts ran it
+    graph: Graph
+    origin: RunOrigin
+    view: View
+
+    @classmethod
+    async def find(cls, settings: Settings, name: str, codec: PayloadCodec | None) -> Self:
+        home = Home(settings)
+        temporal = await connect(home, codec)
+        run = await run_handle.find_run(name, temporal, home.blobs())
+        found = await run_handle.describe_run(name, temporal)
+        assert found is not None
+        if found.close_time and await run_handle.open_children(found, temporal):
+            raise BadInput(f'the run "{name}" is still cleaning up; run `retinue resume {name}`')
+        graph, origin = await run_handle.input_of(name, temporal)
+        if origin.batch:
+            raise BadInput(f'the run "{name}" is an item of a batch that no longer exists')
+        is_remote = found.task_queue == settings.task_queue
+        return cls(
+            home, run, found.run_id, is_remote, graph, origin, View(name, await run.journal())
+        )
+
+    async def retry(self, request: str, caps: Caps) -> RunWork:
+        redo, result = self.origin.redo, self._result
+        repeated = redo is not None and redo.merge is None and redo.request == request
+        if repeated and (not self.view.ended or isinstance(result, Winner)):
+            return RunWork(self.graph, self.run.id)
+        self._require_ended()
+        lost = result if isinstance(result, NoWinner) else None
+        question = lost.detail if lost and lost.reason == "needs-input" else None
+        if not request and (question or isinstance(result, Winner)):
+            why = f"asked: {cut(question, 500)}\nAnswer" if question else "won. Ask for a change"
+            command = f'retinue retry {shlex.quote(self.run.id)} "TEXT"'
+            raise BadInput(f'the run "{self.run.id}" {why} with: {command}')
+        added = ""
+        if question:
+            added = f"\n\n## A question, and its answer\n\n{question}\n\nAnswer: {request}"
+        elif request and not repeated:
+            added = f"\n\n## A later request\n\n{request}"
+        redo = Redo(replaces=self.execution, request=request, winner=await self._last_winner())
+        origin = self._next_origin(redo, added)
+        if lost and not question:
+            reason = lost.failure.reason if lost.failure else lost.detail
+            origin = _with_follows(origin, reason=cut(reason, MAX_SECTION))
+        return RunWork(self._next_graph(caps, added), self.run.id, origin=origin)
+
+    async def rebase(self, onto: str | None, caps: Caps) -> RunWork:
+        redo = self.origin.redo
+        was_rebase = redo is not None and redo.merge is not None
+        if was_rebase and not self.view.ended:
+            return RunWork(self.graph, self.run.id)
+        self._require_ended()
+        winner, workspace = await self._last_winner(), self.graph.workspace
+        if not (workspace and workspace.repo):
+            raise BadInput(f'the run "{self.run.id}" had no repository, so it has no base to move')
+        if not winner or not (was_rebase or isinstance(self._result, Winner)):
+            raise BadInput(
+                f'the run "{self.run.id}" has no winning patch to move; try `retinue retry` first'
+            )
+        ref = onto if onto is not None else winner.base.branch or workspace.ref
+        if not ref.strip() or ref.startswith("-"):
+            raise BadInput(f"--onto {ref!r} is not a branch, a tag or a commit")
+        moved = workspace.model_copy(update={"ref": ref, "include_uncommitted": False})
+        blobs = self.run.blobs
+        try:
+            base = await pin(
+                moved,
+                blobs,
+                allowed=None,
+                scratch=self.home.folder("scratch"),
+                checks=[each for each in self.graph.checks if isinstance(each, CommandCheck)],
+            )
+        except BadInput as error:
+            raise BadInput(str(error).replace("workspace.ref", "--onto")) from None
+        if base.commit == winner.base.commit and isinstance(self._result, Winner):
+            log.warning(f"the result is already on {ref}, so there is nothing to move")
+            return RunWork(self.graph, self.run.id)
+        start, patch = await against_new_base(winner.base, base, (None, winner.out.patch), blobs)
+        revisions = (
+            Revision(id="(old base)", patch=start),
+            Revision(id="(new base)", patch=None, parents=("(old base)",)),
+            Revision(id="(your change)", patch=patch, parents=("(old base)",)),
+        )
+        merge = Merge(heads=(revisions[1].id, revisions[2].id), revisions=revisions)
+        origin = self._next_origin(Redo(replaces=self.execution, merge=merge, winner=winner), "")
+        # What was known of the old base goes. Earlier runs' commits become part of this one.
+        stale = dict.fromkeys(("patch", "inherited", "report", "base_result"))
+        origin = _with_follows(origin.model_copy(update=stale | {"base": base}), commits=())
+        return RunWork(self._next_graph(caps, ""), self.run.id, origin=origin)
+
+    @property
+    def _result(self) -> Winner | NoWinner | None:
+        return self.view.outcome.result if self.view.outcome else None
+
+    def _require_ended(self) -> None:
+        if not self.view.ended:
+            raise BadInput(
+                f'the run "{self.run.id}" has not ended; wait for it, cancel it, or tell its agent '
+                "something with `retinue steer`"
+            )
+
+    async def _last_winner(self) -> LastWinner | None:
+        view, result, follows = self.view, self._result, self.origin.follows
+        if not (isinstance(result, Winner) and result.out.patch and view.pinned and view.outcome):
+            return self.origin.redo.winner if self.origin.redo else None
+        message = await self.run.blobs.put(message_for_worker(view, result.worker_id).encode())
+        own = EarlierCommit(patch=result.out.patch, message=message)
+        return LastWinner(
+            base=view.pinned,
+            commits=(*(follows.commits if follows else ()), own),
+            out=result.out,
+            report=cut(report_of(view, result.worker_id), MAX_SECTION),
+            waivers=view.outcome.waivers,
+            review=view.outcome.review,
+        )
+
+    def _next_origin(self, redo: Redo, added: str) -> RunOrigin:
+        """From the winner's patch, or else from the last one that an author left."""
+        view, origin, result = self.view, self.origin, self._result
+        authors = [it for it in view.workers.values() if it.settled and not it.read_only]
+        base, patch, worker_id = view.pinned or origin.base, origin.patch, view.lead.worker_id
+        if isinstance(result, Winner):
+            patch, worker_id = result.out.patch, result.worker_id
+        elif left := [
+            (it.settled.patch, it.worker_id) for it in authors if it.settled and it.settled.patch
+        ]:
+            patch, worker_id = left[-1]
+        elif origin.redo and origin.redo.merge and redo.winner:  # a rebase that merged nothing
+            base, patch = redo.winner.base, redo.winner.out.patch
+        earlier = origin.follows
+        follows = FollowUp(
+            worker_id=worker_id,
+            task=earlier.task if earlier and not earlier.accepted else "",
+            accepted=False,
+            commits=earlier.commits if earlier else (),
+            redo=redo,
+        )
+        ticket = origin.ticket or Ticket(text=self.graph.deliverable.describe)
+        conversations = origin.conversations | conversations_of(view, view.workers.get(worker_id))
+        changes = {
+            "base": base,
+            "patch": patch,
+            "conversations": conversations,
+            "follows": follows,
+            "spent": view.spent.model_copy(
+                update={"iterations": 0}
+            ),  # its workers are counted anew
+            "ticket": ticket.model_copy(update={"text": visible(ticket.text).text + added}),
+        }
+        return origin.model_copy(update=changes)
+
+    def _next_graph(self, caps: Caps, added: str) -> Graph:
+        graph, spent = self.graph, self.view.spent
+        budget = graph.budget.model_copy(
+            update={name: cap for name, cap in vars(caps).items() if cap}
+        )
+        for channel, cap in caps_of(budget).items():
+            if (used := amount_of(spent, channel)) >= cap:
+                option = "--max-tokens" if channel == "tokens" else "--max-usd"
+                raise BadInput(
+                    f'the run "{self.run.id}" has spent {in_words(channel, used)} of '
+                    f"{in_words(channel, cap)}; raise its cap with {option}"
+                )
+        task = visible(graph.deliverable.describe).text + added
+        deliverable = graph.deliverable.model_copy(update={"describe": task})
+        return graph.model_copy(update={"deliverable": deliverable, "budget": budget})
+
+
+def _with_follows(origin: RunOrigin, **fields: object) -> RunOrigin:
+    assert origin.follows is not None
+    return origin.model_copy(update={"follows": origin.follows.model_copy(update=fields)})
