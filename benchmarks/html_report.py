@@ -25,7 +25,7 @@ _PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 async def main(items: int) -> None:
     began = time.process_time()
     report = await batch_report(items, "Some words of an agent. " * 20, ROOM, code=CODE, turns=30)
-    html = html_of(report, "night")
+    html = html_of(report)
     print(f"{items} items: {len(html) / 1e6:.1f} MB in {time.process_time() - began:.1f} s of CPU")
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder) / "report.html").write_text(html)

@@ -117,13 +117,14 @@ async def decide_call(
 ) -> int:
     """Approve a call or, given the reason for a `denial`, deny it."""
     from retinue.cli.render import output
-    from retinue.cli.render.run import in_full, print_approval
+    from retinue.cli.render.run import print_approval
+    from retinue.journal.reports.runs import in_full
     from retinue.runtime.client.lookup import find, opened_run
 
     run = await find(settings, run_id)
     opened = await opened_run(run)
     view = opened.view
-    approval = await in_full(_meant(view, call_id), opened)
+    approval = await in_full(_meant(view, call_id), opened.blobs)
     if not as_json:
         print_approval(approval, view)
     if denial is not None:

@@ -25,6 +25,7 @@ from retinue.host.config.home import Home
 from retinue.host.config.logs import configure_logs
 from retinue.host.config.settings import Settings, load_settings, warn_of_unknown_variables
 from retinue.jobs.graph_files import load_to_inspect
+from retinue.journal.reports.text import spend_in_words
 from retinue.models.connections import new_http_client
 from retinue.models.defaults import usable_defaults
 from retinue.models.endpoints import BUILT_IN, resolve_endpoint
@@ -259,10 +260,7 @@ async def call_model(settings: Settings, use: ModelInUse) -> str:
     cached = trial.cached_share
     caching = f"{cached:.0%} of the second request was cached" if cached else "nothing was cached"
     spend = trial.spend.model_copy(update={"cached_input": 0})  # `caching` says it
-    said = (
-        f"{name} called a tool through the {model.api} API; {caching}; "
-        f"{output.spend_in_words(spend)}"
-    )
+    said = f"{name} called a tool through the {model.api} API; {caching}; {spend_in_words(spend)}"
     if not cached and model.rates and model.rates.cache_read is not None:
         raise CheckFailed(f"{said}. Without caching, a long run costs several times as much")
     return said

@@ -16,9 +16,9 @@ from retinue.cli.options import Json, Output, RunId, RunOrFile, Worker, run_comm
 from retinue.cli.stdout import stdout
 
 if TYPE_CHECKING:
+    from retinue.core.records.record import BlobRef
     from retinue.host.config.settings import Settings
     from retinue.journal.view import Agent, View
-    from retinue.runtime.client.lookup import OpenedBatch, OpenedRun
 
 
 app = typer.Typer()
@@ -28,12 +28,13 @@ app = typer.Typer()
 def patch(
     run: RunOrFile, worker: Worker = None, output: Output = None, as_json: Json = False
 ) -> None:
-    """Print the winner's patch, or another worker's."""
+    """Print the winner's patch, or another worker's.
+
+    For a batch it is all that landed. For BATCH.ITEM it is that item's own change.
+    """
 
     async def work(settings: Settings) -> None:
-        from retinue.runtime.client.lookup import open_run_or_batch
-
-        await export_patch(await open_run_or_batch(settings, run), worker, output, as_json)
+        await export_patch(settings, run, worker, output, as_json)
 
     run_command(work)
 
@@ -49,28 +50,15 @@ def export(run: RunId, output: Output = None, as_json: Json = False) -> None:
 
 
 async def export_patch(
-    run: OpenedRun | OpenedBatch, name: str | None, output: Path | None, as_json: bool
+    settings: Settings, name: str, worker: str | None, output: Path | None, as_json: bool
 ) -> None:
     import structlog
 
     from retinue.cli.render.output import print_json, print_lines
-    from retinue.core.errors import BadInput
-    from retinue.runtime.client.lookup import OpenedBatch
 
-    if isinstance(run, OpenedBatch):
-        if name:
-            raise BadInput(
-                f"a batch has no workers; name the run of one item, as {run.view.batch_id}.ITEM"
-            )
-        author, ref = run.view.batch_id, run.view.progress.landed_tree
-    else:
-        worker = _author(run.view, name)
-        if worker.settled is None:
-            raise BadInput(f"{worker.worker_id} has not ended, so it has no patch yet")
-        author, ref = worker.worker_id, worker.settled.patch
-    if ref is None:
+    author, content, ref = await _read_patch(settings, name, worker)
+    if not content:
         structlog.get_logger().warning("there are no changes; the patch is empty", of=author)
-    content = await run.blobs.get(ref) if ref else b""
     if output:
         with replacing(output) as file:
             file.write(content)
@@ -80,6 +68,45 @@ async def export_patch(
         print_lines(content.decode(errors="backslashreplace").removesuffix("\n"))
     elif not output:
         stdout().buffer.write(content)
+
+
+async def _read_patch(
+    settings: Settings, name: str, worker: str | None
+) -> tuple[str, bytes, BlobRef | None]:
+    """Its author's id, the patch, and where that is stored."""
+    from retinue.core.errors import BadInput
+    from retinue.host.config.home import Home
+    from retinue.journal.reports.batches import own_patches
+    from retinue.repo.workspaces.diffs import Diffs
+    from retinue.runtime.client.lookup import OpenedBatch, open_run_or_batch
+    from retinue.runtime.client.reports import Reports
+
+    run = await open_run_or_batch(settings, name)
+    if isinstance(run, OpenedBatch):
+        if worker:
+            raise BadInput(
+                f"a batch has no workers; name the run of one item, as {run.view.batch_id}.ITEM"
+            )
+        ref = run.view.progress.landed_tree
+        return run.view.batch_id, await run.blobs.get(ref) if ref else b"", ref
+    home, temporal, patches = Home(settings), run.temporal, None
+    item = await Reports(home, temporal).find_item(name) if temporal else None
+    if temporal and item and not worker:
+        batch, state = item[1], item[1].item(item[2]).state
+        if name in (f"{batch.batch_id}.{state.id}", state.run_ids[-1]):
+            run = await OpenedBatch(batch, run.blobs, temporal).run(state.run_ids[-1])
+            patches = own_patches(batch, state)
+    author = run.view.run_id
+    if patches is None:
+        agent = _author(run.view, worker)
+        if agent.settled is None:
+            raise BadInput(f"{agent.worker_id} has not ended, so it has no patch yet")
+        author, before = agent.worker_id, run.view.inherited if item else None
+        patches = run.view.pinned, before, agent.settled.patch
+    if patches[1] is None:
+        return author, await run.blobs.get(patches[2]) if patches[2] else b"", patches[2]
+    content = await Diffs(run.blobs).between(*patches)
+    return author, content, await home.blobs().put(content) if content else None
 
 
 def _author(view: View, name: str | None) -> Agent:

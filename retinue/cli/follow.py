@@ -10,18 +10,16 @@ import structlog
 
 from retinue.cli import background
 from retinue.cli.render import output
-from retinue.cli.render.batch import print_batch, showing_batch
-from retinue.cli.render.fix import closing_lines
+from retinue.cli.render.batch import showing_batch
 from retinue.cli.render.live import showing
+from retinue.cli.render.result import print_result
 from retinue.cli.signals import LEFT_RUNNING, Signals
 from retinue.core.errors import BadInput, RetinueError
-from retinue.core.graph.models.graph import Graph
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.jobs.hosting import (
-    RunWork,
     Started,
     Work,
     hosting,
@@ -30,8 +28,6 @@ from retinue.jobs.hosting import (
     work_to_resume,
 )
 from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
-from retinue.jobs.ticket.graph import is_fix
-from retinue.journal.view import View
 from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.leases import TakenOver
@@ -76,9 +72,8 @@ async def start_and_follow(
         return LEFT_RUNNING
     if isinstance(outcome, Outcome):
         assert isinstance(handle, Run)
-        assert isinstance(work, RunWork)
         status = await _conclude_run(
-            handle, work.graph, outcome, started.already_finished, saved, settings, as_json
+            handle, outcome, started.already_finished, saved, settings, as_json
         )
     else:
         assert isinstance(handle, Batch)
@@ -157,13 +152,12 @@ async def _conclude_batch(
     if as_json:
         output.print_json(outcome, indent=None)
     else:
-        print_batch(await batch.view(), batch.link, scripted=saved.all_scripted(settings))
+        await print_result(settings, batch)
     return 0 if outcome.succeeded else 1
 
 
 async def _conclude_run(
     run: Run,
-    graph: Graph,
     outcome: Outcome,
     earlier: str | None,
     launch: SavedOptions,
@@ -185,9 +179,7 @@ async def _conclude_run(
             output.print_json(outcome, indent=None)  # `resume` may print several
         else:
             output.print_lines(*(output.plain(note, "bold yellow") for note in notes))
-            output.print_outcome(outcome, run.link, scripted=launch.all_scripted(settings))
-            if is_fix(graph):
-                output.print_lines(*closing_lines(outcome, View(run.id, await run.journal())))
+            await print_result(settings, run)
     return 0 if won else 1
 
 

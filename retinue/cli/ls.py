@@ -43,21 +43,23 @@ async def list_runs(settings: Settings, where: str | None, limit: int, as_json: 
     elif found:
         header = ("run", "graph", "result", "tokens", "cost", "started", "took")
         output.print_lines(*output.columns([header, *map(_cells, found)]))
+        messages = dict.fromkeys(each.waiting.message for each in found if each.waiting)
+        output.print_lines(*(output.plain(message, "yellow") for message in messages))
     else:
         output.print_lines("No runs.")
 
 
 def _cells(run: ListedRun) -> tuple[str, ...]:
-    from retinue.cli.render import output
     from retinue.core.records.text import one_line
+    from retinue.journal.reports.text import dollars, duration
 
     spent, took = run.spent, (run.ended_at or datetime.now(UTC)) - run.started_at
     return (
         one_line(run.run_id, 200),
         one_line(run.graph or "-", 24),
-        run.result or run.state,
+        run.waiting.state if run.waiting else run.result or run.state,
         f"{spent.tokens.total:,}" if spent else "-",
-        f"${spent.usd:,.4f}" if spent and spent.usd is not None else "-",
+        dollars(spent) if spent and spent.usd is not None else "-",
         f"{run.started_at.astimezone():%b %d %H:%M}",
-        output.duration(took.total_seconds()),
+        duration(took.total_seconds()),
     )

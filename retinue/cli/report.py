@@ -13,16 +13,9 @@ from retinue.cli.stdout import stdout
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
-    from retinue.journal.entries import Entry
-    from retinue.journal.reports.batches import BatchReport
-    from retinue.journal.reports.runs import RunReport
-    from retinue.runtime.client.lookup import OpenedBatch, OpenedRun
 
 
 app = typer.Typer()
-
-
-_SHORTEST_TOKEN = 16  # a shorter value of a variable such as AUTH_MODE is an ordinary word
 
 
 @app.command()
@@ -34,7 +27,7 @@ def report(
     ] = None,
     output: Output = None,
 ) -> None:
-    """Write up a run or a batch for review.
+    """Write up a run, a batch or BATCH.ITEM for review.
 
     Markdown fits a pull request's body. HTML is one file with every diff, check and transcript.
     """
@@ -50,20 +43,17 @@ async def write_report(
 ) -> None:
     from retinue.cli.export import replacing
     from retinue.cli.render.output import print_lines, size
-    from retinue.core.graph.tokens import tokens_in
-    from retinue.core.redaction import protect
     from retinue.journal.reports.html import ROOM, html_of
     from retinue.journal.reports.markdown import markdown_of
-    from retinue.runtime.client.lookup import open_run_or_batch
+    from retinue.journal.reports.text import protect_variables
+    from retinue.runtime.client.reports import open_report
 
     as_html = (
         form == "html" if form else bool(output and output.suffix.lower() in (".html", ".htm"))
     )
-    for token in tokens_in(os.environ).values():  # a report is often published
-        if len(token) >= _SHORTEST_TOKEN:
-            protect(token)
-    report = await _read(await open_run_or_batch(settings, name), ROOM if as_html else 0)
-    content = (html_of(report, name) if as_html else markdown_of(report)).encode()
+    protect_variables(os.environ)  # a report is often published
+    report, _ = await open_report(settings, name, ROOM if as_html else 0)
+    content = (html_of(report) if as_html else markdown_of(report)).encode()
     if output is None:
         stdout().buffer.write(content)
         return
@@ -71,17 +61,3 @@ async def write_report(
         file.write(content)
     if output.is_file():  # and not a pipe, which may be stdout itself
         print_lines(f"Wrote {output} ({size(len(content))}).")
-
-
-async def _read(opened: OpenedRun | OpenedBatch, room: int) -> RunReport | BatchReport:
-    from retinue.journal.reports.batches import read_batch
-    from retinue.journal.reports.runs import read_run
-    from retinue.runtime.client.lookup import OpenedRun
-
-    if isinstance(opened, OpenedRun):
-        return await read_run(opened.view, opened.journal, opened.blobs, room)
-
-    async def journal_of(run_id: str) -> list[Entry]:
-        return (await opened.run(run_id)).journal
-
-    return await read_batch(opened.view, journal_of, opened.blobs, room)

@@ -17,16 +17,19 @@ app = typer.Typer()
 
 @app.command()
 def show(run: RunOrFile, as_json: Json = False) -> None:
-    """Print a run's outcome and ledger, or its state."""
+    """Print the result or the state of a run, a batch or BATCH.ITEM, and what to do next."""
 
     async def work(settings: Settings) -> None:
-        from retinue.cli.render.batch import show_batch
-        from retinue.cli.render.run import show_run
-        from retinue.runtime.client.lookup import OpenedBatch, open_run_or_batch
+        from retinue.cli.render.as_json import json_of
+        from retinue.cli.render.output import print_json
+        from retinue.cli.render.result import print_report
+        from retinue.runtime.client.reports import open_report
 
-        if isinstance(opened := await open_run_or_batch(settings, run), OpenedBatch):
-            return show_batch(opened.view, opened.link, as_json)
-        return await show_run(opened, as_json)
+        report, link = await open_report(settings, run, None)
+        if as_json:
+            print_json(json_of(report, run, link))
+        else:
+            print_report(report, link)
 
     run_command(work)
 
@@ -45,8 +48,8 @@ def watch(run: RunId, as_json: JsonLines = False) -> None:
         from retinue.runtime.client.lookup import find_run_or_batch
 
         if isinstance(found := await find_run_or_batch(settings, run), Batch):
-            return await watch_batch(found, as_json)
-        return await watch_run(found, as_json)
+            return await watch_batch(settings, found, as_json)
+        return await watch_run(settings, found, as_json)
 
     run_command(work)
 

@@ -184,8 +184,10 @@ class AgentReader:
                 return self._answered(await value(payloads, ModelTurnResult), stamp)
             case "compact_conversation":
                 return self._compacted(await value(payloads, CompactResult), stamp)
-            case "prepare_run" if payloads and (await value(payloads, dict)).get("scripted"):
-                return [e.Scripted(**stamp)]
+            case "prepare_run" if payloads:
+                models = (await value(payloads, dict)).get("models", {}).values()
+                if models and all(model.get("scripted") for model in models):
+                    return [e.Scripted(**stamp)]
             case "run_agent":
                 end = await value(payloads, AgentResult)
                 return [e.Progress(**stamp, doing="", log=end.log)]

@@ -14,7 +14,7 @@ from retinue.core.payloads.origin import FollowUp
 from retinue.core.payloads.patches import PatchSummary
 from retinue.core.payloads.status import Approval
 from retinue.core.payloads.workspace import Base
-from retinue.core.records.concerns import Waiver
+from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import LedgerRow, Outcome, Output, WorkerStatus
 from retinue.core.records.record import BlobRef, Record
@@ -253,6 +253,7 @@ class Settled(Event):
     waivers: tuple[Waiver, ...] = Field((), exclude_if=lambda given: not given)
     failed_check: int | None = None  # set if an extra check failed, such as an item's own
     review: Review | None = Field(None, exclude_if=lambda review: review is None)
+    concerns: tuple[Concern, ...] = Field((), exclude_if=lambda found: not found)
 
 
 class Cancelling(Event):

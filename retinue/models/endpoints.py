@@ -53,6 +53,10 @@ class OverriddenEndpoint(Endpoint):
     """A built-in provider at a URL from its variable. That server may lack some of `apis`."""
 
 
+class ScriptedEndpoint(Endpoint):
+    """The endpoint of a `ScriptedModel`. A report of its runs says that nothing was paid."""
+
+
 # Each has the variable that overrides its URL.
 _BUILT_IN: Mapping[str, tuple[str, Mapping[str, object]]] = {
     "tangle-router": (

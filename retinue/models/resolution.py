@@ -10,7 +10,13 @@ from retinue.core.graph.models.model import Model
 from retinue.core.records.spend import Api, PricedModel
 from retinue.models import ollama
 from retinue.models.connections import new_http_client
-from retinue.models.endpoints import PATHS, Endpoint, OverriddenEndpoint, request_headers
+from retinue.models.endpoints import (
+    PATHS,
+    Endpoint,
+    OverriddenEndpoint,
+    ScriptedEndpoint,
+    request_headers,
+)
 from retinue.models.families import Family, family_of
 from retinue.models.limits import STEADY_OUTPUT
 from retinue.models.messages import VERSION_HEADER
@@ -37,6 +43,7 @@ async def resolve_model(
             "context_window": window,
             "max_output": _max_output(model, family, endpoint, window),
             "images": family.images,
+            "scripted": isinstance(endpoint, ScriptedEndpoint),
             "reasoning": family.reasoning or model.reasoning_effort not in (None, "none"),
         }
     )

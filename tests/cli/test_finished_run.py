@@ -80,7 +80,7 @@ async def test_show_begins_with_the_outcome_and_keeps_agents_text_harmless(sampl
     assert f"\nBase:  {base}\n" in plain.out
     assert f"\nLead  {sum(lead['spent']['tokens'].values()):,} tokens" in plain.out
     assert "\n  Finished.\n" in plain.out
-    assert len(re.findall(r"  \d:\d\d  1 file changed, \+1 -0$", plain.out, re.MULTILINE)) == 2
+    assert len(re.findall(r"\ds +1 file changed, \+1 -0$", plain.out, re.MULTILINE)) == 2
     assert (as_json.json["base"], lead["lastMessage"]) == (base, "Finished.")
     for worker in as_json.json["workers"]:
         assert 0 < worker["seconds"] < lead["seconds"]

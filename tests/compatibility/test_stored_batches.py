@@ -16,6 +16,11 @@ from tests.repo.workspaces.repositories import sh
 FINISHED = json.loads((STORED / "finished.outcome.json").read_text())
 OPEN = json.loads((STORED / "open.shown.json").read_text())
 del OPEN["link"]  # to the UI of the server that recorded it
+# That release left out what the two open runs had spent.
+del OPEN["spent"]
+for item in OPEN["items"]:
+    if item["status"] == "running":
+        del item["spent"]
 LANDED = {
     "finished": (["a", "conflict", "builds-on"], ["copy:a b", "shared:a b"]),
     "open": (["first", "second"], ["second:second", "shared:first"]),
@@ -40,9 +45,10 @@ def holds(found, stored):
 def assert_whole(name, source, repo, branch):
     shown = json.loads(retinue("show", source, "--json"))
     assert holds(shown, {"outcome": FINISHED} if name == "finished" else OPEN), shown
+    assert sum(shown["spent"]["tokens"].values()) == {"finished": 6_064, "open": 9_123}[name]
     report = retinue("report", source, "--format", "html")
     assert all(f"TASK {item['id']}:" in report for item in shown["items"])
-    assert "CONFLICT (content)" in report or name == "finished"
+    assert "CONFLICT (content)" in report
 
     retinue("apply", source, "--branch", branch, "--repo", repo)
     items, lines = LANDED[name]

@@ -1,146 +1,62 @@
-"""A batch as a table of its items, live or at its end."""
+"""A batch in progress: a live table on a terminal, and otherwise a line for each change."""
 
 import asyncio
-import shlex
-from collections import Counter
+import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TextIO
 
 import structlog
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
+from temporalio.service import RPCError
 
 from retinue.cli.render import output
 from retinue.cli.render.live import is_screen, without_routine_events
-from retinue.cli.render.output import columns, indented, plain, spend_in_words
+from retinue.cli.render.output import plain
+from retinue.cli.render.result import batch_headline, item_table, print_result, spend_line
 from retinue.cli.stdout import stdout
-from retinue.core.budget.account import in_words
-from retinue.core.records.text import cut, one_line
+from retinue.core.records.text import one_line
+from retinue.host.config.settings import Settings
+from retinue.journal import reading
 from retinue.journal.batch import BatchReader, follow_batch
-from retinue.journal.batch_view import BatchView, ItemView
+from retinue.journal.entries import Entry
+from retinue.journal.reports.batches import BatchReport, read_batch
+from retinue.journal.reports.steps import command
+from retinue.repo.workspaces.diffs import Diffs
 from retinue.runtime.client.batch_handle import Batch
 
-_STYLES = {
-    "landed": "green",
-    "passed": "green",
-    "failed": "red",
-    "blocked": "yellow",
-    "skipped": "yellow",
-    "waiting": "dim",
-}
-_FIRST = ("running", "queued", "merged", "failed")  # when the screen has no room for all
-
-
+# The stages that are shown when the screen has no room for all.
+_FIRST = ("needs-input", "running", "queued", "merged", "failed")
+_SECONDS_BETWEEN_READS = 5  # of the open runs' journals, for their spend
 _FRAME = 0.5  # seconds
 
 log = structlog.get_logger()
 
 
-def headline(view: BatchView, items: list[ItemView]) -> Text:
-    counts = Counter[str](each.state.stage for each in items)
-    good = "landed" if view.progress.merge else "passed"
-    others = "".join(f", {count} {stage}" for stage, count in counts.items() if stage != good)
-    style = "" if not view.ended else "green" if counts[good] == len(items) else "red"
-    return plain(f"{counts[good]} of {len(items)} {good}{others}", f"bold {style}".strip())
-
-
-def table(items: list[ItemView], *, reasons: bool) -> list[Text]:
-    cells = [
-        (
-            each.item.id,
-            each.state.stage,
-            str(len(each.state.run_ids) or "-"),
-            spend_in_words(each.state.spent) if each.state.spent.tokens.total else "-",
-            one_line(each.item.task.partition("\n")[0], 60),
-        )
-        for each in items
-    ]
-    header, *rows = columns([("item", "status", "runs", "spent", "task"), *cells])
-    lines = [plain(f"  {header}", "dim")]
-    for each, row in zip(items, rows, strict=True):
-        lines.append(plain(f"  {row}", _STYLES.get(each.state.stage, "")))
-        if reasons and each.state.reason:
-            lines.append(plain(indented(cut(each.state.reason, 600), 4), "dim"))
-    return lines
-
-
-def spend_line(view: BatchView) -> str:
-    caps = " and ".join(in_words(channel, cap) for channel, cap in view.progress.caps.items())
-    return f"Spent: {spend_in_words(view.progress.spent)}" + (f", of at most {caps}" * bool(caps))
-
-
-def screen(view: BatchView, width: int, height: int) -> list[Text]:
+def screen(batch: BatchReport, width: int, height: int) -> list[Text]:
     """The live view."""
-    items, room = view.items(), max(height - 4, 1)
-    shown = items
-    if len(items) > room:
-        urgent = sorted(items, key=lambda each: each.state.stage not in _FIRST)[:room]
-        shown = sorted(urgent, key=lambda each: each.state.index)
+    asking = [need for need in batch.needs if need.kind in ("question", "gate", "approval")][:2]
+    asks = [plain(f"{need.heading}: {command('show', need.name)}", "yellow") for need in asking]
+    items, room = batch.items, max(height - 4 - len(asks), 1)
+    urgent = sorted(items, key=lambda each: each.state.stage not in _FIRST)[:room]
+    table = item_table(sorted(urgent, key=lambda each: each.state.index), reasons=False)
     more = [plain(f"  and {len(items) - room} more", "dim")] if len(items) > room else []
-    lines = [headline(view, items), *table(shown, reasons=False), *more, plain(spend_line(view))]
+    lines = [batch_headline(batch), *table, *more, plain(spend_line(batch)), *asks]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return lines
 
 
-async def watch_batch(batch: Batch, as_json: bool) -> int:
+async def watch_batch(settings: Settings, batch: Batch, as_json: bool) -> int:
     async with showing_batch(batch, stdout(), live=not as_json):
         outcome = await batch.outcome()
     if as_json:
         output.print_json(outcome, indent=None)
     else:
-        print_batch(await batch.view(), batch.link)
+        await print_result(settings, batch)
     return 0 if outcome.succeeded else 1
-
-
-def show_batch(view: BatchView, link: str | None, as_json: bool) -> None:
-    if not as_json:
-        return print_batch(view, link)
-    items = [
-        {
-            "id": each.item.id,
-            "task": each.item.task,
-            "status": each.state.stage,
-            "runIds": each.state.run_ids,
-            "reason": each.state.reason,
-            "spent": each.state.spent,
-        }
-        for each in view.items()
-    ]
-    base = view.progress.base
-    return output.print_json(
-        {
-            "batchId": view.batch_id,
-            "state": view.ended or "running",
-            "outcome": view.outcome() if view.ended else None,
-            "base": base.commit if base else None,
-            "spent": view.progress.spent,
-            "items": items,
-            "link": link,
-        }
-    )
-
-
-def print_batch(view: BatchView, link: str | None, *, scripted: bool = False) -> None:
-    items, base = view.items(), view.progress.base
-    output.print_lines(headline(view, items), "", *table(items, reasons=True), "")
-    warnings = base.warnings if base else ()
-    output.print_lines(
-        *(output.plain(f"Warning: {one_line(it, 500)}", "yellow") for it in warnings)
-    )
-    output.print_lines(f"Batch: {view.batch_id} ({view.ended or 'running'})")
-    if base and base.commit:
-        output.print_lines(f"Base:  {base.commit}")
-    output.print_lines(spend_line(view))
-    if scripted:
-        output.print_lines("Model: scripted. No real model was called, and nothing was paid.")
-    if link:
-        output.print_lines(f"Temporal UI: {link}")
-    if view.ended and view.progress.landed_tree and base and base.commit:
-        name = shlex.quote(view.batch_id)
-        output.print_lines(f"To commit what landed: retinue apply {name} --branch {name}")
 
 
 @asynccontextmanager
@@ -165,19 +81,34 @@ async def showing_batch(batch: Batch, stream: TextIO, *, live: bool) -> AsyncIte
 
 async def _draw(batch: Batch, console: Console) -> None:
     latest: list[BatchReader] = []
-    frame = Group()
+    frame, diffs = Group(), Diffs(batch.blobs)
+    journals: dict[str, list[Entry]] = {}
+    changed, next_read = asyncio.Event(), 0.0
+
+    async def journal_of(run_id: str, whole: bool) -> list[Entry]:
+        if whole and run_id not in journals:
+            with suppress(RPCError):
+                journals[run_id] = await reading.read(batch.temporal.client, run_id)
+        return journals.get(run_id, [])
 
     async def follow() -> None:
         async with aclosing(follow_batch(batch.temporal.client, batch.blobs, batch.id)) as changes:
             async for reader in changes:
                 latest[:] = [reader]
+                changed.set()
 
     async with asyncio.TaskGroup() as group:
         following = group.create_task(follow())
         with Live(console=console, get_renderable=lambda: frame, transient=True):
             while not (await asyncio.wait([following], timeout=_FRAME))[0]:
-                if latest and (view := latest.pop().view):
-                    frame = Group(*screen(view, console.width, console.height - 1))
+                if is_due := (now := time.monotonic()) > next_read:
+                    journals.clear()
+                if (changed.is_set() or is_due) and latest and (view := latest[0].view):
+                    changed.clear()
+                    report = await read_batch(view, journal_of, diffs, None, only_open=True)
+                    frame = Group(*screen(report, console.width, console.height - 1))
+                if is_due:  # long histories are read less often, since this process is their host
+                    next_read = now + max(_SECONDS_BETWEEN_READS, 20 * (time.monotonic() - now))
 
 
 async def _log(batch: Batch) -> None:

@@ -1,11 +1,10 @@
 """A journal's entries as lines of a log."""
 
-from retinue.cli.render.gates import decide_command
-from retinue.cli.render.tree import command
 from retinue.core.records.ids import is_base_id, lead_id
 from retinue.core.records.outcome import Winner
 from retinue.core.records.text import gist, one_line
 from retinue.journal import entries as e
+from retinue.journal.reports.steps import any_choice, command
 
 LogFields = dict[str, object]
 
@@ -41,7 +40,7 @@ def event_of(entry: e.Entry, run_id: str) -> tuple[str, LogFields] | None:
                 "question": gate.question,
                 "changes": gate.changes.text(5),
                 "choices": ", ".join(gate.choices),
-                "decide": decide_command(run_id, gate),
+                "decide": any_choice(run_id, gate),
             }
         case e.Refused():
             return "spawn refused", {"node": entry.row.to, "reason": entry.row.reason}
@@ -65,7 +64,7 @@ def event_of(entry: e.Entry, run_id: str) -> tuple[str, LogFields] | None:
                 "tool": approval.tool,
                 "call": approval.call_id,
                 "arguments": arguments if isinstance(arguments, str) else gist(arguments),
-                "approve": command("approve", run_id, approval),
+                "approve": command("approve", run_id, approval.call_id),
             }
         case e.Ruled():
             event = "call approved" if entry.approved else "call denied"

@@ -1,26 +1,21 @@
-"""What is printed before and after a run of the ticket graph."""
+"""What is printed before a run of the ticket graph."""
 
-import re
-import shlex
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import typer
-from rich.text import Text
 
 from retinue.cli.render.check import print_check_output
 from retinue.cli.render.live import without_routine_events
-from retinue.cli.render.output import columns, indented, plain, print_lines
+from retinue.cli.render.output import print_lines
 from retinue.cli.signals import cancelling_on_signals
 from retinue.core.errors import BadInput
-from retinue.core.records.outcome import NoWinner, Outcome, Winner
-from retinue.core.records.text import cut, one_line, printable
+from retinue.core.records.text import one_line, printable
 from retinue.jobs.ticket.base import BaseState
-from retinue.jobs.ticket.graph import CODER, NAME, REVIEWER, Job
+from retinue.jobs.ticket.graph import Job
 from retinue.jobs.ticket.options import name_of
 from retinue.jobs.ticket.plan import PlanCancelled, PlanObserver, errors_about_options
-from retinue.journal.view import Agent, View
 from retinue.runtime.client.run_handle import Run
 
 _WIDTH = 600
@@ -91,64 +86,6 @@ def setup_lines(job: Job, notes: tuple[str, ...]) -> list[str]:
 
 def _under(label: str, texts: Iterable[str]) -> list[tuple[str, str]]:
     return [("" if index else label, text) for index, text in enumerate(texts)]
-
-
-def closing_lines(outcome: Outcome, view: View) -> list[Text]:
-    """What the coder delivered, and the commands to type next."""
-    run, result = shlex.quote(outcome.run_id), outcome.result
-    lines = [Text()]
-    if isinstance(result, Winner):
-        branch = "retinue/" + (re.sub(r"\W+", "-", outcome.run_id).strip("-") or NAME)
-        steps = [
-            (f"retinue patch {run}", "read the change"),
-            (f"retinue apply {run} --branch {branch}", "commit it on a new branch"),
-            (f"retinue report {run}", "the evidence, for a pull request"),
-            (f'retinue fix "TASK" --from {run}', "ask the same coder for more"),
-        ]
-        lines += _delivered(view.workers.get(result.worker_id))
-        lines.append(plain("Your files are untouched. Next:", "bold"))
-    else:
-        asked = result.reason == "needs-input"
-        steps = [(f"retinue logs {run}", "read what happened")]
-        attempts = [row for row in outcome.ledger if row.to == CODER and row.worker_id]
-        if attempts and attempts[-1].patch:
-            worker = (attempts[-1].worker_id or "").rpartition(":")[2]
-            steps.append((f"retinue patch {run} {worker}", "read the last attempt"))
-        if attempts:
-            words = "ANSWER" if asked else "HINT"
-            steps.append((f'retinue retry {run} "{words}"', "let the coder go on"))
-        lines.append(plain(f"{_why_none(outcome, result)} Your files are untouched. Next:", "bold"))
-    return lines + [plain(f"  {row}") for row in columns([(a, f"# {b}") for a, b in steps])]
-
-
-def _delivered(coder: Agent | None) -> list[Text]:
-    if not (coder and (settled := coder.settled)):
-        return []
-    tests = settled.evidence.tests if settled.evidence else None
-    counts = f": {tests.headline()}" if tests else "."
-    lines = [plain(f"The change passed the check{counts}", "bold green")]
-    if settled.changes:
-        lines.append(plain(indented(settled.changes.text())))
-    if settled.output and settled.output.content.strip():
-        report = indented(cut(settled.output.content, 2_000))
-        lines += [plain("The coder's report:", "bold"), plain(report)]
-    return [*lines, Text()]
-
-
-def _why_none(outcome: Outcome, result: NoWinner) -> str:
-    plain_reasons = {
-        "needs-input": "The coder has a question.",
-        "gave-up": "The coder gave up.",
-        "budget-exhausted": "The spending cap was reached.",
-    }
-    last = next((row for row in reversed(outcome.ledger) if row.worker_id), None)
-    if result.reason in plain_reasons or result.reason == "cancelled" or last is None:
-        return plain_reasons.get(result.reason, "There is no checked change.")
-    if last.to == REVIEWER and last.status == "done":
-        return "The reviewer did not approve."
-    if last.to == REVIEWER:
-        return "The change passed the check and is kept, but the reviewer gave no verdict."
-    return "No attempt passed the check." if last.status == "done" else "The coder did not finish."
 
 
 def _rows(*rows: tuple[str, str]) -> list[str]:

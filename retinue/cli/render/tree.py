@@ -1,26 +1,33 @@
 """A run as one screen: the lead and its workers, calls that wait for a person, and the budget."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 from rich.text import Text
 
-from retinue.cli.render.gates import gate_lines
-from retinue.cli.render.output import duration
+from retinue.cli.render.output import indented, plain
 from retinue.core.payloads.status import Approval
 from retinue.core.records.text import one_line
+from retinue.journal.reports import steps
+from retinue.journal.reports.attempts import status_of
+from retinue.journal.reports.text import duration
 from retinue.journal.view import Agent, View
 
 _BAR = 20
 _APPROVALS = 2  # on one screen; `retinue show` has them all
+# By status, in the order in which workers get room on a full screen.
 _MARKS = {
-    "at work": ("●", "cyan"),
     "waiting": ("?", "yellow"),
+    "asked": ("?", "yellow"),
     "passed": ("✓", "green"),
-    "failed": ("✗", "red"),
+    "approved": ("✓", "green"),
+    "done": ("✓", "green"),
+    "running": ("●", "cyan"),
     "down": ("!", "red"),
+    "rejected": ("✗", "red"),
+    "gave up": ("✗", "red"),
+    "failed": ("✗", "red"),
     "cancelled": ("-", "dim"),
 }
 
@@ -40,18 +47,13 @@ def draw(view: View, width: int, height: int, *, approvals: bool = True) -> list
     return [head, *agents, *bars, *asks]
 
 
-def command(verb: str, run_id: str, approval: Approval) -> str:
-    dashes = ["--"] if run_id.startswith("-") else []
-    return shlex.join(["retinue", *verb.split(), *dashes, run_id, approval.call_id])
-
-
 def _agents(view: View, room: int) -> list[Text]:
     waiting = {approval.worker_id: approval for approval in view.approvals}
     workers = list(view.workers.values())
-    states = {each.worker_id: _state(each, view, each.worker_id in waiting) for each in workers}
+    states = {each.worker_id: status_of(each, view)[0] for each in workers}
     shown, rest = workers, ""
     if len(workers) > room:
-        urgency = ["waiting", "passed", "at work", "down", "failed", "cancelled"]
+        urgency = list(_MARKS)
         ranked = sorted(workers, key=lambda each: urgency.index(states[each.worker_id]))
         left_out = Counter(states[each.worker_id] for each in ranked[room - 1 :])
         kept = {each.worker_id for each in ranked[: room - 1]}
@@ -68,7 +70,7 @@ def _agents(view: View, room: int) -> list[Text]:
         mark, style = _MARKS[state]
         branch = "└─ " if worker is shown[-1] and not rest else "├─ "
         doing = _doing(worker, state, waiting.get(worker.worker_id))
-        doing_style = "" if state == "at work" else style
+        doing_style = "" if state == "running" else style
         parts = (branch, "dim"), (mark, style), f" {name:<{pad}}", _tokens(worker)
         lines.append(Text.assemble(*parts, (doing, doing_style)))
     return [*lines, Text(rest, "dim")] if rest else lines
@@ -88,20 +90,12 @@ def _base_check(check: Agent) -> Text:
     return Text(f"check on the base: {one_line(doing, 300)}", "dim")
 
 
-def _state(worker: Agent, view: View, waiting: bool) -> str:
-    if worker.settled is None:
-        return "cancelled" if view.ended else "waiting" if waiting else "at work"
-    if worker.settled.status == "done":
-        return "passed" if worker.settled.valid else "failed"
-    return worker.settled.status
-
-
 def _doing(agent: Agent, state: str, approval: Approval | None) -> str:
     if approval:
         return f"waits for approval of {one_line(approval.tool)}"
-    if state == "at work":
+    if state == "running":
         return one_line(agent.doing, 300)
-    if state == "passed" and agent.row and agent.settled and agent.settled.output:
+    if state == "done" and agent.settled and agent.settled.output:
         return f"done: {one_line(agent.settled.output.content, 300)}"  # it may have had no check
     reason = agent.settled and agent.settled.reason
     return f"{state}: {one_line(reason, 300)}" if reason else state
@@ -114,7 +108,7 @@ def _lead_doing(view: View, waiting: dict[str, Approval]) -> str:
         return f"waits for a decision at {', '.join(gate.gate for gate in view.gates)}"
     if (count := len(view.at_work)) and view.lead.worker_id not in waiting:
         return f"waits for {count} worker{'s' * (count > 1)}"
-    return _doing(view.lead, "at work", waiting.get(view.lead.worker_id))
+    return _doing(view.lead, "running", waiting.get(view.lead.worker_id))
 
 
 def _tokens(agent: Agent) -> tuple[str, str]:
@@ -146,13 +140,17 @@ def _bars(view: View, seconds: float) -> Iterator[Text]:
 def _gates(view: View) -> Iterator[Text]:
     for gate in view.gates[:_APPROVALS]:
         yield Text()
-        yield from gate_lines(view.run_id, gate, in_full=False)
+        yield plain(f"The gate {gate.gate} asks: {one_line(gate.question, 200)}", "bold yellow")
+        yield from map(plain, indented(gate.changes.text(3)).split("\n"))
+        commands = [step.command for step in steps.decide(view.run_id, gate)]
+        commands = commands if len(commands) <= 3 else [steps.any_choice(view.run_id, gate)]
+        yield from (plain(f"  {it}") for it in (steps.command("show", view.run_id), *commands))
 
 
 def _approvals(view: View, width: int) -> Iterator[Text]:
     pending = view.approvals
     if pending:
-        show = shlex.join(["retinue", "show", view.run_id])
+        show = steps.command("show", view.run_id)
         yield Text()
         yield Text(f"{len(pending)} waiting for approval. Read in full: {show}", "bold yellow")
     for approval in pending[:_APPROVALS]:
@@ -162,5 +160,4 @@ def _approvals(view: View, width: int) -> Iterator[Text]:
         line = Text(asked, "yellow")
         line.truncate(width, overflow="ellipsis")
         yield line
-        yield Text(f"  {command('approve', view.run_id, approval)}")
-        yield Text(f"  {command('deny --reason TEXT', view.run_id, approval)}")
+        yield from (Text(f"  {it.command}") for it in steps.approve_or_deny(view.run_id, approval))

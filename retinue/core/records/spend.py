@@ -81,6 +81,7 @@ class PricedModel(Record):
     max_output: int | None = None  # the output limit to ask for; None leaves it to the server
     images: bool = False  # whether the model takes images
     reasoning: bool = False  # whether the model can reason
+    scripted: bool = Field(False, exclude_if=lambda scripted: not scripted)  # nothing is paid
 
     def estimate(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> Spend:
         """The spend of a call whose real usage is not known. `cached_tokens` are part of input."""

@@ -48,10 +48,11 @@ def diagram_of(outline: Outline, view: View) -> Diagram | None:
     ranks = _ranks(outline)
     for node in outline.nodes:
         rows[ranks[node.id]].append(node)
-    visits = Counter(
-        row.to for row in view.ledger if not row.worker_id and row.outcome == "delivered"
-    )
-    visits.update(agent.node for agent in (view.lead, *view.workers.values()))
+    # Only its decision counts for a gate, and not the merge that may run under its name.
+    gates = {node.id for node in outline.nodes if node.kind == "gate"}
+    reached = (row for row in view.ledger if not row.worker_id and row.outcome == "delivered")
+    visits = Counter(row.to for row in reached if row.decision or row.to not in gates)
+    visits.update(it.node for it in (view.lead, *view.workers.values()) if it.node not in gates)
     visits.update(gate.gate for gate in view.gates)
     widest = max(map(len, rows.values()))
     boxes = {

@@ -2,11 +2,17 @@
 
 from dataclasses import dataclass, field
 
-from retinue.core.payloads.patches import ChangedFile
+from retinue.core.payloads.patches import ChangedFile, PatchSummary
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.record import BlobRef
 from retinue.journal.reports.text import clean
+from retinue.repo.workspaces.diffs import Diffs
+from retinue.repo.workspaces.git import GitFailed
 from retinue.repo.workspaces.hunks import Hunk, hunks_in, sections
 from retinue.repo.workspaces.summary import summary_of
+from retinue.storage.blobs.store import BlobMissing
 
+_LONGEST_DIFF = 400_000  # characters
 _LONGEST_LINE = 1_000
 _MOST_FILES = 300
 _LINE_OVERHEAD = 20  # so that many short lines also use up the room
@@ -28,6 +34,27 @@ class Diff:
 
     files: list[DiffFile]
     omitted: int  # files
+
+
+@dataclass
+class Changes:
+    """A patch. `summary` is None if the blob store no longer has it, or its base."""
+
+    summary: PatchSummary | None
+    diff: Diff | None = None
+
+
+async def read_changes(
+    diffs: Diffs, base: Base | None, old: BlobRef | None, new: BlobRef | None, room: int
+) -> Changes:
+    """With no `room`, it has only the summary."""
+    try:
+        if not room:
+            return Changes(await diffs.summary(base, old, new))
+        patch = await diffs.between(base, old, new)
+    except (BlobMissing, GitFailed):
+        return Changes(None)
+    return Changes(summary_of(patch), read_diff(patch, min(room, _LONGEST_DIFF)))
 
 
 def read_diff(patch: bytes, room: int) -> Diff:

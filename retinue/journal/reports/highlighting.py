@@ -54,8 +54,8 @@ class Highlighter:
 
 def _numbered(hunk: Hunk, lexer: Lexer) -> Iterator[DiffLine]:
     yield DiffLine("hunk", None, escape(hunk.header.decode()))
-    old = enumerate(_highlighted(hunk.old, lexer), hunk.old_start)
-    new = enumerate(_highlighted(hunk.new, lexer), hunk.new_start)
+    old = enumerate(_highlighted(tuple(hunk.old), lexer), hunk.old_start)
+    new = enumerate(_highlighted(tuple(hunk.new), lexer), hunk.new_start)
     for line in hunk.lines:
         if line.startswith(b"-"):
             yield DiffLine("del", *next(old))
@@ -68,7 +68,8 @@ def _numbered(hunk: Hunk, lexer: Lexer) -> Iterator[DiffLine]:
             yield DiffLine("hunk", None, escape("No newline at end of file"))
 
 
-def _highlighted(lines: list[bytes], lexer: Lexer) -> list[Markup]:
+@functools.lru_cache(1000)  # the web page draws the same hunks again and again
+def _highlighted(lines: tuple[bytes, ...], lexer: Lexer) -> list[Markup]:
     code = "".join(line.decode().removesuffix("\n") + "\n" for line in lines)
     tokens = list(lexer.get_tokens(code))
     if "".join(text for _, text in tokens) != code:  # a few lexers drop text

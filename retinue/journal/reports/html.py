@@ -1,59 +1,60 @@
 """A report as one HTML file, with no script and nothing to fetch."""
 
+import functools
 import shlex
 from datetime import UTC, datetime
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from retinue.core.records.failure import stored_failure
 from retinue.core.records.text import cut, one_line
 from retinue.journal.reports import diagram, text
-from retinue.journal.reports.batches import BatchReport
-from retinue.journal.reports.evidence import check_result, named_tests
+from retinue.journal.reports.batches import STATUSES, BatchReport, ItemReport, Report
 from retinue.journal.reports.highlighting import Highlighter
 from retinue.journal.reports.runs import RunReport, cost_by_node
 
 ROOM = 5_000_000  # characters of diffs, output and transcripts on one page
+TEMPLATES = PackageLoader("retinue.journal.reports")
+
+_PAGES = {RunReport: "run.html", ItemReport: "item.html", BatchReport: "batch.html"}
 
 
-def html_of(report: RunReport | BatchReport, source: str) -> str:
-    """`source` is the run's id or its exported file, for the commands that the page suggests."""
-    name = "batch.html" if isinstance(report, BatchReport) else "run.html"
-    return _environment().get_template(name).render(report=report, source=source)
+def html_of(report: Report, environment: Environment | None = None, **context: object) -> str:
+    """The web page has an `environment` with its own page.html and controls.html."""
+    template = (environment or environment_of(TEMPLATES)).get_template(_PAGES[type(report)])
+    return template.render(context, report=report, lines_of=Highlighter().lines)
 
 
-def _environment() -> Environment:
+@functools.cache
+def environment_of(loader: BaseLoader) -> Environment:
     environment = Environment(
-        loader=PackageLoader("retinue.journal.reports"),
+        loader=loader,
         autoescape=True,
+        auto_reload=False,
         finalize=_cleaned,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(
+        cache_share=text.cache_share,
         cost=text.cost,
         counted=text.counted,
         dollars=text.dollars,
         duration=text.duration,
-        gist=text.gist,
-        first_line=text.title,
         cut=lambda value, size: cut(text.clean(value).strip("\n"), size),
         one_line=lambda value, width: one_line(text.clean(value), width),
         number="{:,}".format,
         quote=shlex.quote,
-        stored_failure=stored_failure,
         time=_time,
     )
     environment.globals.update(
-        check_result=check_result,
         cost_by_node=cost_by_node,
         diagram_of=diagram.diagram_of,
-        lines_of=Highlighter().lines,
-        named_tests=named_tests,
         box_width=diagram.WIDTH,
         box_height=diagram.HEIGHT,
+        statuses=STATUSES,
+        nothing_paid=text.SCRIPTED,
     )
     return environment
 

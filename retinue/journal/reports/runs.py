@@ -1,4 +1,4 @@
-"""What a report says about one run, in either format."""
+"""The view model of one run. The terminal, both reports and the web page all show this."""
 
 import json
 from collections import defaultdict
@@ -6,88 +6,180 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Literal
 
-from retinue.core.payloads.checks import Evidence
-from retinue.core.payloads.patches import PatchSummary
-from retinue.core.payloads.workspace import Base
-from retinue.core.records.failure import Failure, stored_failure
-from retinue.core.records.outcome import Winner
+from retinue.core.payloads.status import Approval
+from retinue.core.records.concerns import Concern, Waiver, unwaived
+from retinue.core.records.outcome import NoWinner, Winner
 from retinue.core.records.record import BlobRef
+from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 from retinue.journal import entries as e
-from retinue.journal.changes import changes_of
-from retinue.journal.reports.diffs import Diff, read_diff
+from retinue.journal.reports import needs, steps
+from retinue.journal.reports.attempts import Attempt, Finding, Tone, status_of, unreliable_checks
+from retinue.journal.reports.diffs import Changes, read_changes
+from retinue.journal.reports.needs import Need
+from retinue.journal.reports.steps import Step
+from retinue.journal.reports.text import title
 from retinue.journal.reports.transcripts import TranscriptExcerpt, read_transcript
-from retinue.journal.view import Agent, View
+from retinue.journal.transcript import whole
+from retinue.journal.view import View
 from retinue.repo.workspaces.diffs import Diffs
-from retinue.repo.workspaces.summary import summary_of
 from retinue.storage.agent_log import BlobSource
-from retinue.storage.blobs.store import BlobMissing
 
-Tone = Literal["good", "bad", "warn", "plain"]
-
-_LONGEST_DIFF = 400_000  # characters
 _LEAST_SHARE = 600  # characters for each attempt, however many there are
 _MOST_REPLIES = 5
-
-
-@dataclass
-class Changes:
-    """A patch. `summary` is None if the blob store no longer has it."""
-
-    summary: PatchSummary | None
-    diff: Diff | None = None
-
-
-@dataclass
-class Attempt:
-    """A worker, the lead, or a check that ran with no agent."""
-
-    name: str  # such as s0
-    agent: Agent
-    status: str
-    tone: Tone
-    seconds: float
-    won: bool = False
-    changes: Changes | None = None
-    same_diff_as: str | None = None  # an earlier attempt's name, or "" for the delivered changes
-    transcript: TranscriptExcerpt | None = None
-
-    @property
-    def reason(self) -> str | None:
-        return self.agent.settled.reason if self.agent.settled else None
-
-    @property
-    def failure(self) -> Failure:
-        """Its message is empty if nothing failed."""
-        settled = self.agent.settled
-        return (settled and settled.failure) or stored_failure(self.reason or "")
-
-    @property
-    def evidence(self) -> Evidence | None:
-        return self.agent.settled.evidence if self.agent.settled else None
+# An outcome holds its warnings as text, and has this one whenever there is no winner.
+_ALSO_ON_BASE = "the check also fails on the base"
 
 
 @dataclass
 class RunReport:
-    """What a report shows of a run, in any format."""
+    """What is shown of a run, in any format."""
 
     view: View
     started: e.Started
-    verdict: str
-    tone: Tone
-    detail: str  # why there is no winner
+    source: str  # its id or its exported file, for commands
     seconds: float
     attempts: list[Attempt]
     judged: Attempt | None  # the one whose check is behind the verdict
     on_base: Attempt | None  # the same check on the base
-    warnings: list[str]
-    replies: list[tuple[str, str]]  # by node: the winner's, and a flow's other results
-    changes: Changes | None = None  # the winner's
+    decisions: list[tuple[str, str]]  # our words, then others' text
+    approvals: list[Approval]  # those that wait, with their whole arguments
+    needs: list[Need] = field(default_factory=list)
+    changes: Changes | None = None  # the winner's, or those that a gate asks about
     # The install's output, which for a flow belongs to no agent.
     own_output: TranscriptExcerpt | None = None
-    decisions: list[tuple[str, str]] = field(default_factory=list)  # our words, then others' text
+
+    @property
+    def name(self) -> str:
+        return self.view.run_id
+
+    @property
+    def title(self) -> str:
+        return title(self.started.task)
+
+    @property
+    def winner(self) -> Winner | None:
+        result = self.view.outcome.result if self.view.outcome else None
+        return result if isinstance(result, Winner) else None
+
+    @property
+    def workers(self) -> list[Attempt]:
+        return [each for each in self.attempts if each.agent.worker_id in self.view.workers]
+
+    @property
+    def verdict(self) -> str:
+        view = self.view
+        if view.ended is None:
+            return "Waiting for a person" if view.gates or view.approvals else "Running"
+        if view.outcome is None:
+            return "Failed"
+        if not isinstance(result := view.outcome.result, NoWinner):
+            return "Passed"
+        blamed = needs.attempt_to_blame(view, self.workers)
+        causes = {"failed": "the check failed", "rejected": "the reviewer rejected the change"}
+        return f"No winner: {causes.get(blamed.status if blamed else '', result.reason)}"
+
+    @property
+    def tone(self) -> Tone:
+        if self.winner:
+            return "good"
+        return self.needs[0].tone if self.needs else "plain"
+
+    @property
+    def review(self) -> Review | None:
+        """The last one. With no winner, it may be about an earlier patch than the last."""
+        if self.view.outcome and self.view.outcome.review:
+            return self.view.outcome.review
+        return next(filter(None, (each.review for each in reversed(self.workers))), None)
+
+    @property
+    def concerns(self) -> tuple[Concern, ...]:
+        found = [concern for each in self._deciding() for concern in each.concerns]
+        found += self.view.outcome.concerns if self.view.outcome else ()
+        return tuple({concern.kind: concern for concern in found}.values())
+
+    @property
+    def waivers(self) -> tuple[Waiver, ...]:
+        given = [waiver for each in self._deciding() for waiver in each.waivers]
+        given += self.view.outcome.waivers if self.view.outcome else ()
+        return tuple({waiver.kind: waiver for waiver in given}.values())
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the check found, apart from the concerns that were waived."""
+        found = self.judged.findings if self.judged else []
+        if concerns := unwaived(self.concerns, self.waivers):
+            texts = tuple(f"{each.kind}: {each.message}" for each in concerns)
+            found.append(Finding("Concerns that were not waived", "warn", texts, len(texts)))
+        return [*found, *unreliable_checks(self.attempts)]
+
+    @property
+    def warnings(self) -> list[str]:
+        """The run's own, and those about the patch that was judged."""
+        view = self.view
+        own = view.outcome.warnings if view.outcome else view.pinned.warnings if view.pinned else ()
+        if self.workers and not (self.judged and self.judged.tone == "bad"):
+            own = tuple(text for text in own if not text.startswith(_ALSO_ON_BASE))
+        deciding = (each.agent.settled for each in self.attempts if each.won or each is self.judged)
+        of_patch = (text for settled in deciding if settled for text in settled.warnings)
+        return list(dict.fromkeys([*own, *of_patch]))
+
+    @property
+    def replies(self) -> list[tuple[str, str]]:
+        """By node: the winner's reply, and a flow's other results apart from reviews."""
+        if (winner := self.winner) is None:
+            return []
+        view = self.view
+        author = view.workers.get(winner.worker_id, view.lead)
+        replies = {author.node: author.last_message if view.is_flow else winner.out.content}
+        if view.is_flow:
+            with suppress(ValueError, RecursionError, AttributeError):  # a long output is cut
+                for node, result in json.loads(winner.out.content).items():
+                    as_json = json.dumps(result, ensure_ascii=False)
+                    replies[node] = result if isinstance(result, str) else as_json
+        reviewers = {each.agent.node for each in self.workers if each.review}
+        shown = [(node, text) for node, text in replies.items() if node not in reviewers]
+        return [(node, text) for node, text in shown if text.strip()][:_MOST_REPLIES]
+
+    @property
+    def steps(self) -> list[Step]:
+        """Those that belong to no need. They do not hold for the run of a batch's item."""
+        name, source, pinned = self.name, self.source, self.view.pinned
+        if self.view.ended is None:
+            return [steps.cancel(name, self.started.at)]
+        if not (self.winner and (patch := self.winner.out.patch)):
+            redo = self.started.follows.redo if self.started.follows else None
+            line = steps.command("apply", source, "previous", then="--branch NAME")
+            earlier = Step("read", name, line, "commit the result from before this attempt")
+            return [earlier] if redo and redo.winner and not self.winner else []
+        reading = [
+            steps.read("patch", "read the change", source),
+            steps.read("report", "the evidence, for a pull request", source),
+        ]
+        if not (pinned and pinned.commit):
+            return reading
+        return [
+            *reading,
+            steps.apply(name, source, patch),
+            steps.retry(name, self.view.ended.at, passed=True),
+            steps.rebase(name, self.view.ended.at),
+        ]
+
+    @property
+    def reading_steps(self) -> list[Step]:
+        """How to find out more about a run that has no winner."""
+        found = [steps.read("logs", "read what happened", self.source)]
+        authors = (it for it in self.workers if it.agent.harness and not it.agent.read_only)
+        if names := [it.name for it in authors if it.agent.settled and it.agent.settled.patch]:
+            found.append(steps.read("patch", "read the last attempt", self.source, names[-1]))
+        return found
+
+    def _deciding(self) -> list[e.Settled]:
+        """The results of all the workers that judged the last patch."""
+        judged = self.judged.agent.settled if self.judged else None
+        settled = (each.agent.settled for each in self.workers)
+        return [each for each in settled if each and judged and each.patch == judged.patch]
 
 
 @dataclass
@@ -99,62 +191,59 @@ class NodeCost:
 
 
 async def read_run(
-    view: View, journal: Sequence[e.Entry], blobs: BlobSource, room: int = 0, *, shown: bool = False
+    view: View,
+    journal: Sequence[e.Entry],
+    diffs: Diffs,
+    room: int | None = 0,
+    *,
+    source: str | None = None,
+    shown: bool = False,
 ) -> RunReport:
     """With `room`, it includes about that many characters of diffs, output and transcripts.
 
-    `shown` means that the page has the winner's diff already, as an item of a batch.
+    With None there are no diffstats either. `shown` means that the page has the winner's diff
+    already, as an item of a batch.
     """
     assert view.started is not None
-    now, outcome = datetime.now(UTC), view.outcome
-    winner = outcome.result if outcome and isinstance(outcome.result, Winner) else None
-    lead = [view.lead] if view.lead.node else []
-    agents = [*lead, *view.base_checks.values(), *view.workers.values()]
+    now, lead = datetime.now(UTC), [view.lead] if view.lead.node else []
     attempts = [
-        Attempt(
-            view.short(agent.worker_id),
-            agent,
-            *_status(agent, view),
-            seconds=view.seconds_of(agent, now),
-            won=winner is not None and winner.worker_id == agent.worker_id,
-        )
-        for agent in agents
+        Attempt(view.short(it.worker_id), it, *status_of(it, view), view.seconds_of(it, now))
+        for it in (*lead, *view.base_checks.values(), *view.workers.values())
     ]
-    # A deliverable with another kind of check is described as JSON.
-    by_command = not next(iter(view.started.checks), "").startswith('{"')
-    bases = (each for each in attempts if each.agent.worker_id in view.base_checks)
-    judged = _judged(attempts, view, winner) if by_command else None
     report = RunReport(
         view,
         view.started,
-        *_verdict(view),
-        seconds=view.seconds(now),
-        attempts=attempts,
-        judged=judged,
-        on_base=next(bases, None) if by_command else None,
-        warnings=_warnings(view, [each for each in attempts if each.won or each is judged]),
-        replies=_replies(view, winner) if winner else [],
+        source or view.run_id,
+        view.seconds(now),
+        attempts,
+        judged=None,
+        on_base=None,
         decisions=list(_decisions(view, journal)),
+        approvals=[await in_full(each, diffs.blobs) for each in view.approvals],
     )
+    winner = report.winner
+    for each in attempts:
+        each.won = winner is not None and winner.worker_id == each.agent.worker_id
+    # A deliverable with another kind of check is described as JSON.
+    if not next(iter(view.started.checks), "").startswith('{"'):
+        bases = (each for each in attempts if each.agent.worker_id in view.base_checks)
+        report.judged, report.on_base = _judged(report), next(bases, None)
     delivered = winner.out.patch if winner else None
-    if delivered and not shown:
-        room -= room // 2
-        report.changes = await read_changes(view.pinned, view.inherited, delivered, blobs, room)
-    share = room and max(room // max(len(attempts), 1), _LEAST_SHARE)
-    await _add_changes(report, delivered, blobs, share // 3)
-    if room:
-        await _add_transcripts(report, journal, blobs, share * 2 // 3)
+    if room is not None:
+        if (delivered and not shown) or view.gates:
+            room -= room // 2
+        if delivered and not shown:
+            report.changes = await read_changes(diffs, view.pinned, view.inherited, delivered, room)
+        share = room and max(room // max(len(attempts), 1), _LEAST_SHARE)
+        await _add_changes(report, delivered, diffs, share // 3)
+        if room:
+            await _add_transcripts(report, journal, diffs.blobs, share * 2 // 3)
+    await _add_needs(report, diffs, room or 0)
     return report
 
 
-async def read_changes(
-    base: Base | None, old: BlobRef | None, new: BlobRef | None, blobs: BlobSource, room: int
-) -> Changes:
-    try:
-        patch = await Diffs(blobs).between(base, old, new)
-    except BlobMissing:
-        return Changes(None)
-    return Changes(summary_of(patch), read_diff(patch, min(room, _LONGEST_DIFF)) if room else None)
+async def in_full(approval: Approval, blobs: BlobSource) -> Approval:
+    return approval.model_copy(update={"arguments": await whole(approval.arguments, blobs)})
 
 
 def cost_by_node(runs: Iterable[RunReport]) -> list[NodeCost]:
@@ -169,21 +258,42 @@ def cost_by_node(runs: Iterable[RunReport]) -> list[NodeCost]:
     return sorted(costs.values(), key=lambda each: (-(each.spent.usd or 0), each.node))
 
 
+async def _add_needs(report: RunReport, diffs: Diffs, room: int) -> None:
+    view, name = report.view, report.name
+    for gate in view.gates:
+        share = room // len(view.gates)
+        changes = await read_changes(diffs, view.pinned, view.inherited, gate.patch, share)
+        report.needs.append(needs.at_gate(name, gate, changes))
+        report.changes = report.changes or changes
+    report.needs += [needs.for_approval(view, each) for each in report.approvals]
+    if view.ended and not report.winner:
+        need = needs.why_no_winner(view, report.workers)
+        need.steps = report.reading_steps
+        if any(each.agent.harness for each in report.workers):
+            again = steps.answer if need.kind == "question" else steps.retry
+            need.steps.append(again(name, view.ended.at))
+        report.needs.append(need)
+    report.needs += needs.for_waivers(name, report.waivers, report.concerns)
+    for need in report.needs:
+        need.ticket = report.title
+
+
 async def _add_changes(
-    report: RunReport, delivered: BlobRef | None, blobs: BlobSource, room: int
+    report: RunReport, delivered: BlobRef | None, diffs: Diffs, room: int
 ) -> None:
     view, shown = report.view, {delivered: ""}
     for attempt in report.attempts:
-        if not (patch := attempt.agent.settled and attempt.agent.settled.patch):
+        if not ((settled := attempt.agent.settled) and (patch := settled.patch)):
             continue
         if attempt.agent.read_only and patch in shown:  # otherwise it is a merge
             continue
         attempt.same_diff_as = shown.get(patch)
-        if room and patch not in shown:
-            attempt.changes = await read_changes(view.pinned, view.inherited, patch, blobs, room)
-            shown[patch] = attempt.name
+        share = 0 if patch in shown else room
+        shown.setdefault(patch, attempt.name)
+        if settled.changes and not (share or view.inherited):  # history has it, if it was judged
+            attempt.changes = Changes(settled.changes)
         else:
-            attempt.changes = Changes(await changes_of(attempt.agent, view, Diffs(blobs)))
+            attempt.changes = await read_changes(diffs, view.pinned, view.inherited, patch, share)
 
 
 async def _add_transcripts(
@@ -198,75 +308,34 @@ async def _add_transcripts(
         report.own_output = await read_transcript(by_agent[lead.worker_id], blobs, room)
 
 
-def _verdict(view: View) -> tuple[str, Tone, str]:
-    if view.ended is None:
-        return "Waiting for a person" if view.gates or view.approvals else "Running", "plain", ""
-    if view.outcome is None:
-        return "Failed", "bad", view.ended.detail
-    if isinstance(result := view.outcome.result, Winner):
-        return "Passed", "good", ""
-    return f"No winner: {result.reason}", "bad", result.detail
-
-
-def _replies(view: View, winner: Winner) -> list[tuple[str, str]]:
-    author = view.workers.get(winner.worker_id, view.lead)
-    replies = {author.node: author.last_message if view.is_flow else winner.out.content}
-    if view.is_flow:
-        with suppress(ValueError, RecursionError):  # a long output is cut, and is then not JSON
-            for node, result in json.loads(winner.out.content).items():
-                as_json = json.dumps(result, ensure_ascii=False)
-                replies[node] = result if isinstance(result, str) else as_json
-    return [(node, text) for node, text in replies.items() if text.strip()][:_MOST_REPLIES]
-
-
-def _status(agent: Agent, view: View) -> tuple[str, Tone]:
-    if agent is view.lead:
-        return "lead", "plain"
-    if (settled := agent.settled) is None:
-        return ("cancelled", "warn") if view.ended else ("running", "plain")
-    if settled.status != "done":
-        return settled.status, "bad" if settled.status == "down" else "warn"
-    if agent.worker_id in view.base_checks:  # a failure there is often the reason for the run
-        return "passes" if settled.valid else "fails", "plain"
-    if not settled.valid:
-        return "failed", "bad"
-    # A node of a flow may have no check of its own.
-    return "done" if agent.row and not settled.evidence else "passed", "good"
-
-
-def _judged(attempts: list[Attempt], view: View, winner: Winner | None) -> Attempt | None:
-    checked = [each for each in attempts if each.evidence and each.agent.worker_id in view.workers]
-    if winner and view.is_flow:  # its last check is that of the deliverable
+def _judged(report: RunReport) -> Attempt | None:
+    checked = [each for each in report.workers if each.evidence]
+    if report.winner and report.view.is_flow:  # its last check is that of the deliverable
         checked = [each for each in checked if each.tone == "good"]
-    elif winner:
+    elif report.winner:
         checked = [each for each in checked if each.won]
     return checked[-1] if checked else None
 
 
-def _warnings(view: View, deciding: list[Attempt]) -> list[str]:
-    """The run's own, and those about the patch that was judged."""
-    own = view.outcome.warnings if view.outcome else view.pinned.warnings if view.pinned else ()
-    settled = (each.agent.settled for each in deciding if each.agent.settled)
-    return list(dict.fromkeys([*own, *(text for each in settled for text in each.warnings)]))
-
-
 def _decisions(view: View, journal: Sequence[e.Entry]) -> Iterator[tuple[str, str]]:
-    """What people decided or have yet to, and the edges that were not followed."""
+    """What people decided, and the edges that were not followed."""
     for entry in journal:
         match entry:
+            case e.Started(follows=follows) if follows and follows.redo and follows.redo.request:
+                yield "Retried", follows.redo.request
             case e.Routed(row=row) if made := row.decision:
                 yield "Gate", _with(f"{row.to}: {made.by} chose {made.choice}", made.comment)
             case e.Routed(row=row) | e.Refused(row=row) if row.outcome != "delivered":
-                yield "Not started", _with(row.to, row.reason)
+                capped = row.failure_kind == "edge-cap"
+                yield (
+                    "Not started",
+                    _with(row.to, "it has no attempt left" if capped else row.reason),
+                )
             case e.Ruled():
                 told = _with(f"{entry.tool}, by {entry.by or 'someone'}", entry.reason)
                 yield "Approved" if entry.approved else "Denied", told
             case e.Steered(by="user"):
                 yield "Steered", _with(view.short(entry.worker_id), entry.text)
-    for gate in view.gates:
-        yield "Waits for a decision", _with(gate.gate, gate.question)
-    for approval in view.approvals:
-        yield "Waits for approval", approval.tool
 
 
 def _with(text: str, more: str | None) -> str:

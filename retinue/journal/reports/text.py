@@ -1,15 +1,20 @@
 """Text and numbers as a report shows them."""
 
+import re
 from collections import deque
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
-from retinue.core.graph.tokens import mask_tokens
+from retinue.core.graph.tokens import mask_tokens, tokens_in
 from retinue.core.records.failure import Failure
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import one_line, printable
-from retinue.core.redaction import MASK, redact
+from retinue.core.redaction import MASK, protect, redact
 
 T = TypeVar("T")
+
+SCRIPTED = "No real model was called, and nothing was paid."
+_SHORTEST_TOKEN = 16  # a shorter value of a variable such as AUTH_MODE is an ordinary word
 
 
 def clean(text: str) -> str:
@@ -17,12 +22,22 @@ def clean(text: str) -> str:
     return printable(mask_tokens(redact(text), MASK))
 
 
+def protect_variables(environ: Mapping[str, str]) -> None:
+    """From now on, `clean` removes the values of variables such as GITHUB_TOKEN."""
+    for token in tokens_in(environ).values():
+        if len(token) >= _SHORTEST_TOKEN:
+            protect(token)
+
+
 def title(task: str, width: int = 120) -> str:
-    return one_line(clean(task).strip().partition("\n")[0].lstrip("# "), width)
+    """Its first line, without the marks of a Markdown heading."""
+    return one_line(re.sub(r"^#+\s", "", clean(task.strip().partition("\n")[0])), width)
 
 
-def gist(failure: Failure, width: int = 240) -> str:
+def gist(failure: Failure | None, width: int = 240) -> str:
     """A failure's first line and, if more follows, its last line."""
+    if failure is None:
+        return ""
     first, *rest = clean(f"{failure.message}\n{failure.output}").strip().split("\n")
     first += "." * bool(failure.output and "\n" not in failure.message)
     last = f" … {one_line(rest[-1], width // 3)}" if rest else ""
@@ -44,6 +59,16 @@ def cost(spend: Spend) -> str:
     if not spend.tokens.total:
         return "-"
     return counted(spend.tokens.total, "token") if spend.usd is None else dollars(spend)
+
+
+def spend_in_words(spend: Spend) -> str:
+    price = "cost unknown" if spend.usd is None else dollars(spend)
+    cached = f", {cache_share(spend)}" if spend.cached_input else ""
+    return f"{counted(spend.tokens.total, 'token')}, {price}{cached}"
+
+
+def cache_share(spend: Spend) -> str:
+    return f"{spend.cached_input / spend.tokens.input:.0%} of input read from cache"
 
 
 def duration(seconds: float) -> str:

@@ -25,6 +25,7 @@ from retinue.runtime.client.batch_handle import Batch, is_batch
 from retinue.runtime.client.connection import Temporal, connect
 from retinue.runtime.client.handle import describe_workflow
 from retinue.runtime.client.run_handle import WORKFLOW, Run
+from retinue.runtime.client.waiting import Waiting, waiting_in
 from retinue.storage.agent_log import BlobSource
 from retinue.storage.blobs.store import BlobStore
 
@@ -82,7 +83,7 @@ async def open_named(settings: Settings, name: str) -> OpenedRun:
 
 
 async def open_run_or_batch(settings: Settings, name: str) -> OpenedRun | OpenedBatch:
-    if _is_export(name):
+    if is_export(name):
         archive = Archive(Path(name))
         if view := archive.batch():
             return OpenedBatch(view, archive, archive)
@@ -123,7 +124,7 @@ async def find_run_or_batch(settings: Settings, name: str) -> Run | Batch:
     return await run_handle.find_run(name, temporal, home.blobs())
 
 
-def _is_export(name: str) -> bool:
+def is_export(name: str) -> bool:
     """A run may well share its name with some other file, such as its graph."""
     try:
         with open(name, "rb") as file:
@@ -146,22 +147,37 @@ class ListedRun(Record):
     spent: Spend | None
     started_at: datetime
     ended_at: datetime | None
+    waiting: Waiting | None  # for a host, or for a model provider
 
 
 async def recent_runs(settings: Settings, where: str | None, limit: int) -> list[ListedRun]:
-    client = (await connect(Home(settings))).client
+    home = Home(settings)
+    temporal = await connect(home)
+    found = await recent_executions(temporal, where, limit)
+    return [await listed(each, home, temporal) for each in found]
+
+
+async def recent_executions(
+    temporal: Temporal, where: str | None, limit: int
+) -> list[WorkflowExecution]:
+    """The open ones, then the latest. A batch that was changed after its end is listed once."""
     query = f"WorkflowType IN ('{WORKFLOW}', '{BATCH_WORKFLOW}')"
     query += " AND ExecutionStatus != 'ContinuedAsNew'"
     query += f" AND ({where})" if where else ""
+    found: dict[str, WorkflowExecution] = {}
     try:
-        return [await _listed(each) async for each in client.list_workflows(query, limit=limit)]
+        async for each in temporal.client.list_workflows(query, page_size=min(limit, 1000)):
+            found.setdefault(each.id, each)
+            if len(found) == limit:
+                break
     except RPCError as error:
         if error.status == RPCStatusCode.INVALID_ARGUMENT:
             raise BadInput(f"--where is not a query that Temporal takes: {error}") from None
         raise
+    return list(found.values())
 
 
-async def _listed(run: WorkflowExecution) -> ListedRun:
+async def listed(run: WorkflowExecution, home: Home, temporal: Temporal) -> ListedRun:
     summary: Summary | None = await run.memo_value("summary", None, type_hint=Summary)
     status = run.status or WorkflowExecutionStatus.RUNNING
     return ListedRun(
@@ -172,4 +188,5 @@ async def _listed(run: WorkflowExecution) -> ListedRun:
         spent=summary and summary.spent,
         started_at=(summary and summary.started_at) or run.start_time,
         ended_at=run.close_time,
+        waiting=await waiting_in(run, home, temporal),
     )

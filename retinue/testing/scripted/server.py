@@ -17,7 +17,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
 from retinue.core.records.spend import Tokens, tokens_in
-from retinue.models.endpoints import API_AT, PATHS, Api, Endpoint
+from retinue.models.endpoints import API_AT, PATHS, Api, Endpoint, ScriptedEndpoint
 from retinue.serving import listen, serving
 from retinue.testing.scripted import chat, messages, responses
 from retinue.testing.scripted.cache import PromptCache
@@ -100,7 +100,7 @@ class ScriptedModel:
     @property
     def endpoint(self) -> Endpoint:
         key = SecretStr(self._api_key) if self._api_key else None
-        return Endpoint(base_url=self.url, api_key=key, apis=tuple(PATHS))
+        return ScriptedEndpoint(base_url=self.url, api_key=key, apis=tuple(PATHS))
 
     async def __aenter__(self) -> Self:
         listener = listen(port=self._port)

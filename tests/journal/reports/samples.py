@@ -15,6 +15,7 @@ from retinue.journal.batch_view import BatchView
 from retinue.journal.reports.batches import read_batch
 from retinue.journal.reports.runs import read_run
 from retinue.journal.view import View
+from retinue.repo.workspaces.diffs import Diffs
 from retinue.storage.agent_log import Page
 from retinue.storage.blobs.store import BlobMissing
 
@@ -98,7 +99,9 @@ async def run_report(text, room=0, *, blobs=None, code=None, **options):
     stored = Blobs()
     patch = stored.put(new_file(text[:300] + ".py", code or text))
     entries = journal("run", stored, text, patch, **options)
-    return await read_run(View("run", entries), entries, stored if blobs is None else blobs, room)
+    return await read_run(
+        View("run", entries), entries, Diffs(stored if blobs is None else blobs), room
+    )
 
 
 async def batch_report(count, text, room=0, *, code=None, turns=1):
@@ -116,7 +119,7 @@ async def batch_report(count, text, room=0, *, code=None, turns=1):
             patch=blobs.put(new_file(f"src/part_{index}.py", code or text)),
         )
 
-    async def journal_of(run_id):
+    async def journal_of(run_id, whole):
         state = states[run_id]
         at, wins = START + timedelta(minutes=state.index), state.stage == "passed"
         return journal(run_id, blobs, text, state.patch, wins=wins, turns=turns, at=at)
@@ -132,4 +135,4 @@ async def batch_report(count, text, room=0, *, code=None, turns=1):
     )
     backlog = Backlog(graph={}, items=items, checks=(), checks_of=(), budgets={})
     view = BatchView(batch_id="night", backlog=backlog, progress=progress, ended="completed")
-    return await read_batch(view, journal_of, blobs, room)
+    return await read_batch(view, journal_of, Diffs(blobs), room)

@@ -90,7 +90,7 @@ async def test_schedules_start_a_run_and_a_batch_that_can_be_read_with_no_host(
         report(batch, tmp_path / "b.html"),
     )
     assert [each["runId"] for each in listed.json] == [run]
-    assert lost.startswith("## ❌ No winner: no-result-selected")
+    assert lost.startswith("## ❌ No winner: the check failed")
     assert exported.out.partition("<footer>")[0] == live.partition("<footer>")[0], exported.err
     assert SECRET not in exported.out
 

@@ -15,7 +15,7 @@ from tests.runs import ROOT
 
 
 async def show(page, report, tmp_path):
-    (file := tmp_path / "report.html").write_text(html_of(report, "run"))
+    (file := tmp_path / "report.html").write_text(html_of(report))
     await page.goto(file.as_uri())
     return file
 
@@ -71,11 +71,11 @@ async def test_two_hundred_large_items_make_a_bounded_page_that_can_be_filtered(
     await page.click("label[for=only-failed]")
     assert await page.locator(".item:visible").count() == 20
     await page.locator(".item > summary").first.click()
-    assert await page.locator(".item[open] .reason").first.is_visible()
+    assert await page.locator(".item[open] .need").first.is_visible()
 
 
 async def test_blobs_that_are_gone_are_named_and_the_rest_is_shown():
-    html = html_of(await run_report("the task", ROOM, blobs=Blobs()), "run")
+    html = html_of(await run_report("the task", ROOM, blobs=Blobs()))
 
     assert "no longer has this patch" in html
     assert "no longer has a part of this transcript" in html

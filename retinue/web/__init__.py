@@ -1,0 +1,1 @@
+"""The page of `retinue ui`: the reports' templates, kept up to date, with forms for actions."""
