@@ -48,7 +48,7 @@ def read_devcontainer(files: RepoFiles) -> Devcontainer | None:
     return Devcontainer(
         path=path,
         versions=_versions(data),
-        env={name: value for name, value in variables.items() if _is_portable(name, value)},
+        env={name: value for name, value in variables.items() if is_portable(name, value)},
         commands=[command for hook in _HOOKS for command in _commands(at(data, hook))],
         builds_image=any(at(data, key) for key in ("build", "dockerFile", "dockerComposeFile")),
     )
@@ -64,8 +64,11 @@ def _versions(data: Any) -> dict[str, str]:
     versions = {}
     image, _, tag = str(at(data, "image")).rpartition("/")[2].partition(":")
     if language := _LANGUAGES.get(image):
-        # A tag may start with the image's own version, as in python:1-3.12-bookworm.
+        # A tag may start with the image's own version, as in python:1-3.12-bookworm, or have
+        # only that, as in rust:1.0.20-bookworm.
         numbers = re.findall(r"(?:^|-)(\d[\d.]*)(?=-|$)", tag)
+        if "devcontainers/" in str(at(data, "image")) and len(numbers) == 1:
+            numbers = [] if language == "rust" or numbers[0].count(".") == 2 else numbers
         versions[language] = numbers[-1] if numbers and len(numbers[-1]) > 1 else ""
     for feature in strings(at(data, "features")):
         if language := _LANGUAGES.get(re.split("[:@]", feature.rpartition("/")[2])[0]):
@@ -74,7 +77,7 @@ def _versions(data: Any) -> dict[str, str]:
     return versions
 
 
-def _is_portable(name: str, value: object) -> bool:
+def is_portable(name: str, value: object) -> bool:
     """Substitutions and absolute paths only have a meaning in that container."""
     plain = isinstance(value, str) and "${" not in value and not value.startswith("/")
     return plain and re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) is not None

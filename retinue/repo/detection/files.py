@@ -1,29 +1,48 @@
 """The files of a repository that say how it is built, as they are in the base commit."""
 
 import asyncio
+import configparser
+import io
 import os
+import posixpath
+import re
 import tempfile
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, SequenceNode
+
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.workspace import Workspace
+from retinue.core.graph.yaml_data import explain_yaml_error
 from retinue.core.user_files import decode
 from retinue.repo.workspaces.git import Git
 from retinue.repo.workspaces.remote import Remote
 from retinue.repo.workspaces.rules import matching
 from retinue.repo.workspaces.sources import find
 
-# The only files whose text is read.
+WORKFLOWS = (
+    *(f"/.{forge}/workflows/*.y*ml" for forge in ("github", "gitea", "forgejo")),
+    "/.gitlab-ci.yml",
+)
+COMPOSE = ("/*compose*.y*ml", "/*/*compose*.y*ml", "!/example*/*", "!/docs/*", "!/deploy*/*")
+# The only files whose text is read: at the top, and then in each project's folder too.
+_READ_AT_TOP = (*WORKFLOWS, *COMPOSE, "/.pre-commit-config.yaml", "/.env")
 _READ = (
     *("/*.toml", "/*.cfg", "/*.ini", "/setup.py", "/*requirements*.txt", "/requirements/*.txt"),
     *("/tests/requirements*.txt", "/package.json", "/pnpm-lock.yaml", "/yarn.lock", "/go.mod"),
     *("/go.work", "/build.rs", "/Makefile", "/.*-version", "/.nvmrc", "/.tool-versions"),
     *("/rust-toolchain", "/.devcontainer.json", "/.devcontainer/**/devcontainer.json"),
+    *("/pnpm-workspace.yaml", "/.config/nextest.toml", "/*.sh"),
+    *(f"/scripts/*{word}*" for word in ("lint", "check", "format", "type", "style")),
 )
 MANIFESTS = (
     "pyproject.toml",
@@ -41,9 +60,13 @@ _SHARED = (
     "/rust-toolchain*",
     "/.devc*",
 )
-_NOT_PROJECTS = ("!/doc*/*", "!/example*/*", "!/test*/*", "!/bench*/*")
-_MOST_FOLDERS = 8
-_MOST_FILES = 50  # of each folder
+_NOT_A_PROJECT = re.compile(
+    r"(^|/)(\.[^/]*|docs?|documentation|website|(example|sample|demo|bench|template)[^/]*|tests?"
+    r"|__\w+__|e2e|fixtures?|testdata|playground|vendor|third.party|node_modules|[^/]*\{\{[^/]*)/"
+)
+_DEEPEST = 3  # folders below the top
+_MOST_FOLDERS = 60
+_MOST_FILES = 80  # of each folder
 _MOST_BYTES = 1 << 20  # of each
 
 
@@ -54,12 +77,26 @@ class RepoFiles:
     paths: Sequence[str]
     texts: Mapping[str, str]
     folders: Sequence[str] = ()  # below the top, where a project may be
+    commit: str | None = None
+    folder: str = "."  # of these files, in the repository
+    _top: "RepoFiles | None" = None
+    _folders_seen: dict[str, "RepoFiles"] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def top(self) -> "RepoFiles":
+        return self._top or self
 
     def under(self, folder: str) -> "RepoFiles":
         """The files as seen from a folder. The top's version files apply there too."""
-        shared = {path: self.texts[path] for path in matching(self.texts, _SHARED)}
-        own = {path: self.texts[f"{folder}/{path}"] for path in _inside(folder, self.texts)}
-        return RepoFiles(_inside(folder, self.paths), shared | own)
+        if folder != "." and folder not in self._folders_seen:
+            shared = {path: self.texts[path] for path in matching(self.texts, _SHARED)}
+            own = {path: self.texts[f"{folder}/{path}"] for path in _inside(folder, self.texts)}
+            paths, folders = _inside(folder, self.paths), _inside(folder, self.folders)
+            place = folder if self.folder == "." else f"{self.folder}/{folder}"
+            self._folders_seen[folder] = RepoFiles(
+                paths, shared | own, folders, None, place, self.top
+            )
+        return self._folders_seen.get(folder, self)
 
     def has(self, *patterns: str) -> bool:
         return bool(self.find(*patterns))
@@ -84,6 +121,37 @@ class RepoFiles:
             raise BadInput(f"cannot read the repository's {path}: {error}") from None
 
 
+def ini(text: str) -> dict[str, dict[str, str]]:
+    parser = configparser.RawConfigParser(strict=False)
+    try:
+        parser.read_string(text)
+    except configparser.Error as error:
+        raise ValueError(error.message) from None
+    return {name: dict(section) for name, section in parser.items()}
+
+
+class _AnyTag(SafeConstructor):
+    """Compose and GitLab have tags of their own. A version such as 3.10 must stay text."""
+
+    def untagged(self, node: Any) -> Any:
+        if isinstance(node, MappingNode):
+            return self.construct_mapping(node)
+        return self.construct_sequence(node) if isinstance(node, SequenceNode) else node.value
+
+
+for _tag in (None, *(f"tag:yaml.org,2002:{name}" for name in ("float", "timestamp", "value"))):
+    _AnyTag.add_constructor(_tag, _AnyTag.untagged)
+
+
+def yaml_data(text: str) -> Any:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor, yaml.allow_duplicate_keys = _AnyTag, True
+    try:
+        return yaml.load(text)
+    except (YAMLError, ValueError, TypeError, OverflowError, AssertionError) as error:
+        raise ValueError(f"it {explain_yaml_error(error, text)}") from None
+
+
 def at(value: Any, *keys: str) -> Any:
     """The value under nested keys, or None."""
     for key in keys:
@@ -98,10 +166,38 @@ def strings(value: Any) -> list[str]:
     )
 
 
-def project_folders(paths: Sequence[str]) -> list[str]:
-    """The folders just below the top that have a manifest."""
-    manifests = matching(paths, [*(f"/*/{name}" for name in MANIFESTS), *_NOT_PROJECTS])
-    return list(dict.fromkeys(path.partition("/")[0] for path in manifests))[:_MOST_FOLDERS]
+def items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def texts(value: Any) -> dict[str, str]:
+    """The single values of a mapping, as text."""
+    return {
+        key: str(each).lower() if isinstance(each, bool) else str(each)
+        for key, each in (value.items() if isinstance(value, dict) else ())
+        if isinstance(key, str) and isinstance(each, str | int)
+    }
+
+
+def members(files: RepoFiles, included: Any, excluded: Any = None) -> list[str]:
+    """The project folders that a workspace's lists of globs take in. "!" excludes too."""
+    globs = [posixpath.normpath(each) for each in strings(included)]
+    others = [posixpath.normpath(each) for each in strings(excluded)]
+    others += [each[1:] for each in globs if each.startswith("!")]
+    return [
+        folder
+        for folder in files.folders
+        if any(fnmatchcase(folder, each) for each in globs)
+        and not any(fnmatchcase(folder, each) for each in others)
+    ]
+
+
+def project_folders(paths: Sequence[str], manifests: Sequence[str] = MANIFESTS) -> list[str]:
+    """The folders below the top that have a manifest, and are not examples, tests or the like."""
+    near = [path for path in paths if 0 < path.count("/") <= _DEEPEST and path.isprintable()]
+    found = (path for path in matching(near, manifests) if not _NOT_A_PROJECT.search(path))
+    folders = dict.fromkeys(path.rpartition("/")[0] for path in found)
+    return sorted(folders, key=lambda folder: folder.count("/"))
 
 
 async def read_repo(workspace: Workspace) -> RepoFiles:
@@ -120,27 +216,35 @@ async def read_repo(workspace: Workspace) -> RepoFiles:
 
 async def _read_commit(git: Git, commit: str, asked: Sequence[str]) -> RepoFiles:
     paths = (await git.text("ls-tree", "-r", "-z", "--name-only", commit)).split("\0")[:-1]
-    folders, texts = asked or project_folders(paths), {}
-    for path in _to_read(paths, folders):
-        request = os.fsencode(f"{commit}:{path}\n")
-        answer = await git.run("cat-file", "--batch", "--follow-symlinks", stdin=request)
-        header, _, content = answer.partition(b"\n")
-        if b" blob " in header:
-            texts[path] = _decoded(content[:-1])
-    return RepoFiles(paths, texts, folders)
+    folders, contents = _folders(paths, asked), {}
+    wanted = _to_read(paths, folders)
+    request = os.fsencode("".join(f"{commit}:{path}\n" for path in wanted))
+    answer = io.BytesIO(await git.run("cat-file", "--batch", "--follow-symlinks", stdin=request))
+    for path in wanted:
+        *kind, size = answer.readline().split()
+        content = answer.read(int(size) + 1) if size.isdigit() else b""
+        if kind[1:] == [b"blob"]:
+            contents[path] = _decoded(content[:-1])
+    return RepoFiles(paths, contents, folders, commit)
+
+
+def _folders(paths: Sequence[str], asked: Sequence[str]) -> list[str]:
+    """With a folder that was `asked` for, only that one and those in it."""
+    inside = [f"{top}/{each}" for top in asked for each in project_folders(_inside(top, paths))]
+    return [*asked, *(inside if asked else project_folders(paths))][:_MOST_FOLDERS]
 
 
 def _read_folder(root: Path, listed: Sequence[str], asked: Sequence[str]) -> RepoFiles:
     paths = [path for path in listed if os.path.lexists(root / path)]
-    folders, texts = asked or project_folders(paths), {}
+    folders, contents = _folders(paths, asked), {}
     for path in _to_read(paths, folders):
         with suppress(OSError):  # a link that leads nowhere
-            texts[path] = _decoded((root / path).read_bytes())
-    return RepoFiles(paths, texts, folders)
+            contents[path] = _decoded((root / path).read_bytes())
+    return RepoFiles(paths, contents, folders)
 
 
 def _to_read(paths: Sequence[str], folders: Sequence[str]) -> list[str]:
-    found = matching(paths, _READ)[:_MOST_FILES]
+    found = matching(paths, _READ)[:_MOST_FILES] + matching(paths, _READ_AT_TOP)[:_MOST_FILES]
     for folder in folders:
         found += [f"{folder}/{p}" for p in matching(_inside(folder, paths), _READ)[:_MOST_FILES]]
     return [path for path in found if path.isprintable()]
@@ -151,4 +255,4 @@ def _inside(folder: str, paths: Iterable[str]) -> list[str]:
 
 
 def _decoded(data: bytes) -> str:
-    return decode(data[:_MOST_BYTES], "replace")
+    return re.sub(r"\r\n?", "\n", decode(data[:_MOST_BYTES], "replace"))

@@ -1,18 +1,30 @@
-"""What is guessed for one language of a repository."""
+"""What is guessed for one project of a repository."""
 
 import re
-import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+
+from retinue.repo.detection.scripts import Call, quoted
 
 
 @dataclass(frozen=True)
-class Reporting:
-    """A form of the test command that also writes a JUnit report, and what it needs for that."""
+class Tests:
+    """One test command. The fields are the check's keys of the same names."""
 
     command: str
-    report: str
-    tools: tuple[str, ...] = ()
-    run: tuple[str, ...] = ()
+    junit: str | None = None
+    files_command: str | None = None
+    folder: str = "."
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Python or Node, of which a sandbox has one version for all projects."""
+
+    name: str
+    package: str  # on conda-forge
+    versions: Sequence[str]  # those that the project allows, in order of preference
+    source: str
 
 
 @dataclass
@@ -24,35 +36,65 @@ class Plan:
     inputs: list[str] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    command: str | None = None  # runs the tests
-    reporting: Reporting | None = None
-    tests: list[str] = field(default_factory=list)  # gitignore patterns, for existing and new tests
-    test_config: list[str] = field(default_factory=list)  # gitignore patterns
+    outer_inputs: list[str] = field(default_factory=list)  # more inputs, as paths from the top
+    runtime: Runtime | None = None
+    tests: list[Tests] = field(default_factory=list)  # more than one in a workspace
+    for_tests: list[str] = field(default_factory=list)  # tools that only `tests` needs
+    run_for_tests: list[str] = field(default_factory=list)  # the same for install commands
+    test_paths: list[str] = field(default_factory=list)  # gitignore patterns
+    lint: list[Call] = field(default_factory=list)
+    covers: list[str] = field(default_factory=list)  # folders that are no projects of their own
     guesses: list[str] = field(default_factory=list)  # for a person: each guess and its source
+    left_out: list[str] = field(default_factory=list)  # for a person: what will not be checked
 
-    def in_folder(self, folder: str) -> "Plan":
-        """This plan, for a project that is in `folder` and not at the top."""
-        top = "/" + re.sub(r"[\\*?\[]", r"\\\g<0>", folder)
+    def in_folder(self, folder: str, *, own_path: bool) -> "Plan":
+        """This plan, for a project that is in `folder`.
 
-        def command(text: str) -> str:
-            return f"(cd {shlex.quote(f'./{folder}')} || exit; {text})"
+        With `own_path` its commands put its programs first, since another project has some too.
+        """
+        first = "".join(f'export PATH="$PWD/{each}:$PATH"; ' for each in self.path if own_path)
 
-        def patterns(listed: list[str]) -> list[str]:
-            return [f"{top}{each}" if each[0] == "/" else f"{top}/**/{each}" for each in listed]
+        def within(path: str) -> str:
+            return joined(folder, path)
 
-        reporting = self.reporting and replace(
-            self.reporting,
-            command=command(self.reporting.command),
-            report=f"{folder}/{self.reporting.report}",
-        )
+        def installing(line: str) -> str:
+            return (
+                f"(cd {quoted(folder)} || exit; {first}{line})" if folder != "." else first + line
+            )
+
+        def first_from(inner: str) -> str:
+            return first.replace("$PWD/", "$PWD/" + "../" * (inner.count("/") + (inner != ".")))
+
+        def testing(tests: Tests) -> Tests:
+            start = first_from(tests.folder)
+            files_command = tests.files_command and start + tests.files_command
+            return Tests(start + tests.command, tests.junit, files_command, within(tests.folder))
+
+        def linting(call: Call) -> Call:
+            return replace(call, folder=within(call.folder), before=first_from(call.folder))
+
+        label = "" if folder == "." else f"{folder}/: "
         return replace(
             self,
-            run=[command(line) for line in self.run],
-            inputs=patterns(self.inputs),
-            path=[f"{folder}/{each}" for each in self.path],
-            command=self.command and command(self.command),
-            reporting=reporting,
-            tests=patterns(self.tests),
-            test_config=patterns(self.test_config),
-            guesses=[f"{folder}/: {guess}" for guess in self.guesses],
+            run=list(map(installing, self.run)),
+            inputs=patterns_in(folder, self.inputs)
+            + [f"/{path}" for path in self.outer_inputs if not path.startswith(".")],
+            path=list(map(within, self.path)),
+            tests=list(map(testing, self.tests)),
+            test_paths=patterns_in(folder, self.test_paths),
+            lint=list(map(linting, self.lint)),
+            guesses=[label + guess for guess in self.guesses],
+            left_out=[label + line for line in self.left_out],
         )
+
+
+def joined(folder: str, path: str) -> str:
+    return path if folder == "." else folder if path == "." else f"{folder}/{path}"
+
+
+def patterns_in(folder: str, patterns: Sequence[str]) -> list[str]:
+    """gitignore patterns of a folder, as seen from the top."""
+    if folder == ".":
+        return list(patterns)
+    top = "/" + re.sub(r"[\\*?\[]", r"\\\g<0>", folder)
+    return [f"{top}{each}" if each[0] == "/" else f"{top}/**/{each}" for each in patterns]

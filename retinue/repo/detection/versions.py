@@ -1,10 +1,12 @@
 """The version of a language that a repository asks for, outside its manifest."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from retinue.repo.detection.devcontainer import read_devcontainer
 from retinue.repo.detection.files import RepoFiles, at
+from retinue.repo.detection.plan import Plan, Runtime
 
 # By language: its own version files, and its names in .tool-versions and mise.toml.
 _SOURCES = {
@@ -39,6 +41,28 @@ def pinned_version(files: RepoFiles, language: str) -> Version | None:
         if number := _NUMBER.match(str(_NODE_RELEASES.get(text.removeprefix("lts/"), text))):
             return Version(number[1], source)
     return None
+
+
+def set_runtime(
+    plan: Plan,
+    runtime: Runtime,
+    pinned: Version | None,
+    requirement: str | None,
+    allowed: Sequence[str],
+) -> None:
+    """`runtime` has every version that is known, and `allowed` those that fit `requirement`."""
+    versions, source = runtime.versions, runtime.source
+    if requirement and allowed:
+        versions, source = allowed, f"the project's requirement {requirement.strip()}"
+    elif requirement and not pinned:
+        plan.left_out.append(
+            f"the requirement of {runtime.name} {requirement.strip()}, which none of "
+            f"{', '.join(sorted(runtime.versions, key=len))} fits; if the install fails, put the "
+            "version in the graph's workspace.install.tools"
+        )
+    if pinned:
+        versions, source = [pinned.number, *versions], pinned.source
+    plan.runtime = Runtime(runtime.name, runtime.package, versions, source)
 
 
 def _in_own_file(files: RepoFiles, file: str) -> str:

@@ -1,41 +1,10 @@
-import json
-
 import pytest
-from ruamel.yaml import YAML
 
-from retinue.cli.starter import as_yaml
 from retinue.core.errors import BadInput
-from retinue.core.graph.models.check import CommandCheck
-from retinue.core.graph.models.model import Model
 from retinue.core.graph.models.workspace import Workspace
-from retinue.core.graph.rules import parse_graph
-from retinue.jobs.ticket.graph import Job
 from retinue.repo.detection import detect
-from retinue.repo.detection.detect import detect_in
-from retinue.repo.detection.files import RepoFiles
+from tests.repo.detection.projects import PROJECT, PYTHON, found_in, inside, package
 from tests.repo.workspaces.repositories import repository, sh
-
-PYTHON = {"tests/test_a.py": ""}
-PROJECT = '[project]\nname = "a"\n'
-
-
-def found_in(texts, **given):
-    """What is detected. It must make a valid graph."""
-    found = detect_in(RepoFiles(list(texts), texts), **given)
-    if found.check:
-        assert written_graph(found, ".").deliverable.check.command
-    return found
-
-
-def written_graph(found, repo):
-    model, check = Model(provider="openai", default="m"), CommandCheck.model_validate(found.check)
-    workspace = {"repo": repo} | found.workspace
-    job = Job("Do it.", workspace, found.sandbox, check, model, model, "cli-base", 3, {})
-    return parse_graph(YAML(typ="safe").load(as_yaml(job.graph())))
-
-
-def package(test="node --test", **keys):
-    return {"package.json": json.dumps({"scripts": {"test": test}} | keys), "test/a.js": ""}
 
 
 @pytest.mark.parametrize(
@@ -71,7 +40,7 @@ def package(test="node --test", **keys):
         ({"requirements/tests.txt": ""}, "pip install -r requirements/tests.txt"),
         (
             {"pyproject.toml": PROJECT + "[dependency-groups]\ntests = []", "uv.lock": ""},
-            "uv sync --no-default-groups --group tests --frozen",
+            "uv sync --group tests --frozen",
         ),
         (
             {"pyproject.toml": "[tool.poetry.group.test]\noptional = true"},
@@ -83,31 +52,50 @@ def package(test="node --test", **keys):
 def test_python_is_installed_as_the_project_declares(texts, command):
     found = found_in(PYTHON | texts)
     assert command in "; ".join(found.workspace["install"]["run"])
-    assert (found.check["junit"], found.check["protectExisting"]) == ("junit.xml", ["tests/"])
+    assert (found.check["junit"], found.test_paths) == ("junit.xml", ("tests/",))
+    assert found.check["filesCommand"] == found.check["command"] + " {files}"
 
 
 @pytest.mark.parametrize(
     ("texts", "command", "test"),
     [
-        (package() | {"package-lock.json": ""}, "npm ci", "CI=true npm run test"),
-        (package() | {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "pnpm@8", "pnpm run test"),
-        (package(packageManager="pnpm@9.1.0+sha512.ab"), "pnpm@9.1.0;", "pnpm run test"),
-        (package() | {"yarn.lock": "# v1"}, " yarn@1", "yarn run test"),
-        (package() | {"yarn.lock": "__metadata:"}, "cli-dist@4", "yarn run test"),
-        (package("tsc && vitest"), "--no-package-lock", "test -- --reporter=default"),
-        (package("jest") | {"yarn.lock": ""}, "jest-junit@", "yarn run test --reporters=default"),
+        (package("tap") | {"package-lock.json": ""}, "npm ci", "CI=true; npm run test"),
+        (package("tap") | {"pnpm-lock.yaml": "lockfileVersion: '6.0'"}, "pnpm@8", "pnpm run test"),
+        (package("tap", packageManager="pnpm@9.1.0+sha512.ab"), "pnpm@9.1.0;", "pnpm run test"),
+        (package("tap") | {"yarn.lock": "# v1"}, " yarn@1", "yarn run test"),
+        (package("tap") | {"yarn.lock": "__metadata:"}, "cli-dist@4", "yarn run test"),
+        (package("bun test") | {"bun.lock": ""}, "bun install", "bun run test"),
+        (package("tsc && vitest"), "--no-package-lock", "; tsc && vitest run --reporter=default"),
+        (package("jest") | {"yarn.lock": ""}, "jest-junit@", " jest --reporters=default"),
+        (package("jest || jest -i"), "npm install", "npm run test"),
         (
             package(scripts={"pretest": "tsc", "test": "tap", "posttest": "npm audit"}),
             "npm install",
-            "npm run pretest && CI=true npm run test --ignore-scripts",
+            "npm run pretest && npm run test --ignore-scripts",
         ),
-        (package(scripts={"test": "npm run unit", "unit": "jest"}), "jest-junit", "run unit -- "),
+        (package(scripts={"test": "npm run unit", "unit": "jest"}), "jest-junit", " jest --rep"),
+        (package(scripts={"test": "mocha", "prepare": "tsc"}), "mocha-junit", "prepare && mocha"),
     ],
 )
 def test_node_is_installed_and_tested_with_its_own_package_manager(texts, command, test):
     found = found_in(texts)
     assert command in "; ".join(found.workspace["install"]["run"])
     assert test in found.check["command"]
+
+
+@pytest.mark.parametrize(
+    ("script", "start", "end"),
+    [
+        ("vitest --typecheck", "vitest run --typecheck", "junit.xml {files}"),
+        ("node --experimental-vm-modules node_modules/jest/bin/jest.js", "jest.js", "Path {files}"),
+        ("c8 mocha -r ./env --exit 'test/**'", "c8 mocha -r ./env --exit --reporter", " {files}"),
+        ("node --import=tsx --test test/*.ts", "node --import=tsx --test --", "junit.xml {files}"),
+    ],
+)
+def test_a_node_runner_can_be_given_only_some_files(script, start, end):
+    command = found_in(package(script)).check["filesCommand"]
+    assert start in command
+    assert command.endswith(end)
 
 
 GO = {"go.mod": "module m\n\ngo 1.22.3\n", "a_test.go": ""}
@@ -134,12 +122,42 @@ CONTAINER = ".devcontainer/devcontainer.json"
         (package(engines={"node": ">=18 <22.0.0"}), "nodejs=20"),
         ({"Cargo.toml": "", "rust-toolchain.toml": '[toolchain]\nchannel="1.85.1"'}, "rust=1.85"),
         ({"Cargo.toml": "", "rust-toolchain": "nightly-2025-01-01"}, "rust"),
-        (GO, "go-nocgo>=1.22.3"),
-        (GO | {".go-version": "1.23.1", "a.c": ""}, "go-cgo=1.23"),
+        ({"Cargo.toml": "", CONTAINER: '{"image": "x/devcontainers/rust:1.0.20-slim"}'}, "rust"),
+        ({"Cargo.toml": "", CONTAINER: '{"image": "rust:1.85.1-slim"}'}, "rust=1.85"),
+        (PYTHON | {CONTAINER: '{"image": "x/devcontainers/python:2.0.1-slim"}'}, "python=3.12"),
+        (PYTHON | {"pyproject.toml": PROJECT + 'requires-python = ">=3.15"'}, "python=3.15"),
+        (GO, "go-cgo>=1.22.3"),
+        (GO | {".go-version": "1.23.1"}, "go-cgo=1.23"),
     ],
 )
 def test_the_version_comes_from_the_projects_files(texts, tool):
     assert found_in(texts).workspace["install"]["tools"][0] == tool
+
+
+@pytest.mark.parametrize(
+    ("settings", "tool"),
+    [
+        ('[tool.uv]\nrequired-version = ">=0.5, <0.6"', "uv>=0.5,<0.6"),
+        ('[tool.uv]\nrequired-version = "0.5.1"', "uv==0.5.1"),
+        ('[tool.uv]\nrequired-version = "; rm"', "uv"),
+    ],
+)
+def test_the_installer_has_a_version_that_the_project_accepts(settings, tool):
+    found = found_in(PYTHON | {"uv.lock": "", "pyproject.toml": PROJECT + settings})
+    assert found.workspace["install"]["tools"][1] == tool
+
+
+def test_a_requirement_that_no_version_fits_is_named():
+    found = found_in(PYTHON | {"pyproject.toml": PROJECT + 'requires-python = "<3"'})
+    assert "the requirement of Python <3, which none of" in found.left_out[0]
+    assert not found_in(PYTHON | {"pyproject.toml": PROJECT + 'requires-python = ">3"'}).left_out
+
+
+def test_the_report_of_nextest_is_where_the_repositorys_settings_cannot_move_it():
+    settings = '[store]\ndir = "out"\n[profile.default.junit]\npath = "own.xml"'
+    found = found_in({"Cargo.toml": "", ".config/nextest.toml": settings})
+    assert found.check["junit"] == "out/retinue/junit.xml"
+    assert "--profile retinue" in found.check["command"]
 
 
 def test_a_devcontainer_gives_tools_variables_and_commands():
@@ -162,19 +180,67 @@ def test_a_devcontainer_gives_tools_variables_and_commands():
 def test_every_language_with_tests_is_checked_and_compiled_code_is_an_input():
     python = PYTHON | {"setup.py": "ext_modules=[]", "fast.c": "", "a.py": ""}
     found = found_in(python | package("vitest"))
-    assert found.check["command"].endswith("--junitxml=junit.xml && CI=true npm run test")
+    assert "pytest" in found.check["command"]
+    assert "vitest run" in found.check["projects"][0]["command"]
     assert found.workspace["install"]["inputs"] == ["/setup.py", "*.c", "package.json"]
 
     untested = found_in(python | package('echo "Error: no test specified" && exit 1'))
     assert untested.workspace["install"]["tools"] == ["python=3.12", "c-compiler"]
+    assert untested.left_out == ("the Node project at the top: it has no tests to run",)
+
+
+def test_each_project_of_a_language_has_its_own_environment_and_sees_its_siblings_patch():
+    api = PYTHON | {"pyproject.toml": '[project]\nname = "My_Api"', "a.py": ""}
+    needs = '[project]\nname = "jobs"\nrequires-python = "<3.12"\ndependencies = ["my-api>=1"]'
+    texts = inside("api", api) | inside("services/jobs", PYTHON | {"pyproject.toml": needs})
+    others = inside("examples/one", api) | {"broken/package.json": "{", "java/pom.xml": ""}
+    found = found_in(texts | others)
+
+    install, (jobs,) = found.workspace["install"], found.check["projects"]
+    assert (found.check["folder"], jobs["folder"]) == ("api", "services/jobs")
+    assert jobs["command"].startswith('export PATH="$PWD/.venv/bin:$PATH"; python -m pytest')
+    assert install["tools"] == ["python=3.11"]
+    assert install["run"][-1].endswith("; pip install -e ../../api/ -e . pytest)")
+    broken, java = found.left_out
+    assert broken.startswith("the project in broken/: cannot read the repository's package.json")
+    assert "'java', whose languages are not detected" in java
+
+
+@pytest.mark.parametrize(
+    ("top", "folders"),
+    [
+        ({"test": "pnpm -r test"}, ["packages/a", "packages/b"]),
+        ({}, ["packages/a", "packages/b"]),
+        ({"test": "vitest"}, [None]),
+        ({"test": "turbo run test"}, [None]),
+        ({"test": "mocha"}, [None, "packages/a", "packages/b"]),
+    ],
+)
+def test_a_node_workspace_is_installed_once_and_all_of_it_is_tested(top, folders):
+    texts = package(scripts=top) | {"pnpm-workspace.yaml": "packages: [packages/*]"}
+    found = found_in(texts | inside("packages/a", package()) | inside("packages/b", package()))
+
+    projects = [found.check, *found.check.get("projects", ())]
+    assert [each.get("folder") for each in projects] == folders
+    assert sum("pnpm install" in line for line in found.workspace["install"]["run"]) == 1
+
+
+def test_a_uv_workspace_is_installed_once_and_each_member_is_tested_in_its_folder():
+    top = PYTHON | {"pyproject.toml": PROJECT + '[tool.uv.workspace]\nmembers = ["libs/*"]'}
+    member = PYTHON | {"pyproject.toml": PROJECT + "[dependency-groups]\ntest = []"}
+    found = found_in(top | inside("libs/b", member))
+
+    assert found.workspace["install"]["run"][0] == "uv sync --all-packages --group test"
+    assert found.check["command"].endswith("--ignore=libs/b")
+    assert [each["folder"] for each in found.check["projects"]] == ["libs/b"]
 
 
 def test_the_users_commands_replace_the_guesses_and_stay_text():
     command = "make check # {all}: 'of'\n\"it\""
     found = found_in(PYTHON, check=command, install="./bootstrap")
-    graph = written_graph(found, "my: repo")
-    assert (graph.deliverable.check.command, graph.deliverable.check.junit) == (command, None)
-    assert (graph.workspace.install.run, graph.workspace.install.inputs) == (("./bootstrap",), None)
+    assert found.check == {"command": command}
+    assert found.workspace["install"]["run"] == ["./bootstrap"]
+    assert "inputs" not in found.workspace["install"]
 
 
 async def test_files_are_read_from_the_commit_in_any_encoding(tmp_path):
@@ -194,7 +260,7 @@ async def test_files_are_read_from_the_commit_in_any_encoding(tmp_path):
         await tools()
 
 
-async def test_projects_are_found_one_folder_down_or_in_the_folder_that_is_named(tmp_path):
+async def test_projects_are_found_in_folders_or_in_the_folder_that_is_named(tmp_path):
     script = """mkdir -p 'my api/tests' web/test docs libs/core; echo 3.11 > .python-version
         touch 'my api/setup.py' 'my api/tests/test_a.py' web/test/a.js docs/requirements.txt
         echo '{"scripts": {"test": "tap"}}' > web/package.json
@@ -203,14 +269,16 @@ async def test_projects_are_found_one_folder_down_or_in_the_folder_that_is_named
     found = await detect(Workspace(repo=str(repo)))
 
     install = found.workspace["install"]
-    assert install["tools"] == ["python=3.11", "nodejs=24"]
-    assert install["run"][0] == "(cd './my api' || exit; python -m venv .venv)"
+    assert install["tools"] == ["python=3.11", "nodejs=24", "go-cgo"]
+    assert install["run"][0] == "(cd 'my api' || exit; python -m venv .venv)"
     assert install["path"] == ["my api/.venv/bin", "web/node_modules/.bin"]
-    assert install["inputs"] == ["/my api/setup.py", "/web/**/package.json"]
-    assert found.check["junit"] == "my api/junit.xml"
-    assert found.check["protectExisting"] == ["/my api/**/tests/", "/web/**/test/"]
+    assert install["inputs"] == ["/my api/setup.py", "/web/**/package.json", "/libs/core/**/go.mod"]
+    assert (found.check["folder"], found.check["junit"]) == ("my api", "junit.xml")
+    assert found.test_paths[:2] == ("/my api/**/tests/", "/web/**/test/")
+    assert found.commit == sh(repo, "git rev-parse HEAD").strip()
     named = await detect(Workspace(repo=str(repo / "libs/core")))
-    assert named.check["command"] == "(cd ./libs/core || exit; go test ./...)"
+    assert (named.check["folder"], named.check["command"]) == ("libs/core", "go test ./...")
+    assert "projects" not in named.check
 
 
 async def test_init_asks_for_a_test_command_that_it_cannot_guess(cli, tmp_path):
