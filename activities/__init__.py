@@ -63,7 +63,7 @@ from retinue.core.payloads.tools import (
     SandboxToolResult,
     ToolResult,
 )
-from retinue.core.payloads.waiting import RunEnd, WaitForWorkflowInput, WorkerEnd
+from retinue.core.payloads.waiting import Notification, RunEnd, WaitForWorkflowInput, WorkerEnd
 from retinue.core.payloads.workspace import (
     Base,
     CollectPatchInput,
@@ -109,6 +109,9 @@ class ActivitySpec(Generic[In, Out]):
     allocates: bool = False
     # This many errors in a row are final. Attempts that were lost with their host do not count.
     attempts: int = 6
+    # While it runs, its run counts against `max_runs`. One that may wait for other runs must not.
+    needs_place: bool = True
+    heartbeat_timeout: float = 0  # if it may be longer than the host's setting
 
     def __post_init__(self) -> None:
         BY_NAME[self.name] = self
@@ -116,13 +119,18 @@ class ActivitySpec(Generic[In, Out]):
 
 # The run
 RESOLVE_GRAPH = ActivitySpec[str, ResolvedGraph](
-    "resolve_graph", ResolvedGraph, timeout=600, on_stop="shield", local=True
+    "resolve_graph", ResolvedGraph, timeout=600, on_stop="shield", local=True, needs_place=False
 )
 # Not local: it may install programs, and a cancel does not reach a workflow while a local activity
 # runs.
 PREPARE_RUN = ActivitySpec[Graph, RunConfig](
-    "prepare_run", RunConfig, timeout=3600, local=True, local_seconds=1.5
+    "prepare_run", RunConfig, timeout=3600, local=True, local_seconds=1.5, needs_place=False
 )
+# Hundreds may wait at once, so they send few heartbeats.
+WAIT_FOR_PLACE = ActivitySpec[str, None](
+    "wait_for_place", None, timeout=_YEAR, resumable=True, needs_place=False, heartbeat_timeout=60
+)
+NOTIFY = ActivitySpec[Notification, None]("notify", None, timeout=60, on_stop="shield", attempts=1)
 
 # These wait through any outage of Temporal, for as long as a workflow may last.
 _WAIT: dict[str, Any] = {
@@ -130,6 +138,7 @@ _WAIT: dict[str, Any] = {
     "on_stop": "shield",
     "resumable": True,
     "attempts": 1_000_000,
+    "needs_place": False,
 }
 WAIT_FOR_RUN = ActivitySpec[WaitForWorkflowInput, None]("wait_for_run", None, **_WAIT)
 WAIT_FOR_WORKER = ActivitySpec[WaitForWorkflowInput, WorkerEnd](
@@ -163,7 +172,9 @@ SAVE_AGENT_LOG = ActivitySpec[RunAgentInput, BlobRef | None](
 )
 
 # Tools
-HOST_TOOL = ActivitySpec[HostToolInput, ToolResult]("host_tool", ToolResult, deduplicated=True)
+HOST_TOOL = ActivitySpec[HostToolInput, ToolResult](
+    "host_tool", ToolResult, deduplicated=True, needs_place=False
+)
 SANDBOX_TOOL = ActivitySpec[SandboxToolInput, SandboxToolResult](
     "sandbox_tool", SandboxToolResult, resumable=True
 )

@@ -48,6 +48,7 @@ async def run_agent(args: RunAgentInput) -> AgentResult:
         end = await monitor.end(trouble)
     except SandboxGone as gone:
         end = await monitor.end(str(gone), overrule=not monitor.finished)
+        end = end.model_copy(update={"sandbox_stopped": await host.restart(args.box)})
     except asyncio.CancelledError:
         if not cancel_requested():
             raise

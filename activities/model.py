@@ -2,15 +2,17 @@
 
 import base64
 import json
+import time
 from collections.abc import Sequence
 
 import structlog
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
 from retinue.activities import COMPACT_CONVERSATION, MODEL_TURN, SAVE_CONVERSATION
 from retinue.core.errors import BadInput, RetinueError
 from retinue.core.graph.models.profile import LOOP_HARNESS
-from retinue.core.payloads.agent import AgentProgress, SavedConversation
+from retinue.core.payloads.agent import AgentProgress, SavedConversation, TokenClaims
 from retinue.core.payloads.model import (
     CompactInput,
     CompactResult,
@@ -22,10 +24,13 @@ from retinue.core.payloads.model import (
 )
 from retinue.core.records.spend import Spend, tokens_in
 from retinue.core.records.text import MAX_REASON_BYTES, cut, json_size, one_line
+from retinue.core.records.waits import ModelWait
 from retinue.core.redaction import redact
 from retinue.host.context import WrongHost, current_host
 from retinue.host.conversations import ConversationStore
-from retinue.host.heartbeats import set_heartbeat_details
+from retinue.host.heartbeats import last_progress, set_heartbeat_details
+from retinue.host.workflow_client import WorkflowSession
+from retinue.models.access import AccessWait, HostStopping, record_of
 from retinue.models.compaction import SummaryPlan, drop_old_output, plan_summary, with_team
 from retinue.models.conversation import Conversation, images_in, without_images
 from retinue.models.prompt import ModelPrompt
@@ -51,10 +56,13 @@ class ModelCalls:
         except BadInput as error:
             raise WrongHost(str(error)) from None
         # An attempt that died with its host may have been billed, and nobody can say for how much.
-        lost = activity.info().attempt - 1
+        # One that was only waiting was not.
+        lost = 0 if last_progress().waiting_since else activity.info().attempt - 1
         self.spend = args.model.estimate(args.input_tokens * lost, 0) if lost else Spend()
 
     async def complete(self, prompt: ModelPrompt) -> Completion:
+        args, provider = self._args, self._args.model.provider
+        record = record_of(self._host.answered, args.work_id, provider) if args.work_id else None
         try:
             completion = await complete(
                 self._host.http,
@@ -63,13 +71,28 @@ class ModelCalls:
                 prompt,
                 max_output=self._args.max_output,
                 deadline=self._args.deadline,
-                on_wait=lambda reason: set_heartbeat_details(AgentProgress(doing=reason)),
+                on_wait=_report_wait,
+                access=AccessWait(provider, self._tell_workflow, record, args.turn > 0),
             )
+        except HostStopping:
+            raise ApplicationError("the host is stopping", type="HostStopping") from None
         except ModelError as error:
             self.spend += error.spend
             raise
         self.spend += completion.spend
         return completion
+
+    async def _tell_workflow(self, wait: ModelWait) -> None:
+        info = activity.info()
+        own = TokenClaims(
+            workflow_id=info.workflow_id or "", workflow_run_id=info.workflow_run_id or "", nonce=""
+        )
+        await WorkflowSession(self._host.client, self._host.blobs, own).waits(wait)
+
+
+def _report_wait(line: str) -> None:
+    since = last_progress().waiting_since or time.time()
+    set_heartbeat_details(AgentProgress(doing=line, waiting_since=since))
 
 
 @activity.defn(name=MODEL_TURN.name)
@@ -85,6 +108,7 @@ async def take_turn(args: ModelTurnInput, calls: ModelCalls) -> ModelTurnResult:
         return ModelTurnResult(
             error=cut(str(error), MAX_REASON_BYTES),
             overflow=error.failure.overflow,
+            no_access=error.failure.no_access,
             window=error.window,
             spend=calls.spend,
         )
@@ -117,6 +141,10 @@ async def compact_conversation(args: CompactInput) -> CompactResult:
         except RetinueError as error:
             reason = cut(f"the conversation could not be summarized: {error}", MAX_REASON_BYTES)
             return result.model_copy(update={"error": reason, "spend": calls.spend})
+        if not summary.strip():
+            reason = "the conversation could not be summarized: the model's summary was empty"
+            empty = {"error": reason, "was_empty": True, "spend": calls.spend}
+            return result.model_copy(update=empty)
         messages, result = plan.apply(summary), result.model_copy(update={"spend": calls.spend})
     if (messages := tuple(with_team(messages, args.team))) != conversation.messages:
         conversation = conversation.rewritten(messages)
@@ -158,7 +186,7 @@ async def _next_reply(
         prompt = ModelPrompt(messages, conversation.header.tools, images, args.cache_seconds)
         return conversation, await calls.complete(prompt)
     except ModelError as error:
-        if not (images and error.failure.status in (400, 422) and "image" in str(error).lower()):
+        if not (images and error.failure.refuses_an_image):
             raise
     refused = (without_images(message, "the provider refused an image") for message in messages)
     return await _next_reply(conversation.rewritten(refused), calls, args)
@@ -171,8 +199,6 @@ async def _summary(plan: SummaryPlan, calls: ModelCalls, shrink: int = 1) -> str
         if not error.failure.overflow or shrink >= 8:
             raise
         return await _summary(plan, calls, shrink * 2)
-    if not completion.text.strip():
-        raise RetinueError("the model's summary was empty")
     return completion.text
 
 

@@ -1,4 +1,4 @@
-"""The activities that start a run: they validate its input and record the host's settings."""
+"""A run's own activities: validating its input, waiting for its turn, and notifying the user."""
 
 import asyncio
 import json
@@ -7,7 +7,7 @@ import structlog
 from pydantic_core import to_json
 from temporalio import activity
 
-from retinue.activities import PREPARE_RUN, RESOLVE_GRAPH
+from retinue.activities import NOTIFY, PREPARE_RUN, RESOLVE_GRAPH, WAIT_FOR_PLACE
 from retinue.activities.preflight import open_bridge, preflight, resolved_models
 from retinue.core.graph.models.graph import Graph, Node
 from retinue.core.graph.prompts import system_prompt
@@ -17,8 +17,10 @@ from retinue.core.payloads.ending_tools import ENDING_TOOLS
 from retinue.core.payloads.origin import origin_in
 from retinue.core.payloads.run import ResolvedGraph, RunConfig
 from retinue.core.payloads.tools import ToolSchema
+from retinue.core.payloads.waiting import Notification
 from retinue.core.records.hidden_text import visible
 from retinue.host.context import HostRegistry, current_host
+from retinue.host.heartbeats import report_wait, send_heartbeat
 from retinue.sandboxes.protocol import SandboxProvider
 
 log = structlog.get_logger()
@@ -66,12 +68,14 @@ async def prepare_run(graph: Graph) -> RunConfig:
             machine_timeout=host.machine_timeout,
             history=host.history,
             heartbeat_timeout=host.heartbeat_timeout,
+            notifies=host.notifier is not None,
         ),
         backend=backend(registry.backend),
         driver_backend=backend(registry.provider(name)) if (name := graph.driver_backend) else None,
         models=await resolved_models(graph, registry),
         tools={name: _schema_of(name, registry) for name in granted},
         searchable=host.searchable,
+        queued=not host.run_queue.enter(activity.info().workflow_id or ""),
         brief_sizes={node.id: _input_size(graph, node, registry) for node in graph.agents.values()},
     )
 
@@ -80,6 +84,19 @@ def _schema_of(name: str, registry: HostRegistry) -> ToolSchema:
     if name in ENDING_TOOLS and name not in registry.tools:
         return ENDING_TOOLS[name].schema
     return registry.tool(name).schema
+
+
+@activity.defn(name=WAIT_FOR_PLACE.name)
+async def wait_for_place(run_id: str) -> None:
+    report_wait("its turn", "this host is at its limit of runs (RETINUE_MAX_RUNS)")
+    send_heartbeat()
+    await current_host().run_queue.wait_to_enter(run_id)
+
+
+@activity.defn(name=NOTIFY.name)
+async def notify(notification: Notification) -> None:
+    if notifier := current_host().notifier:
+        await notifier.send(notification)
 
 
 def _input_size(graph: Graph, node: Node, registry: HostRegistry) -> int:

@@ -35,8 +35,10 @@ from retinue.host.heartbeats import report_wait
 from retinue.host.sandbox_spec import agent_kind, needs_bridge, spec_for
 from retinue.host.sweep import sweep_after
 from retinue.repo.install.tools import search_path, with_tools
+from retinue.sandboxes.protocol import RestartsSandboxes
 from retinue.sandboxes.snapshots import SnapshotMissing
 
+_WEEK = 7 * 86_400
 _MACHINE_FULL = "this machine is at its limit of sandboxes (RETINUE_MAX_SANDBOXES)"
 
 log = structlog.get_logger()
@@ -78,6 +80,12 @@ async def create_sandbox(args: CreateSandboxInput) -> SandboxRef:
         host.registry.tool(name)  # so that no worker starts without the tools that it was granted
     spec = await spec_for(provider, args.options, args.harness, args.model_provider, key=claim.key)
     spec = dataclasses.replace(spec, labels=_labels(claim), lifetime_seconds=args.lifetime)
+    if args.keeps_files and isinstance(provider, RestartsSandboxes):
+        spec = dataclasses.replace(spec, keeps_files=True)
+    elif args.keeps_files and provider.capabilities.on_this_machine:
+        # Its files end with it, and it costs nothing while it waits.
+        lifetime = args.options.max_lifetime_seconds or max(args.lifetime, _WEEK)
+        spec = dataclasses.replace(spec, lifetime_seconds=lifetime)
     if environment := args.environment:
         if environment.backend != claim.backend:
             raise SnapshotMissing(f'workspace.install has not run on "{claim.backend}"')
@@ -90,13 +98,13 @@ async def create_sandbox(args: CreateSandboxInput) -> SandboxRef:
     elif needs_bridge(kind, has_tools=bool(args.tools)):
         spec = dataclasses.replace(spec, bridge_url=await host.registry.bridge_url())
     info = await provider.create(spec)
-    host.slots.expire_in(claim.key, args.lifetime)
+    host.slots.expire_in(claim.key, spec.lifetime_seconds)
     log.info("sandbox created", sandbox=claim.key, backend=provider.name)
     # A wrapper may have changed the policy, and the proxy must enforce what it chose.
     egress = info.egress if provider.capabilities.proxied else spec.egress
     path = search_path(environment.install, spec, info) if environment else ()
     return SandboxRef(
-        backend=claim.backend, info=info, egress=egress, lifetime=args.lifetime, path=path
+        backend=claim.backend, info=info, egress=egress, lifetime=spec.lifetime_seconds, path=path
     )
 
 

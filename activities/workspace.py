@@ -48,7 +48,7 @@ from retinue.repo.install.steps import check_out_installed
 from retinue.repo.services import start_services
 from retinue.repo.workspaces import WorkspaceError
 from retinue.repo.workspaces.base import failure_of
-from retinue.sandboxes.protocol import RestartsSandboxes, SandboxGone
+from retinue.sandboxes.protocol import SandboxGone
 
 log = structlog.get_logger()
 
@@ -143,10 +143,9 @@ async def collect_patch(args: CollectPatchInput) -> BlobRef | None:
     try:
         return await collect()
     except SandboxGone:
-        provider, key = sandbox.provider, sandbox.info.key
-        if not (isinstance(provider, RestartsSandboxes) and await provider.restart(key)):
+        if not await host.restart(args.box):
             raise
-    log.info("sandbox restarted to recover its patch", sandbox=key)
+    log.info("sandbox restarted to recover its patch", sandbox=sandbox.info.key)
     return await collect()
 
 

@@ -18,10 +18,12 @@ from retinue.core.records.record import BlobRef
 from retinue.core.records.text import Text, cut
 from retinue.host.bridge.app import BridgeApp
 from retinue.host.bridge.gateway import Gateway
+from retinue.host.notifier import Notifier
+from retinue.host.run_queue import RunQueue
 from retinue.host.slots import SandboxSlots
 from retinue.host.tools.decorator import Tool
 from retinue.models.endpoints import Endpoint
-from retinue.sandboxes.protocol import SandboxProvider
+from retinue.sandboxes.protocol import RestartsSandboxes, SandboxProvider
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.storage.blobs.store import BlobStore
 
@@ -90,6 +92,9 @@ class HostContext:
     gateway: Gateway
     bridge_app: BridgeApp
     slots: SandboxSlots
+    run_queue: RunQueue
+    notifier: Notifier | None
+    answered: Path  # records which work has had an answer from which model provider
     scratch: Path
     install_cache: Path
     install_cache_bytes: int
@@ -104,6 +109,15 @@ class HostContext:
 
     def sandbox(self, box: SandboxRef) -> Sandbox:
         return Sandbox(self.registry.provider(box.backend), box.info, box.path)
+
+    async def restart(self, box: SandboxRef) -> bool:
+        """Start a sandbox that has stopped, to read its files. False if they are gone."""
+        provider, key = self.registry.provider(box.backend), box.info.key
+        if not isinstance(provider, RestartsSandboxes):
+            return False
+        self.slots.take(key, box.info.labels, always=True)  # it was freed at the lifetime
+        self.slots.expire_in(key, box.lifetime)
+        return await provider.restart(key)
 
     async def store_text(self, text: str) -> Text:
         shown = cut(text)

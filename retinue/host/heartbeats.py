@@ -58,7 +58,7 @@ def report_wait(on: str, reason: str, since: float | None = None) -> float:
     `run`, `show` and the Temporal UI all read it from the heartbeat. With no `since`, it continues
     a wait that an earlier attempt reported.
     """
-    last = _progress()
+    last = last_progress()
     since = since or last.waiting_since or time.time()
     doing = describe_wait(on, since, reason)
     set_heartbeat_details(AgentProgress(doing=doing, log=last.log, waiting_since=since))
@@ -67,10 +67,11 @@ def report_wait(on: str, reason: str, since: float | None = None) -> float:
 
 
 def end_wait() -> None:
-    set_heartbeat_details(AgentProgress(log=_progress().log))
+    set_heartbeat_details(AgentProgress(log=last_progress().log))
 
 
-def _progress() -> AgentProgress:
+def last_progress() -> AgentProgress:
+    """What this attempt last reported, or else what the one before it did."""
     return AgentProgress.model_validate(next(iter(_beat.get().progress), {}))
 
 

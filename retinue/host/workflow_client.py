@@ -28,6 +28,7 @@ from retinue.core.payloads.deployment import BUSY
 from retinue.core.payloads.tools import Grant, Image, ToolCall, ToolResult
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import MAX_INLINE_BYTES, json_size
+from retinue.core.records.waits import ModelWait
 from retinue.core.redaction import redact
 from retinue.host.bridge.session import SessionClosed
 from retinue.host.executions import open_execution
@@ -86,6 +87,9 @@ class WorkflowSession:
 
     async def charge(self, charge: Charge) -> None:
         await self._signal("charge", charge)
+
+    async def waits(self, wait: ModelWait) -> None:
+        await self._signal("model_waits", wait)
 
     async def report(self, total: Spend) -> None:
         """The spend so far of an agent whose calls do not pass through the gateway."""

@@ -9,9 +9,10 @@ from weakref import WeakKeyDictionary
 
 import httpx
 
-from retinue.core.budget.account import LEAST_OUTPUT
+from retinue.core.budget.account import HELD_OUTPUT, LEAST_OUTPUT
 from retinue.core.records.spend import Api, PricedModel, Spend
 from retinue.models import wire
+from retinue.models.access import AccessWait, KeyState
 from retinue.models.endpoints import Endpoint, with_current_key
 from retinue.models.failures import Failure, GivenUp, key_function_failed, unfinished
 from retinue.models.families import family_of
@@ -80,6 +81,14 @@ class _Server:
 _servers: WeakKeyDictionary[httpx.AsyncClient, defaultdict[tuple[str, str], _Server]] = (
     WeakKeyDictionary()
 )
+_keys: WeakKeyDictionary[httpx.AsyncClient, dict[str, KeyState]] = WeakKeyDictionary()
+
+
+def stop_waiting(http: httpx.AsyncClient) -> None:
+    """Make the calls of a stopping host that wait for credit or a key raise `HostStopping`."""
+    for key in _keys.get(http, {}).values():
+        key.stopping = True
+        key.wake()
 
 
 @dataclass
@@ -93,12 +102,14 @@ class ModelCall:
     retry_config: RetryConfig = DEFAULT_RETRIES
     on_wait: Callable[[str], None] = lambda reason: None
     worked_before: bool = False  # the caller has had a reply from this model, on any host
+    access: AccessWait | None = None  # without it, a refused key always fails the call
     spend: Spend = field(default_factory=Spend)  # kept up to date, however `run` ends
     usage: Usage | None = None  # of the successful attempt, if the server reported it
 
     def __post_init__(self) -> None:
         servers = _servers.setdefault(self.http, defaultdict(_Server))
         self._server = servers[self.endpoint.base_url, self.model.name]
+        self._key = _keys.setdefault(self.http, {}).setdefault(self.model.provider, KeyState())
         self._retries = Retries(self.retry_config, self.deadline, self.on_wait)
 
     @property
@@ -106,25 +117,39 @@ class ModelCall:
         """The context window, if the server has named it in a refusal."""
         return self._server.limits.window
 
+    def wanted_output(self, request: ApiRequest) -> int | None:
+        """The output limit to ask for if the budget has room. None leaves it to the server."""
+        return request.wanted_output or self.model.max_output or self.endpoint.max_output
+
     async def run(self, request: ApiRequest, receiver: Receiver, room: int | None) -> None:
         """`room` is the output that the budget can pay for. Raises `Failure`."""
         limits = self._server.limits
-        wanted = request.wanted_output or self.model.max_output or self.endpoint.max_output
+        wanted = self.wanted_output(request)
         limit = limits.fit(output_limit(wanted, room))
         refusal: Failure | None = None  # of the limit, in the attempt just before
         asked = with_accepted_schemas(request.body, self.model.name)
         while True:
             name = self._output_field()
             body = wire.encode(with_limit(request.api, asked, limit, name))
-            if (failure := await self._attempt(request, body, receiver)) is None:
-                self._server.worked = True
+            with self._key.attempt():
+                failure = await self._attempt(request, body, receiver)
+            if failure is None:
+                self._server.worked = self._key.worked = True
+                if self.access:
+                    self.access.answered(self._key)
                 if refusal:
                     limits.accepted(limit, after=refusal)
                 return
             if receiver.committed:
                 raise failure
             sent_as = name if request.api == "chat" else ""
-            if lower := limits.learn(failure, limit, sent_as):
+            lower = limits.learn(failure, limit, sent_as)
+            # The last of the credit may pay only for a reply that would be cut short.
+            if (lower or 0) < HELD_OUTPUT and await self._waited_for_access(failure):
+                left = room and max(room - self.spend.tokens.total, LEAST_OUTPUT)
+                limit, refusal = limits.fit(output_limit(wanted, left)), None
+                continue
+            if lower:
                 limit, refusal = lower, failure
                 continue
             refusal = None
@@ -133,7 +158,14 @@ class ModelCall:
                     raise GivenUp(f"{failure}; the budget has no room for another attempt")
                 limit = output_limit(limit, left)
             worked = self.worked_before or self._server.worked
+            worked = worked or bool(self.access and self.access.work_had_answer)
             await self._retries.pause_after(failure, worked_before=worked)
+
+    async def _waited_for_access(self, failure: Failure) -> bool:
+        if not (failure.needs and self.access and await self.access.key_has_worked(self._key)):
+            return False
+        await self.access.pause_after(failure, self._key, self.deadline, self.on_wait)
+        return True
 
     def _output_field(self) -> str:
         if "output_limit_field" not in self.endpoint.model_fields_set and (

@@ -11,7 +11,9 @@ from typing import Any
 
 import httpx
 
+from retinue.core.records.waits import Need
 from retinue.core.redaction import redact
+from retinue.models.usage import object_at
 
 LONGEST_REASON = 600
 OVERFLOW_CODE = "context_length_exceeded"
@@ -36,13 +38,24 @@ _OVERFLOW = re.compile(
 _OVER_RATE_LIMIT = re.compile(r"request too large", re.IGNORECASE)
 _NO_CREDIT = re.compile(
     r"insufficient[_ ](quota|balance|credit)|spend_limit|hard_limit|billing_(error|not_active)"
-    r"|exceeded_current_quota|usage_limit_reached|credit balance is too low|\bcode=1113\b",
+    r"|exceeded_current_quota|usage_limit_reached|credit balance is too low|\bcode=1113\b"
+    r"|payment_required|key limit exceeded|specified API usage limits",
     re.IGNORECASE,
+)
+# OpenRouter sets credit aside for open requests, and refuses more until those have ended.
+_CREDIT_IN_USE = "in_flight_budget_exhausted"
+_BAD_KEY = re.compile(r"authentication|invalid_api_key|\bcode=401\b")
+# Some providers answer 400 to these.
+_REFUSED_KEY = re.compile(r"api.key", re.IGNORECASE)
+_UNKNOWN_MODEL = re.compile(
+    r"valid model|invalid model|model.{0,80}\bnot (exist|found)", re.IGNORECASE
 )
 _INVALID = re.compile(
     r"invalid_request|authentication|permission|not_found|billing|invalid_prompt"
-    r"|content_filter|policy|\b4(0[0-4]|13|22)\b"
+    r"|content_filter|policy|refusal|image|data_residency|too_long|too_large|unprocessable"
+    r"|precondition|(tokens|token_limit)_exceeded|\b4(0[0-4]|13|22)\b"
 )
+_SERVER_FAULT = re.compile(r"server|api_error|internal|timeout|tool_use_failed|\b5\d\d\b", re.I)
 _OVERLOADED = re.compile(
     r"overload|rate.?limit|too.many.requests|slow_down|unavailable|capacity|\b(429|50[234]|529)\b",
     re.IGNORECASE,
@@ -66,6 +79,8 @@ class Failure(Exception):
         retryable: bool = False,
         overloaded: bool = False,
         overflow: bool = False,
+        needs: Need | None = None,
+        unknown: bool = False,
         status: int | None = None,
         retry_after: float = 0,
         billed: bool = False,
@@ -75,10 +90,23 @@ class Failure(Exception):
         self.retryable = retryable
         self.overloaded = overloaded  # the server says that it is busy or down for now
         self.overflow = overflow  # a shorter conversation may succeed
+        self.needs = needs  # the account lacks this, so only its owner can help
+        self.unknown = unknown  # its code may mean a lasting fault, so it gets only a few attempts
         self.status = status
         self.retry_after = retry_after
         self.billed = billed  # the server may have done paid work
         self.error = error
+
+    @property
+    def no_access(self) -> bool:
+        """Whether the key, the account or the model's name is at fault, whatever is asked."""
+        unknown_model = self.status == 400 and _UNKNOWN_MODEL.search(str(self))
+        return bool(self.needs or self.status in (403, 404) or unknown_model)
+
+    @property
+    def refuses_an_image(self) -> bool:
+        in_words = self.status in (400, 422) and "image" in str(self).lower()
+        return in_words or "image" in _codes(self.error)
 
     @property
     def code(self) -> str | None:
@@ -98,12 +126,16 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     error = _error_in(body)
     reason = _reason(error) or "no reason given"
     said, text = reason + _codes(error), f"the model server answered {status}: {reason}"
+    if status == 402 and ((wait := retry_after(headers)) or _CREDIT_IN_USE in said):
+        return Failure(text, retryable=True, overloaded=True, retry_after=wait, error=error)
+    if status == 402 or _NO_CREDIT.search(said):
+        return Failure(f"{text}; {_HINTS[402]}", needs="credit", status=status, error=error)
+    if status == 401 or (status == 400 and _REFUSED_KEY.search(reason)):
+        return Failure(f"{text}; {_HINTS[401]}", needs="key", status=status, error=error)
     if status in _HINTS:
         text += f"; {_HINTS[status]}"
     elif 300 <= status < 400:
         text += "; redirects are not followed, so correct the provider's base URL"
-    elif _NO_CREDIT.search(said):
-        return Failure(f"{text}; {_HINTS[402]}", status=status, error=error)
     elif _OVER_RATE_LIMIT.search(said):
         return Failure(text, overflow=True, status=status, error=error)
     elif status == 413 or (status != 429 and _OVERFLOW.search(said)):
@@ -124,27 +156,35 @@ def reported(error: Any) -> Failure:
     said, text = reason + codes, f"the model server reported an error: {reason}"
     if _OVERFLOW.search(said):
         return overflow(reason, error=error)
-    if _NO_CREDIT.search(said) or _OVER_RATE_LIMIT.search(said):
-        return Failure(text, overflow=not _NO_CREDIT.search(said), error=error)
-    overloaded = bool(_OVERLOADED.search(codes))
+    overloaded = bool(_OVERLOADED.search(codes)) or _CREDIT_IN_USE in codes
+    if _CREDIT_IN_USE not in codes and (_NO_CREDIT.search(said) or " code=402 " in codes):
+        return Failure(f"{text}; {_HINTS[402]}", needs="credit", error=error)
+    if _BAD_KEY.search(codes):
+        return Failure(f"{text}; {_HINTS[401]}", needs="key", error=error)
+    if _OVER_RATE_LIMIT.search(said):
+        return Failure(text, overflow=True, error=error)
     # Groq reports a malformed tool call as an invalid request. The model may do better next time.
     retryable = overloaded or "tool_use_failed" in codes or not _INVALID.search(codes)
+    overloaded = overloaded or (retryable and bool(_OVERLOADED.search(reason)))
     wait = re.search(r"try again in (\d+(?:\.\d+)?) ?s", reason)
     return Failure(
         text,
         retryable=retryable,
-        overloaded=retryable and bool(_OVERLOADED.search(said)),
+        overloaded=overloaded,
+        unknown=bool(codes) and not (overloaded or _SERVER_FAULT.search(codes)),
         retry_after=float(wait[1]) if wait else 0,
         error=error,
     )
 
 
-def abnormal_end(stop_reason: str) -> Failure | None:
+def abnormal_end(stop_reason: str, details: Mapping[str, Any]) -> Failure | None:
     """The failure for a reply that stopped for this reason, unless the reason is a normal one."""
     if stop_reason in _NORMAL_REASONS:
         return None
     if _FILTERED.search(stop_reason):
-        return Failure(f"the provider blocked the model's reply ({_reason(stop_reason)})")
+        parts = (stop_reason, details.get("category"), details.get("explanation"))
+        why = _reason(": ".join(part for part in parts if part and isinstance(part, str)))
+        return Failure(f"the provider blocked the model's reply ({why}); try another model")
     return Failure(f"the model's reply ended abnormally ({_reason(stop_reason)})", retryable=True)
 
 
@@ -191,12 +231,20 @@ def _date(text: str) -> float | None:
         return None
 
 
+def with_error_type(error: Any, response: Any) -> Any:
+    """On the Responses API, OpenRouter puts its `error_type` beside the error."""
+    match error, response:
+        case dict(), {"error_type": str(kind)}:
+            return error | {"error_type": kind}
+    return error
+
+
 def _error_in(body: bytes) -> Any:
     text = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):
-        match json.loads(text):
+        match parsed := json.loads(text):
             case {"error": error} | [{"error": error}, *_] if error:
-                return error
+                return with_error_type(error, parsed)
             case dict(error):
                 return error
     if text.lstrip().startswith("<"):
@@ -222,6 +270,11 @@ def _reason(error: Any) -> str:
 def _codes(error: Any) -> str:
     if not isinstance(error, dict):
         return ""
-    details = error.get("details")
-    detail = details.get("error_code") if isinstance(details, dict) else None
-    return f" type={error.get('type')} code={error.get('code')} detail={detail}"
+    metadata, details = object_at(error, "metadata"), object_at(error, "details")
+    # OpenRouter's `type` and `code` may be only the nearest that the API has.
+    if (kind := error.get("error_type") or metadata.get("error_type")) not in (None, "unmapped"):
+        codes = {"type": kind, "reason": metadata.get("reason")}
+    else:
+        codes = {key: error.get(key) for key in ("type", "code")}
+        codes |= {"detail": details.get("error_code"), "reason": metadata.get("reason")}
+    return "".join(f" {name}={value} " for name, value in codes.items() if value is not None)

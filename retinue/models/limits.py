@@ -10,7 +10,7 @@ from retinue.models.usage import object_at
 
 # The usual limit. All of the budget's room would change at every turn, and be refused more often.
 STEADY_OUTPUT = 32_000
-_LARGEST_OUTPUT = 128_000  # no model writes more in one reply, so more room needs no limit
+LARGEST_OUTPUT = 128_000  # no model writes more in one reply, so more room needs no limit
 _SMALLEST_USEFUL = 256
 _SMALLEST_RESPONSE = 16  # the Responses API refuses less
 _SMALLEST_THINKING = 1024  # Anthropic refuses less
@@ -68,7 +68,7 @@ class ServerLimits:
 
 def output_limit(wanted: int | None, room: int | None) -> int | None:
     """The limit to ask for when the budget has `room`. None leaves it to the server."""
-    if room is None or (wanted is None and room > _LARGEST_OUTPUT):
+    if room is None or (wanted is None and room > LARGEST_OUTPUT):
         return wanted
     return max(1, min(wanted or STEADY_OUTPUT, room))
 

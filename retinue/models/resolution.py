@@ -35,6 +35,9 @@ async def resolve_model(
     # In a thread, since the first look-up loads the whole list of prices.
     resolved = await asyncio.to_thread(priced, model.model_copy(update={"default": name}))
     window = await _window(model, name, endpoint)
+    if window and resolved.rates and name == model.default and not model.context_window:
+        # A longer conversation costs more for each token, so it is compacted before that.
+        window = min([window, *(tier.above for tier in resolved.rates.tiers)])
     return resolved.model_copy(
         update={
             "api": model.api or await _choose_api(name, family, endpoint, apis),

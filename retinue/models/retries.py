@@ -41,7 +41,7 @@ class Retries:
         self._deadline = math.inf if deadline is None else deadline
         self._on_wait = on_wait
         self._failed = self._billed = 0
-        self._first_failure = 0.0
+        self._first_failure = self._waited = 0.0
 
     def time_left(self) -> float:
         """How long the next attempt may take."""
@@ -71,15 +71,15 @@ class Retries:
         self._first_failure = self._first_failure or now
         backoff = min(config.first_pause * 2 ** min(self._failed - 1, 20), config.longest_pause)
         pause = max(failure.retry_after, backoff * random.uniform(0.75, 1))
-        outage = failure.overloaded or worked_before
-        waited = now + pause - self._first_failure
+        outage = failure.overloaded or (worked_before and not failure.unknown)
+        self._waited += pause  # not by the clock, which runs on while the machine sleeps
         if self._billed >= config.billed_attempts or (
             self._failed >= config.attempts and not outage
         ):
             why = f"gave up after {self._failed} attempts"
         elif now + pause >= self._deadline:
             why = f"the wait of {pause:.1f} s before another attempt would pass the deadline"
-        elif self._deadline == math.inf and waited > config.longest_outage:
+        elif self._deadline == math.inf and self._waited > config.longest_outage:
             why = (
                 f"another wait of {pause:.0f} s would pass the limit of "
                 f"{config.longest_outage / 3600:g} hours for a run with no deadline"

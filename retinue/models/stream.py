@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retinue.models import wire
-from retinue.models.failures import Failure, abnormal_end, reported
+from retinue.models.failures import Failure, abnormal_end, reported, with_error_type
 from retinue.models.prices import UsageTracker
 from retinue.models.usage import object_at
 
@@ -64,8 +64,9 @@ class StreamParser:
         event, choice, error = StreamEvent(raw, data, _slots(data)), _choice(data), _error(data)
         self._begun = True
         self.stop_reason = _stop_reason(data) or self.stop_reason
+        details = object_at(object_at(data, "delta") or data, "stop_details")
         self.failure = self.failure or (
-            reported(error) if error else abnormal_end(self.stop_reason)
+            reported(error) if error else abnormal_end(self.stop_reason, details)
         )
         self.closed |= event.whole or data.get("type") in _LAST_EVENTS
         self.finished |= self.closed or bool(self.failure or (choice and self.stop_reason))
@@ -90,7 +91,7 @@ def _choice(data: Json) -> Json:
 def _error(data: Json) -> Any:
     response = object_at(data, "response") or data
     if error := data.get("error") or response.get("error") or _choice(data).get("error"):
-        return error
+        return with_error_type(error, response)
     if data.get("type") == "error":
         return data
     return "the response failed" if response.get("status") == "failed" else None

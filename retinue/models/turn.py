@@ -8,6 +8,7 @@ import httpx
 from retinue.core.errors import RetinueError
 from retinue.core.records.spend import Api, PricedModel, Spend
 from retinue.models import chat, messages, responses
+from retinue.models.access import AccessWait
 from retinue.models.call import ApiRequest, ModelCall
 from retinue.models.endpoints import Endpoint
 from retinue.models.failures import LENGTH_REASONS, WINDOW_FULL, Failure, overflow
@@ -58,11 +59,12 @@ async def complete(
     deadline: float | None,
     retry_config: RetryConfig = DEFAULT_RETRIES,
     on_wait: Callable[[str], None] = lambda reason: None,
+    access: AccessWait | None = None,
 ) -> Completion:
     """Ask for the next reply. `max_output` is the budget's room, `deadline` in epoch seconds."""
     api = _APIS[model.api or "chat"]
     replies = [message for message in prompt.messages if message["role"] == "assistant"]
-    call = ModelCall(http, endpoint, model, deadline, retry_config, on_wait, bool(replies))
+    call = ModelCall(http, endpoint, model, deadline, retry_config, on_wait, bool(replies), access)
     receiver = _Receiver(api.ReplyBuilder)
     try:
         await call.run(api.request(model, prompt), receiver, max_output)
@@ -71,6 +73,9 @@ async def complete(
     if receiver.stop_reason == WINDOW_FULL:
         raise ModelError(call, overflow("the reply reached the end of the window"))
     draft, cut_off = receiver.builder.draft(), receiver.stop_reason in LENGTH_REASONS
+    if cut_off and call.usage and not (call.usage.output or draft.text or draft.calls):
+        # OpenRouter reports an overflow in this way on the Responses API.
+        raise ModelError(call, overflow("the reply ended at its length before it began"))
     taken_ids = {each["id"] for message in replies for each in message.get("tool_calls") or ()}
     return Completion(
         **dict(repair(draft, taken_ids, cut_off=cut_off)),

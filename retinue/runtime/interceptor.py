@@ -3,14 +3,21 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
 import structlog
-from temporalio import activity
+from temporalio import activity, workflow
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
-from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
+from temporalio.worker import (
+    ActivityInboundInterceptor,
+    ExecuteActivityInput,
+    ExecuteWorkflowInput,
+    Interceptor,
+    WorkflowInboundInterceptor,
+    WorkflowInterceptorClassInput,
+)
 
 from retinue.activities import BY_NAME, CREATE_SANDBOX, WAIT_FOR_CAPACITY, ActivitySpec
 from retinue.core.errors import RetinueError, Unavailable
@@ -52,6 +59,21 @@ class HostInterceptor(Interceptor):
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Inbound(next, self)
 
+    def workflow_interceptor_class(
+        self, input: WorkflowInterceptorClassInput
+    ) -> type[WorkflowInboundInterceptor]:
+        queue = self.context.run_queue
+
+        class LeavesTheQueue(WorkflowInboundInterceptor):
+            """Frees a run's place as soon as it has ended."""
+
+            async def execute_workflow(self, input: ExecuteWorkflowInput) -> Any:
+                result = await super().execute_workflow(input)
+                queue.leave(workflow.info().workflow_id)
+                return result
+
+        return LeavesTheQueue
+
 
 class _Inbound(ActivityInboundInterceptor):
     def __init__(self, next: ActivityInboundInterceptor, host: HostInterceptor) -> None:
@@ -72,7 +94,9 @@ class _Inbound(ActivityInboundInterceptor):
         )
         if info.is_local:  # it has no heartbeat, and a host that dies does not raise its attempt
             attempts = Attempts(errors=info.attempt - 1, last_answered=info.attempt - 1)
-        with self._host.heartbeater.beating(attempts), _watching_health(spec, attempts):
+        queue = self._host.context.run_queue
+        place = queue.working(run_of(worker)) if spec.needs_place else nullcontext()
+        with place, self._host.heartbeater.beating(attempts), _watching_health(spec, attempts):
             try:
                 return await self._execute(spec, input, attempts)
             except asyncio.CancelledError:

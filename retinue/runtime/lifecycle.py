@@ -17,6 +17,7 @@ from retinue.host.config.home import Home
 from retinue.host.context import HostContext, HostRegistry
 from retinue.host.heartbeats import Heartbeater
 from retinue.host.sweep import sweep
+from retinue.models.call import stop_waiting
 from retinue.runtime import compatibility
 from retinue.runtime.client.connection import Temporal, connect, is_embedded, share_connection
 from retinue.runtime.client.run_proof import RequireProof
@@ -162,6 +163,7 @@ class HostLifecycle:
         self._pollers = Pollers(context.client, interceptors, identity, drain, self.keys)
         stack.push_async_callback(self._pollers.aclose)
         stack.push_async_callback(context.bridge_app.drain, drain)
+        stack.callback(stop_waiting, context.http)
         if context.machine_queue:
             self._pollers.poll(self._queue, shared=True)
             self._pollers.poll(context.machine_queue, workflows=False)

@@ -11,6 +11,7 @@ from temporalio.client import Client
 from temporalio.worker import Interceptor, Worker
 
 from retinue.core.payloads.deployment import VERSION
+from retinue.core.records.record import Record
 from retinue.runtime.leases import Keys, hold
 from retinue.runtime.registered import ACTIVITIES
 from retinue.workflows.batch.graph_batch import GraphBatch
@@ -34,6 +35,7 @@ class Pollers:
         drain: float,
         keys: Keys | None = None,
     ) -> None:
+        build_schemas(Record)
         self._keys = keys
         self._client, self._interceptors = client, interceptors
         self._identity, self._drain = identity, drain
@@ -110,3 +112,10 @@ class Pollers:
     def _note_failure(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled() and (error := task.exception()) and not self.failure.done():
             self.failure.set_result(error)
+
+
+def build_schemas(model: type[Record]) -> None:
+    """Records build theirs on first use, which in a workflow task can look like a deadlock."""
+    for each in model.__subclasses__():
+        each.model_rebuild()
+        build_schemas(each)

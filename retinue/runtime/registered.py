@@ -16,7 +16,7 @@ from retinue.activities.checks import check_command, check_output
 from retinue.activities.flow import load_text, run_command, show_diff, store_text
 from retinue.activities.lead import observe_worker
 from retinue.activities.model import compact_conversation, model_turn, save_conversation
-from retinue.activities.run import prepare_run, resolve_graph
+from retinue.activities.run import notify, prepare_run, resolve_graph, wait_for_place
 from retinue.activities.sandbox import (
     acquire_slot,
     clean_up_delegation,
@@ -44,6 +44,8 @@ from retinue.activities.workspace import (
 ACTIVITIES: tuple[Callable[..., Any], ...] = (
     resolve_graph,
     prepare_run,
+    wait_for_place,
+    notify,
     wait_for_run,
     wait_for_worker,
     wait_for_item,

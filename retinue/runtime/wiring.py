@@ -20,6 +20,8 @@ from retinue.host.bridge.gateway import Gateway
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.host.context import HostContext, HostRegistry
+from retinue.host.notifier import Notifier
+from retinue.host.run_queue import RunQueue
 from retinue.host.slots import SandboxSlots
 from retinue.host.store_outage import WaitingStore
 from retinue.host.tools.decorator import Tool, tool
@@ -112,7 +114,7 @@ async def build_context(
 ) -> HostContext:
     settings, client, blobs, http = home.settings, temporal.client, home.blobs(), new_http_client()
     await blobs.register_namespace(temporal.namespace_id)
-    gateway = Gateway(http, registry.endpoint)
+    gateway = Gateway(http, registry.endpoint, answered=home.folder("answered"))
     return HostContext(
         registry=registry,
         client=client,
@@ -123,6 +125,9 @@ async def build_context(
             home.secret(), gateway, functools.partial(WorkflowSession, client, blobs)
         ),
         slots=slots_of(home),
+        run_queue=RunQueue(settings.max_runs or max(64, 2 * settings.max_sandboxes)),
+        notifier=Notifier(settings.notify_url) if settings.notify_url else None,
+        answered=home.folder("answered"),
         scratch=home.folder("scratch"),
         install_cache=home.folder("installs"),
         install_cache_bytes=int(settings.install_cache_gb * 1e9),

@@ -46,6 +46,7 @@ class SandboxSpec:
     key: str  # at most 40 lowercase letters, digits and hyphens; unique for ever
     labels: Mapping[str, str] = field(default_factory=dict)
     lifetime_seconds: int = 3600
+    keeps_files: bool = False  # until it is deleted; set only for a `RestartsSandboxes` provider
     egress: EgressPolicy | None = None  # None: no egress, where the provider can block it
     resources: Resources = field(default_factory=Resources)
     image: str | None = None
@@ -134,7 +135,7 @@ class SandboxProvider(Protocol):
 
 @runtime_checkable
 class RestartsSandboxes(Protocol):
-    """Retinue restarts a sandbox only to collect its patch, and then deletes it."""
+    """Retinue restarts a sandbox only to collect its work, and then deletes it."""
 
     async def restart(self, key: str) -> bool:
         """Start a sandbox again on its files, with none of its commands. False if they are gone."""

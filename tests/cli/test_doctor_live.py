@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from retinue import Outcome, run_graph
+from retinue import run_graph
 from retinue.cli.doctor_checks import examine
 from retinue.cli.render.output import print_outcome
-from retinue.core.records.model_access import access_error
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.runs import SPAWN, graph, is_lead, node, reaching, spawn
 
@@ -101,20 +100,3 @@ async def test_a_rejected_key_or_an_unknown_model_is_the_first_line_of_a_result(
 
     assert says in capsys.readouterr().out.splitlines()[0]
     assert says in outcome.result.detail.splitlines()[0]
-
-
-@pytest.mark.parametrize(
-    ("answer", "found"),
-    [
-        ("400: API key not valid. Please pass a valid API key.", True),
-        ("400: a/b is not a valid model ID", True),
-        ("400: Model Not Exist", True),
-        ("400: This model does not support images", False),
-        ("429: Rate limit reached for this API key", False),
-        ("500: model not found", False),
-    ],
-)
-def test_only_an_error_about_the_key_or_the_model_is_put_first(answer, found):
-    detail = f"the lead failed: the model server answered {answer}"
-    result = {"kind": "no-winner", "reason": "driver-failed", "detail": detail, "spentTotal": {}}
-    assert bool(access_error(Outcome.model_validate({"runId": "r", "result": result}))) == found

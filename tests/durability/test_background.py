@@ -14,6 +14,7 @@ from retinue.host.config.home import Home
 from retinue.host.config.settings import load_settings
 from retinue.runtime.client.connection import connect
 from retinue.runtime.client.waiting import waiting_of
+from retinue.testing import Reply
 from tests.durability.gated_run import (
     EACH_TURN_ONCE,
     assert_won_with_one_launch,
@@ -21,7 +22,7 @@ from tests.durability.gated_run import (
     workspace_in,
 )
 from tests.needs import until
-from tests.runs import graph, reaching
+from tests.runs import ANSWER, graph, is_lead, reaching, team
 
 
 @pytest.fixture
@@ -49,9 +50,11 @@ def is_alive(process):
         return False
 
 
-async def waiting(run_id):
+async def waiting(run_id, state=None):
+    """What the work waits for, or with `state`, only that kind of wait."""
     home = Home(load_settings())
-    return await waiting_of(run_id, home, await connect(home))
+    found = await waiting_of(run_id, home, await connect(home))
+    return found if found and state in (None, found.state) else None
 
 
 async def test_a_run_goes_on_when_its_terminal_closes(home, gated, client):
@@ -99,3 +102,27 @@ async def test_with_detach_a_refusal_is_printed_and_has_its_usual_status(home, c
 
     assert (done.status, done.out) == (2, "")
     assert "OPENAI_API_KEY" in done.err
+
+
+@pytest.mark.parametrize("harness", ["cli-base", "codex"])
+async def test_resume_with_another_key_takes_over_a_run_that_waits_for_credit(
+    home, gated, client, detach, harness
+):
+    usual = team(ANSWER)
+
+    def script(request):
+        is_first = is_lead(request) and not request.turn
+        paid = is_first or "another" in request.headers["authorization"]
+        return usual(request) if paid else Reply("Top up your account", status=402)
+
+    gated.script = script
+    first = await detach("run", gated.cli.write("graph.json", graph(harness)), "--id", gated.id)
+    await until(lambda: waiting(gated.id, "waiting"))
+
+    second = await detach("resume", gated.id, env={"OPENAI_API_KEY": "sk-another-dummy-key"})
+
+    await until(lambda: not is_alive(first), timeout=25)  # less than the time to drain
+    outcome = await client.get_workflow_handle(gated.id).result()
+    assert [row["valid"] for row in outcome["ledger"]] == [True]
+    assert outcome["result"]["spentTotal"]["tokens"] == gated.model.billed.model_dump()
+    await until(lambda: not is_alive(second))

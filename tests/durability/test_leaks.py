@@ -86,7 +86,7 @@ async def test_a_win_leaves_neither_the_workers_sandbox_nor_the_checks(host, pro
 
 async def test_a_worker_that_fails_leaves_nothing(host, provider, gated):
     gated.script = team(DAEMON)
-    gated.at("coder", 1, lambda: Reply("Top up your account", status=402))
+    gated.at("coder", 1, lambda: Reply("The request was refused", status=400))
 
     assert (await host.run(graph())).result.reason == "all-children-down"
     provider.assert_nothing_is_left()

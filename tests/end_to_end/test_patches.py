@@ -107,7 +107,7 @@ def relay_race(*commands):
     def script(request):
         if not is_lead(request):
             if request.turn and "then-fail" in request.task:
-                return Reply("Top up your account", status=402)
+                return Reply("The request was refused", status=400)
             return shell_worker(request)
         if request.turn == len(commands):
             return "Finished."

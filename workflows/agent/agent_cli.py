@@ -26,7 +26,7 @@ from retinue.workflows.agent.loop import AgentFailed
 from retinue.workflows.common.cancellation import Stopped, StopScope
 from retinue.workflows.common.continuation import Chore
 from retinue.workflows.common.failures import cause_of, reason_of
-from retinue.workflows.sandbox.owned import OwnedSandbox
+from retinue.workflows.sandbox.owned import MOVED, OwnedSandbox
 
 
 class CliRunner:
@@ -67,12 +67,14 @@ class CliRunner:
     async def _converse(self, grant: Grant, message: str, resume: SavedConversation | None) -> Text:
         """Launch the CLI, and again with the new messages each time that it is interrupted."""
         state = self.state
-        before = state.conversation or resume
+        before, box = state.conversation or resume, self._sandbox.box
         while (reply := await self._launch(grant, message, resume)) is None:
             # If the CLI saved nothing of this launch, it has to be given the message again.
             lost = [message] if state.conversation in (None, before) else []
             message = "\n\n".join(lost + self._owner.take_unread()) or "Go on."
             before, resume, state.interrupted = state.conversation, None, True
+            if box != self._sandbox.box:
+                message, resume, box = f"{message}\n\n{MOVED}", before, self._sandbox.box
         return reply
 
     async def _run_agent(self, args: RunAgentInput, scope: StopScope) -> AgentResult:
@@ -131,6 +133,8 @@ class CliRunner:
             with suppress(asyncio.TimeoutError):
                 await workflow.wait_condition(lambda: not owner.account.holds, timeout=2)
         if end.reply is None and scope.reasons and not owner.scope.reasons:
+            return None
+        if end.reply is None and end.sandbox_stopped and await self._sandbox.move_work():
             return None
         if end.reply is None:
             raise Stopped if owner.scope.reasons else AgentFailed(self._reason(end.error))

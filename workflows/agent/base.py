@@ -12,7 +12,7 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from retinue.activities import HOST_TOOL
-from retinue.core.budget.account import Account, Allowance, Hold
+from retinue.core.budget.account import Account, Allowance, Charge, Hold
 from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.state import AgentState
 from retinue.core.payloads.status import Approval, ApprovalResult
@@ -27,6 +27,7 @@ from retinue.core.payloads.tools import (
     no_such_tool,
 )
 from retinue.core.records.text import json_size, one_line
+from retinue.core.records.waits import ModelWait
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import Stopped, StopScope, wait_until
 from retinue.workflows.common.continuation import Continuation
@@ -67,6 +68,17 @@ class AgentWorkflow:
     def changed(self) -> None:
         """Called when something that the Temporal UI shows has changed."""
         raise NotImplementedError
+
+    def set_model_wait(self, wait: ModelWait | None) -> None:
+        self.state.model_wait = wait
+
+    def call_ended(self, charge: Charge) -> None:
+        """Close the hold of a model call, of the loop or of an agent CLI."""
+        self.account.charge(charge)
+        self.state.no_access = charge.no_access
+        if self.state.model_wait:
+            self.set_model_wait(None)
+        self.changed()
 
     async def ask(self, approval: Approval) -> None:
         """Ask a person to approve a call. The answer comes through `record_approval_result`."""
@@ -222,6 +234,8 @@ class AgentWorkflow:
 
     def _too_little_for(self, hold: Hold, grant: Grant) -> bool:
         trial = copy.deepcopy(self.account).hold(hold, grant.model)
+        if trial.blocked_by_holds and self.account.at_most:
+            return False  # the gateway waits for the lead's other calls
         short = (trial.max_output or _SHORT_REPLY) < _SHORT_REPLY
         return self.state.calls_left == 0 or trial.refusal is not None or short
 

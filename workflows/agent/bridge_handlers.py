@@ -10,6 +10,7 @@ from retinue.core.budget.account import Allowance, Charge, Hold
 from retinue.core.payloads.deployment import BUSY
 from retinue.core.payloads.tools import Grant, ToolCall, ToolResult, failed
 from retinue.core.records.spend import Spend
+from retinue.core.records.waits import ModelWait
 from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.common.cancellation import Stopped, wait_until
 
@@ -67,8 +68,14 @@ class BridgeHandlers(AgentWorkflow):
     @workflow.signal(name="charge")
     def charge(self, charge: Charge) -> None:
         self.state.last_use = workflow.time()
-        self.account.charge(charge)
-        self.changed()
+        self.call_ended(charge)
+
+    @workflow.signal(name="model_waits")
+    def model_waits(self, wait: ModelWait) -> None:
+        """The built-in loop's activity sends this too."""
+        if self._grant:
+            self.set_model_wait(wait)
+            self.changed()
 
     @workflow.signal(name="report")
     def report(self, total: Spend) -> None:

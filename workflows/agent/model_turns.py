@@ -30,6 +30,7 @@ from retinue.workflows.common.cancellation import Stopped
 from retinue.workflows.common.ui import literal
 
 _OVERFLOWS = 4  # in one turn
+_SUMMARY_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ class ModelTurns:
             **self._input(turn),
             max_output=allowance.max_output,
             deadline=self._grant.deadline,
+            work_id=self._grant.batch_id or self._grant.run_id,
             # A lead's turns are as far apart as its workers take, often more than five minutes.
             cache_seconds=LONG_CACHE_SECONDS if self._grant.tool(SPAWN_TOOL) else CACHE_SECONDS,
         )
@@ -93,9 +95,8 @@ class ModelTurns:
         """As `take`, for a turn that another activity has taken."""
         return await self._answer_in(self._record(held, turn))
 
-    def release(self, hold: Hold, spend: Spend) -> None:
-        self._owner.account.charge(Charge(id=hold.id, spend=spend))
-        self._owner.changed()
+    def release(self, hold: Hold, spend: Spend, no_access: str | None = None) -> None:
+        self._owner.call_ended(Charge(id=hold.id, spend=spend, no_access=no_access))
 
     def exhausted(self, detail: str) -> Stopped:
         self._owner.scope.stop("budget-exhausted", f"the budget is spent {detail}")
@@ -124,7 +125,7 @@ class ModelTurns:
 
     def _record(self, held: HeldTurn, turn: ModelTurnResult) -> ModelTurnResult:
         state, max_output = self._state, held.args.max_output
-        self.release(held.hold, turn.spend)
+        self.release(held.hold, turn.spend, turn.error if turn.no_access else None)
         state.window = min(filter(None, (state.window, turn.window)), default=None)
         if turn.error:
             return turn
@@ -150,12 +151,13 @@ class ModelTurns:
             await self._run_compaction(window, hold)
         self._state.compacted_tokens, self._state.cached_tokens = self._size(), 0
 
-    async def _run_compaction(self, window: int, hold: Hold | None) -> None:
+    async def _run_compaction(self, window: int, hold: Hold | None, tries: int = 1) -> None:
         """With a hold the model writes a summary. Without one, old tool output is dropped."""
         args = CompactInput(
             **self._input(self._state.turn),
             max_output=(await self._admit(hold)).max_output if hold else None,
             deadline=self._grant.deadline,
+            work_id=self._grant.batch_id or self._grant.run_id,
             window=window,
             summarize=hold is not None,
             team=cut(self._team_status(), min(MAX_INLINE_BYTES, window // 2)),
@@ -164,9 +166,11 @@ class ModelTurns:
         result = await self._owner.runner.run(COMPACT_CONVERSATION, args, label)
         if hold:
             self.release(hold, result.spend)
+        if result.was_empty and tries < _SUMMARY_TRIES:
+            return await self._run_compaction(window, hold, tries + 1)
         if result.error:
             raise AgentFailed(result.error)
-        self._saved(result.conversation)
+        return self._saved(result.conversation)
 
     def _hold_for(self, turn: int, more_tokens: int) -> Hold:
         state = self._state

@@ -18,7 +18,7 @@ from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.common import ui
 from retinue.workflows.common.cancellation import Stopped
 from retinue.workflows.common.failures import reason_of
-from retinue.workflows.sandbox.owned import OwnedSandbox
+from retinue.workflows.sandbox.owned import MOVED, OwnedSandbox
 
 _MOST_CALLS = 8  # in a turn that may share an activity with the next
 
@@ -39,6 +39,8 @@ class SandboxTools:
                 self._owner.scope.stop("failed", reason_of(error))
                 raise Stopped from None
         self._sandbox.warn(*result.warnings)
+        if self._sandbox.box != args.box:
+            return result.model_copy(update={"text": f"{result.text}\n\n[{MOVED}]"})
         return result
 
     def sharing_a_turn(self, calls: Sequence[ModelToolCall]) -> int:

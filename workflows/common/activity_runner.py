@@ -123,7 +123,10 @@ class ActivityRunner:
             start_to_close_timeout=timedelta(seconds=timeout),
             schedule_to_start_timeout=schedule_to_start,
             heartbeat_timeout=timedelta(
-                seconds=self.deployment.heartbeat_timeout if self.deployment else 3
+                seconds=max(
+                    spec.heartbeat_timeout,
+                    self.deployment.heartbeat_timeout if self.deployment else 3,
+                )
             ),
             retry_policy=_RETRY,
             cancellation_type=ActivityCancellationType.WAIT_CANCELLATION_COMPLETED

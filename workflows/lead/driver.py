@@ -141,6 +141,7 @@ class Lead:
                 *(config.tools[name] for name in self._node.profile.host_tools),
             ),
             deadline=launcher.deadline,
+            batch_id=launcher.batch_id,
         )
 
     async def _spawn(self, call: ToolCall) -> ToolResult:

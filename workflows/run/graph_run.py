@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from retinue.activities import CANCEL_WITH_BATCH, RESOLVE_GRAPH
+from retinue.activities import CANCEL_WITH_BATCH, RESOLVE_GRAPH, WAIT_FOR_PLACE
 from retinue.core.budget.pool import Pool
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.graph import Graph
@@ -24,6 +24,8 @@ from retinue.workflows.common import result_label, ui, visibility
 from retinue.workflows.common.activity_runner import recorded_version, require_replayable
 from retinue.workflows.common.cancellation import Stopped, overdue
 from retinue.workflows.common.failures import failing_the_run
+from retinue.workflows.common.hosted_time import stop_after
+from retinue.workflows.common.notifications import notify
 from retinue.workflows.flow.driver import FlowDriver
 from retinue.workflows.lead.driver import Lead
 from retinue.workflows.run.handlers import Driver, RunHandlers
@@ -55,29 +57,47 @@ class GraphRun(RunHandlers):
 
     @workflow.run
     async def run(self, *inputs: Any) -> Outcome:
-        await self.scope.shield(self._resume() if self.state.config else self._run_to_end(inputs))
+        body = self._resume() if self.state.config else self._run_to_end(inputs)
+        try:
+            await self.scope.shield(body)
+        except ApplicationError:
+            await self._notify_end("could not start")
+            raise
         outcome = self._outcome()
         cancelled = "cancelled" in self.scope.reasons
         visibility.ended(
             self._graph, self.state.config, outcome, self.state.began, cancelled=cancelled
         )
         workflow.set_current_details(ui.of_run(self._graph, self.status(), outcome))
+        result = outcome.result
+        how = "a winner" if isinstance(result, Winner) else f"no winner ({result.reason})"
+        await self._notify_end(f"has ended with {how}")
         await result_label.of_run(outcome)
         if cancelled:
             raise asyncio.CancelledError
         return outcome
+
+    async def _notify_end(self, how: str) -> None:
+        config = self.state.config
+        if config and config.terms.notifies and not self.state.origin.batch:
+            text = f"{self._id} {how}. For more: retinue show {self._id}"
+            await self.scope.shield(notify(self.runner, "ended", text))
 
     async def _run_to_end(self, inputs: tuple[Any, ...]) -> None:
         state, version = self.state, recorded_version(unmarked=1)
         require_replayable(version)
         graph = state.graph = await self._resolve(inputs)
         self._open_pool()
-        if limit := graph.budget.deadline_ms:
+        limit = graph.budget.deadline_ms
+        if limit and not (state.origin.batch and version >= 3):
             state.deadline = state.began + limit / 1000
         cancel_timer = self.scope.stop_at(state.deadline, overdue(limit))
         with suppress(Stopped):
             config = state.config = await configure(self.runner, graph, version)
             self._begin_execution(config)
+            if config.queued and version >= 3:
+                await self.runner.run(WAIT_FOR_PLACE, self._id, "wait for its turn")
+            cancel_timer = self._count_hosted_time() or cancel_timer
             state.warnings += token_warnings(graph.sandbox.env)
             launcher = self._new_launcher(config)
             try:
@@ -98,8 +118,18 @@ class GraphRun(RunHandlers):
         assert state.config is not None
         self._begin_execution(state.config)
         cancel_timer = self.scope.stop_at(state.deadline, overdue(graph.budget.deadline_ms))
+        cancel_timer = self._count_hosted_time() or cancel_timer
         await self._drive()
         cancel_timer()
+
+    def _count_hosted_time(self) -> Callable[[], object] | None:
+        """For an item, whose `deadlineMs` is no fixed time. Returns a function that stops it."""
+        state, limit = self.state, self._graph.budget.deadline_ms
+        if not limit or state.deadline:
+            return None
+        return stop_after(
+            self.scope, state.time, limit / 1000, overdue(limit), lambda: state.any_model_wait
+        )
 
     def _open_pool(self) -> None:
         graph = self._graph
@@ -123,7 +153,8 @@ class GraphRun(RunHandlers):
         return self._launcher
 
     def is_idle(self) -> bool:
-        return super().is_idle() and not (self._launcher and self._launcher.base_checks.running)
+        checks_base = self._launcher and self._launcher.base_checks.running
+        return super().is_idle() and not (checks_base or self._announcer.sending)
 
     async def detach(self, give_up: Callable[[], bool]) -> None:
         team, launcher = self._team, self._launcher
@@ -205,4 +236,5 @@ class GraphRun(RunHandlers):
             outcome = self._rebased or Outcome(run_id=self._id, result=result)
         outcome = blame_setup(outcome)
         warnings = (*self.state.warnings, *outcome.warnings, *self.unread_warnings("the lead"))
-        return with_access_error_first(outcome.model_copy(update={"warnings": warnings}))
+        outcome = outcome.model_copy(update={"warnings": warnings})
+        return with_access_error_first(outcome, self.state.no_access)

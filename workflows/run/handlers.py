@@ -13,6 +13,7 @@ from retinue.core.payloads.agent import MAX_MESSAGE, MAX_UNREAD, SteerWorker, Wo
 from retinue.core.payloads.gates import GateDecision, WaitingGate
 from retinue.core.payloads.state import RunState
 from retinue.core.payloads.status import Approval, ApprovalResult, Decision, Status
+from retinue.core.payloads.waiting import WorkerWaits
 from retinue.core.records import ids
 from retinue.core.records.outcome import LedgerRow, Outcome, Reason
 from retinue.core.records.spend import Spend
@@ -20,6 +21,7 @@ from retinue.core.records.text import one_line
 from retinue.workflows.agent.bridge_handlers import BridgeHandlers
 from retinue.workflows.common import ui, visibility
 from retinue.workflows.flow.driver import FlowDriver, visit_for
+from retinue.workflows.run.waits import WaitAnnouncer
 from retinue.workflows.team.launcher import signal_child
 from retinue.workflows.team.team import Team, WorkerHandle
 
@@ -50,6 +52,7 @@ class RunHandlers(BridgeHandlers):
         self._id = workflow.info().workflow_id
         self._team: Team | None = None
         self._driver: Driver | None = None
+        self._announcer = WaitAnnouncer(self.runner)
 
     @property
     def _graph(self) -> Graph:
@@ -60,6 +63,20 @@ class RunHandlers(BridgeHandlers):
     def changed(self) -> None:
         if self.state.graph:
             workflow.set_current_details(ui.of_run(self._graph, self.status()))
+        if self._team and self.runner.version >= 3:
+            state = self.state
+            if state.worker_waits:
+                running = self._team.running
+                state.worker_waits = {k: v for k, v in state.worker_waits.items() if k in running}
+            self._announcer.update(state, self.gates(), self.approvals())
+
+    @workflow.signal(name="worker_waits")
+    def worker_waits(self, waits: WorkerWaits) -> None:
+        if waits.wait:
+            self.state.worker_waits[waits.worker_id] = waits.wait
+        else:
+            self.state.worker_waits.pop(waits.worker_id, None)
+        self.changed()
 
     async def ask(self, approval: Approval) -> None:
         visibility.note("approval", approval)

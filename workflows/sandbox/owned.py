@@ -1,7 +1,7 @@
 """Creating, using and deleting a delegation's sandbox."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from types import TracebackType
 from typing import Self
 
@@ -13,6 +13,9 @@ from retinue.activities import (
     CREATE_SANDBOX,
     DELETE_SANDBOX,
     INSTALL,
+    READ_INSTRUCTIONS,
+    RUN_COMMAND,
+    SANDBOX_TOOL,
     WAIT_FOR_CAPACITY,
     WAIT_FOR_SLOT,
     ActivitySpec,
@@ -34,13 +37,20 @@ from retinue.core.payloads.sandbox import (
 )
 from retinue.core.payloads.state import SandboxState
 from retinue.core.payloads.workspace import InstallInput
+from retinue.core.records.record import Record
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import StopScope
 from retinue.workflows.common.failures import cause_of, kind_of, reason_of
 from retinue.workflows.sandbox.install import await_install, install_slot
 
 GRACE = 600  # seconds that a sandbox may outlive the deadline, while its patch is collected
+MOVED = (
+    "Your sandbox was stopped, and you are now in a new one. Your changes to the workspace were "
+    "kept. Ignored files, other folders and running programs were not, and your last command may "
+    "have run twice."
+)
 _DAY = 86_400
+_EARLY_STOPS = 3  # before their lifetime, after which sandboxes are no longer replaced
 
 
 class OwnedSandbox:
@@ -62,7 +72,10 @@ class OwnedSandbox:
         self._runner, self._purpose = runner, purpose
         # Unlike `run_id`, this is the same after a reset and after continue-as-new.
         owner = f"{workflow.info().first_execution_run_id}/{purpose}"
-        self._key = "rt-" + hashlib.sha256(owner.encode()).hexdigest()[:20]
+        self._key = saved.box.info.key if saved else _key_of(owner)
+        # Moves the work to a new sandbox after this one has stopped. False if it cannot.
+        self.move_work: Callable[[], Awaitable[bool]] = _cannot
+        self._ends_at, self._early_stops = 0.0, 0
         self._queue: str | None = None
         self._lost, self._exists = False, saved is not None
         if saved:
@@ -102,6 +115,37 @@ class OwnedSandbox:
 
         By default it may last as long as the sandbox.
         """
+        while True:
+            try:
+                return await self._run_on_its_machine(spec, args, label, local, timeout, within)
+            except FailureError as error:
+                repeatable = spec in (SANDBOX_TOOL, READ_INSTRUCTIONS, RUN_COMMAND)
+                if not (repeatable and has_stopped(error) and await self.move_work()):
+                    raise
+            assert isinstance(args, Record)
+            args = args.model_copy(update={"box": self.box})
+
+    @property
+    def can_be_replaced(self) -> bool:
+        wanted = self.delegation.outlasts_its_sandbox and self._purpose == "work"
+        return wanted and self._early_stops < _EARLY_STOPS and not self._runner.scope.reasons
+
+    async def replace(self) -> None:
+        """Delete the sandbox, which has stopped, and create an empty one."""
+        self._early_stops += workflow.time() < self._ends_at
+        await self._delete()
+        self._key, self._queue = _key_of(self._key), None
+        self.box = await self._create()
+
+    async def _run_on_its_machine(
+        self,
+        spec: ActivitySpec[In, Out],
+        args: In,
+        label: str,
+        local: bool,
+        timeout: float | None,
+        within: StopScope | None,
+    ) -> Out:
         timeout = spec.timeout or timeout or self.box.lifetime + GRACE
         # Retry one schedule-to-start timeout: every host may have been down, not only this machine.
         for _ in range(0 if self._lost else 2):
@@ -150,14 +194,18 @@ class OwnedSandbox:
         if delegation.backend.on_this_machine:
             self._queue = await self._acquire_slot(claim)
         self._runner.scope.raise_if_stopped()
+        limit = delegation.run_time_limit
+        deadline = workflow.time() + limit if limit else delegation.run_deadline
         args = CreateSandboxInput(
             claim=claim,
             options=delegation.sandbox,
-            lifetime=lifetime_of(delegation.sandbox, delegation.run_deadline),
+            lifetime=lifetime_of(delegation.sandbox, deadline),
+            keeps_files=working and delegation.outlasts_its_sandbox,
             harness=agent.harness if agent and working else "",
             model_provider=agent.model.provider if agent else "",
             tools=tools,
         )
+        self._ends_at = workflow.time() + args.lifetime
         label = "create the sandbox" if working else "create a fresh sandbox for the check"
         try:
             return await self._create_on_base(args, label)
@@ -213,6 +261,19 @@ class OwnedSandbox:
             )
         except FailureError as error:
             self.warn(f"sandbox {self._key} is left for the sweep: {reason_of(error)}")
+
+
+def has_stopped(error: FailureError) -> bool:
+    """Whether an activity failed because its sandbox is no longer running."""
+    return kind_of(error) == "SandboxGone"
+
+
+async def _cannot() -> bool:
+    return False
+
+
+def _key_of(seed: str) -> str:
+    return "rt-" + hashlib.sha256(seed.encode()).hexdigest()[:20]
 
 
 def lifetime_of(options: SandboxOptions, run_deadline: float | None) -> int:

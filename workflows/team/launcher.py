@@ -108,6 +108,12 @@ class DelegationLauncher:
         return BaseChecks(self, self.base_results)
 
     @property
+    def batch_id(self) -> str:
+        """Of the batch that the run is an item of. Before version 3 its workers are not told."""
+        batch = self.origin.batch
+        return batch.workflow_id if batch and self.runner.version >= 3 else ""
+
+    @property
     def final_check(self) -> Check:
         check = self.graph.deliverable.check
         assert not callable(check)  # history holds only a reference to a function
@@ -160,6 +166,7 @@ class DelegationLauncher:
         graph, config = self.graph, self.config
         backend = config.driver_backend if is_lead(job) else config.backend
         assert backend is not None
+        limit = graph.budget.deadline_ms
         return DelegationInput(
             job=job,
             run_id=self.run_id,
@@ -174,6 +181,8 @@ class DelegationLauncher:
             sandbox=graph.workspace.with_variables(graph.sandbox)
             if graph.workspace
             else graph.sandbox,
+            batch_id=self.batch_id,
+            run_time_limit=limit / 1000 if limit and self.batch_id else None,
             base=self.base,
             setup=graph.workspace.setup if graph.workspace else (),
             backend=backend,

@@ -4,8 +4,10 @@ It is a child workflow because a run that is terminated cleans up nothing, while
 only cancelled, and so still delete their sandboxes.
 """
 
-from collections.abc import Callable
-from typing import Any, get_args
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, TypeVar, get_args
 
 from temporalio import workflow
 from temporalio.exceptions import FailureError
@@ -33,11 +35,13 @@ from retinue.core.payloads.lead import WorkerProgress
 from retinue.core.payloads.state import DelegationState
 from retinue.core.payloads.status import Approval, ApprovalResult
 from retinue.core.payloads.tools import Grant, ToolCall
+from retinue.core.payloads.waiting import WorkerWaits
 from retinue.core.payloads.workspace import SETUP_FAILED
 from retinue.core.records.failure import AgentEnding, Failure
 from retinue.core.records.outcome import Output, WorkerStatus
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, gist, one_line
+from retinue.core.records.waits import ModelWait
 from retinue.workflows.agent.bridge_handlers import BridgeHandlers
 from retinue.workflows.agent.loop import AgentFailed
 from retinue.workflows.agent.runner import AgentRunner, runner_for
@@ -45,7 +49,8 @@ from retinue.workflows.checks.judge import Judgement, judge
 from retinue.workflows.common import ui
 from retinue.workflows.common.cancellation import RUN_CANCELLED, Stopped
 from retinue.workflows.common.failures import kind_of, reason_of
-from retinue.workflows.sandbox.owned import OwnedSandbox
+from retinue.workflows.common.hosted_time import stop_after
+from retinue.workflows.sandbox.owned import OwnedSandbox, has_stopped
 from retinue.workflows.sandbox.workspace import (
     collect_patch,
     merge_patches,
@@ -55,6 +60,8 @@ from retinue.workflows.sandbox.workspace import (
 from retinue.workflows.worker import node_result, review
 from retinue.workflows.worker.ending_tools import answer_ending_tools
 from retinue.workflows.worker.run_link import RunLink
+
+T = TypeVar("T")
 
 
 @workflow.defn(name="Delegation", sandboxed=False)
@@ -68,7 +75,8 @@ class Delegation(BridgeHandlers):
         super().__init__()
         began, limit = workflow.info().workflow_start_time.timestamp(), delegation.time_limit
         self.delegation = delegation
-        self.state = DelegationState(began=began, deadline=began + limit if limit else None)
+        fixed_end = began + limit if limit and delegation.terms.version < 3 else None
+        self.state = DelegationState(began=began, deadline=fixed_end)
         if delegation.state:
             self.state = DelegationState.model_validate(delegation.state)
         self.runner.configure(delegation.terms)
@@ -76,6 +84,7 @@ class Delegation(BridgeHandlers):
         self._sandbox = OwnedSandbox(
             self.runner, delegation, "work", self._warn, self.state.sandbox
         )
+        self._sandbox.move_work, self._is_moving = self._move_work, False
         self._agent: AgentRunner | None = None
         if isinstance(job := delegation.job, AgentJob):
             self._agent, self._built_in_tools = runner_for(self, job, self._sandbox, self.state)
@@ -90,8 +99,7 @@ class Delegation(BridgeHandlers):
         return await self.scope.shield(self._settle())
 
     async def _settle(self) -> DelegationResult:
-        overdue = "the worker's time is up (perWorker.deadlineMs)"
-        stop_the_clock = self.scope.stop_at(self.state.deadline, overdue)
+        stop_the_clock = self._start_the_clock()
         try:
             if isinstance(job := self.delegation.job, MergeJob) and job.checks_in_place:
                 reply = job.reply
@@ -116,6 +124,16 @@ class Delegation(BridgeHandlers):
         result = self._result("done", judgement, output)
         return result.model_copy(update={"whole_reply": whole, "review": reviewed})
 
+    def _start_the_clock(self) -> Callable[[], object]:
+        delegation, state = self.delegation, self.state
+        limit, overdue = delegation.time_limit, "the worker's time is up (perWorker.deadlineMs)"
+        lifetime = delegation.outlasts_its_sandbox and delegation.sandbox.max_lifetime_seconds
+        if lifetime and lifetime < (limit or lifetime + 1):
+            limit, overdue = lifetime, "the worker's time is up (sandbox.maxLifetimeSeconds)"
+        if limit and self.runner.version >= 3:
+            return stop_after(self.scope, state.time, limit, overdue, lambda: state.model_wait)
+        return self.scope.stop_at(state.deadline, overdue)
+
     async def _produce(self, stop_the_clock: Callable[[], object]) -> Text:
         """The reply to judge. The patch to judge is left in the state."""
         job = self.delegation.job
@@ -127,7 +145,7 @@ class Delegation(BridgeHandlers):
         if isinstance(job, CheckJob):
             return job.reply
         async with self._sandbox:
-            task = await self._prepare()
+            task = await self._in_a_live_sandbox(self._prepare)
             if isinstance(job, MergeJob):
                 return job.reply
             return await self._work_and_collect(task, stop_the_clock)
@@ -144,6 +162,31 @@ class Delegation(BridgeHandlers):
         self.state.patch, self.state.conflicts = merged.patch, merged.conflicts
         self._warn(*(f"merge conflict: {conflict}" for conflict in merged.conflicts))
         return job.task.with_notice(merged.instructions()).message.strip()
+
+    async def _in_a_live_sandbox(self, prepare: Callable[[], Awaitable[T]]) -> T:
+        """Start again in a new sandbox if this one stops before it is prepared."""
+        while True:
+            try:
+                return await prepare()
+            except FailureError as error:
+                if not (has_stopped(error) and self._sandbox.can_be_replaced):
+                    raise
+            await self._sandbox.replace()
+
+    async def _move_work(self) -> bool:
+        """The setup runs again in the new sandbox, since what it had started has stopped too."""
+        if not self._sandbox.can_be_replaced:
+            return False
+        try:
+            await self._collect()
+        except FailureError:
+            return False
+        job, self._is_moving = self.delegation.job, True
+        await self._sandbox.replace()
+        patch = self.state.patch if is_worker(job) else job.parents.patch
+        await self._in_a_live_sandbox(partial(prepare_workspace, self._sandbox, patch))
+        self._is_moving = False
+        return True
 
     async def _work_and_collect(self, task: str, stop_the_clock: Callable[[], object]) -> Text:
         """Collect the patch if possible, even from a worker that failed or was stopped."""
@@ -177,6 +220,7 @@ class Delegation(BridgeHandlers):
             model=job.model,
             tools=(*self._built_in_tools, *job.tools),
             deadline=min(deadlines, default=None),
+            batch_id=delegation.batch_id,
         )
         with self.granting(grant):
             reply = await agent.run(grant, task, job.resume)
@@ -204,6 +248,8 @@ class Delegation(BridgeHandlers):
         return "" if self.scope.reasons else "\n\n".join(self.take_unread())
 
     async def _collect(self) -> None:
+        if self._is_moving:  # the state has the patch, and the new sandbox may not
+            return
         if is_worker(self.delegation.job) and not self.delegation.job.read_only:
             self.state.patch = await collect_patch(self._sandbox)
 
@@ -223,6 +269,8 @@ class Delegation(BridgeHandlers):
         """A stop that arrived during cleanup must not hide why the worker failed."""
         if ending := self._agent_ending():
             return "down", ending
+        if isinstance(error, AgentFailed) and self.state.no_access:
+            return "down", Failure(kind="model-access", message=self.state.no_access)
         if isinstance(error, AgentFailed):
             return "down", Failure(kind="error", message=str(error))
         if isinstance(error, FailureError) and kind_of(error) == SETUP_FAILED:
@@ -271,6 +319,11 @@ class Delegation(BridgeHandlers):
 
     def changed(self) -> None:
         workflow.set_current_details(ui.of_delegation(self.delegation, self.account))
+
+    def set_model_wait(self, wait: ModelWait | None) -> None:
+        super().set_model_wait(wait)
+        waits = WorkerWaits(worker_id=self.delegation.worker_id, wait=wait)
+        self._telling = asyncio.create_task(self._run.signal("worker_waits", waits))
 
     async def ask(self, approval: Approval) -> None:
         """The run holds every pending approval, so that a person needs only the run's id."""

@@ -25,6 +25,10 @@ class Hold(Record):
     id: str
     input_tokens: int
     cached_tokens: int = 0  # the part of the input that the provider's cache should hold
+    # Of a call that may run beside others: the most output that it will ask for.
+    most_output: int | None = None
+    # The open calls whose ids do not begin with this were lost with their host.
+    live_prefix: str = ""
 
 
 class Allowance(Record):
@@ -41,6 +45,7 @@ class Charge(Record):
 
     id: str
     spend: Spend
+    no_access: str | None = None  # why it failed, if the key, the credit or the name is wrong
 
 
 def caps_of(limits: Limits) -> Amounts:
@@ -80,6 +85,7 @@ class Account:
     reported: Spend = field(default_factory=Spend)
     holds: dict[str, Spend] = field(default_factory=dict)
     reserved: dict[str, Amounts] = field(default_factory=dict)
+    at_most: dict[str, Spend] = field(default_factory=dict)  # what open calls may cost, by hold
 
     @property
     def spent(self) -> Spend:
@@ -96,10 +102,18 @@ class Account:
         }
 
     def hold(self, hold: Hold, model: PricedModel) -> Allowance:
+        """A call that does not fit in full beside the open ones must wait, and is not cut short."""
         self.holds.pop(hold.id, None)
-        room = _output_room(self.free(), hold, model)
+        others = self.at_most = {
+            name: most
+            for name, most in self.at_most.items()
+            if name in self.holds and name.startswith(hold.live_prefix)
+        }
+        worst = sum((self.holds | others).values(), self.charged + self.reported)
+        room = _output_room(self.free(worst), hold, model)
+        needed = max(hold.most_output or 0, LEAST_OUTPUT) if others else LEAST_OUTPUT
         for channel, output in room.items():
-            if output < LEAST_OUTPUT:
+            if output < needed:
                 without_holds = _output_room(self.free(self.charged + self.reported), hold, model)
                 return Allowance(
                     refusal=self._refusal(channel, hold, model),
@@ -108,6 +122,9 @@ class Account:
         max_output = min(room.values(), default=None)
         held = min(max_output or HELD_OUTPUT, HELD_OUTPUT)
         self.holds[hold.id] = model.estimate(hold.input_tokens, held, hold.cached_tokens)
+        if max_output and hold.most_output:
+            most = min(max_output, hold.most_output)
+            self.at_most[hold.id] = model.estimate(hold.input_tokens, most, hold.cached_tokens)
         return Allowance(max_output=max_output)
 
     def has_plenty_for(self, hold: Hold, model: PricedModel) -> bool:

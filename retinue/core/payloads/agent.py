@@ -64,6 +64,7 @@ class AgentResult(Record):
     log: BlobRef | None = None
     conversation: SavedConversation | None = None
     warnings: tuple[str, ...] = ()
+    sandbox_stopped: bool = False  # under the agent; it was restarted, so its files can be read
 
 
 class AgentProgress(Record):

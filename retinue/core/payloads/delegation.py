@@ -48,6 +48,8 @@ class DelegationInput(Record):
     budget_key: str = "perWorker"  # the graph key that `ceiling` comes from, for messages
     run_deadline: float | None
     time_limit: float | None
+    batch_id: str = ""  # if the run is an item, which has `run_time_limit` and no `run_deadline`
+    run_time_limit: float | None = None
     sandbox: SandboxOptions
     base: Base | None
     setup: tuple[str, ...]
@@ -60,6 +62,13 @@ class DelegationInput(Record):
     @classmethod
     def _read_stored(cls, data: Any) -> Any:
         return with_job(data) if isinstance(data, dict) and "job" not in data else data
+
+    @property
+    def outlasts_its_sandbox(self) -> bool:
+        """Whether the work goes on in a new sandbox if its own stops, as after hours of sleep."""
+        has_fixed_end = self.run_deadline or self.sandbox.max_lifetime_seconds
+        works = isinstance(self.job, AgentJob | CommandJob)
+        return self.terms.version >= 3 and works and bool(self.batch_id or not has_fixed_end)
 
     def admitted(self, worker_id: str, ceiling: Amounts) -> "DelegationInput":
         return self.model_copy(update={"worker_id": worker_id, "ceiling": ceiling})

@@ -32,6 +32,7 @@ class DeploymentConfig(Record):
     history: HistoryLimits = Field(validation_alias=AliasChoices("history", "continueAt"))
     version: int = 1
     heartbeat_timeout: float = 3
+    notifies: bool = False  # whether `notify_url` is set
 
     @property
     def fingerprint(self) -> str:

@@ -69,6 +69,7 @@ class ModelTurnInput(ConversationInput):
     max_output: int | None
     deadline: float | None
     cache_seconds: int = CACHE_SECONDS
+    work_id: str = ""  # of the batch, or else of the run
 
 
 class ModelToolCall(ToolCall):
@@ -93,6 +94,7 @@ class ModelTurnResult(Record):
     spend: Spend
     error: str | None = None
     overflow: bool = False  # the error is that the conversation is too long
+    no_access: bool = False  # the error is in the key, the credit or the model's name
 
 
 class CompactInput(ModelTurnInput):
@@ -111,6 +113,7 @@ class CompactResult(Record):
     summary: str | None = None  # for the journal
     spend: Spend = Field(default_factory=Spend)
     error: str | None = None
+    was_empty: bool = False  # the error is that the model wrote no summary
 
 
 class ToolsAndTurnInput(ModelTurnInput):

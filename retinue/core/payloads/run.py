@@ -38,5 +38,6 @@ class RunConfig(Record):
     models: dict[str, PricedModel]  # by node
     tools: dict[str, ToolSchema]
     searchable: bool
+    queued: bool = False  # the host has no place for another run yet
     # Roughly, by node. A workflow must not measure its own records, which grow between releases.
     brief_sizes: dict[str, int]

@@ -72,6 +72,7 @@ class CreateSandboxInput(ActivityInput):
     model_provider: str
     tools: tuple[str, ...]
     environment: Environment | None = None
+    keeps_files: bool = False  # if it stops before it is deleted, where the provider can
 
 
 class DeleteSandboxInput(Record):

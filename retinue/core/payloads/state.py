@@ -17,6 +17,14 @@ from retinue.core.payloads.team import ChildState, TeamState
 from retinue.core.payloads.tools import Grant, ToolResult
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.record import BlobRef, Record, State
+from retinue.core.records.waits import ModelWait
+
+
+class HostedTime(State):
+    """How much of a time limit is used, where only hosted time counts."""
+
+    used: float = 0
+    counted_to: float = 0  # seconds since the epoch
 
 
 class AgentState(State):
@@ -24,6 +32,9 @@ class AgentState(State):
 
     began: float = 0  # the start of the first execution, in seconds since the epoch
     deadline: float | None = None  # seconds since the epoch
+    time: HostedTime = Field(default_factory=HostedTime)  # for a limit that is not a fixed time
+    model_wait: ModelWait | None = None  # of the agent's current model call
+    no_access: str | None = None  # why its last model call failed, if the key or the name is wrong
     warnings: list[str] = Field(default_factory=list)
     unread: list[str] = Field(default_factory=list)  # messages for the agent
     news: list[str] = Field(default_factory=list)  # for a lead: of workers in the background
@@ -51,6 +62,12 @@ class RunState(AgentState):
     team: TeamState = Field(default_factory=TeamState)
     lead: LeadState = Field(default_factory=LeadState)
     flow: FlowState = Field(default_factory=FlowState)
+    worker_waits: dict[str, ModelWait] = Field(default_factory=dict)  # by worker id
+    announced: list[str] = Field(default_factory=list)  # the waits that others have been told of
+
+    @property
+    def any_model_wait(self) -> ModelWait | None:
+        return self.model_wait or next(iter(self.worker_waits.values()), None)
 
 
 class SandboxState(Record):

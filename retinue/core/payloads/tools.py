@@ -35,6 +35,7 @@ class Grant(Record):
     model: PricedModel
     tools: tuple[ToolSchema, ...]
     deadline: float | None  # seconds since the epoch
+    batch_id: str = ""  # if the run is an item
 
     def tool(self, name: str) -> ToolSchema | None:
         return next((tool for tool in self.tools if tool.name == name), None)

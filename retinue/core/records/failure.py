@@ -15,6 +15,7 @@ FailureKind = Literal[
     "install",  # a command of `workspace.install` failed
     "edge-cap",  # the edge had used its `maxTraversals`, so no worker started
     "budget",  # the job's tokens, dollars or turns are spent
+    "model-access",  # the provider refused the key, lacks credit, or does not know the model
     "cancelled",
     "error",  # anything else: the agent, its model, its sandbox or its time limit
 ]

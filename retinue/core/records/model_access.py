@@ -1,38 +1,35 @@
-"""Find a rejected key or an unknown model in an outcome, so that it is reported first.
+"""Find a rejected key or an unknown model in an outcome, so that it is reported first."""
 
-It goes by the text of the model client's error, which is all that an agent CLI passes on.
-"""
-
-import re
-
+from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import NoWinner, Outcome
 from retinue.core.records.text import one_line
-
-_ANSWER = re.compile(r"the model server answered (?P<status>40[0134]): .*")
-# Some providers answer 400 to both.
-_BAD_KEY_OR_MODEL = re.compile(
-    r"api.key|valid model|invalid model|model.{0,80}\bnot (exist|found)", re.IGNORECASE
-)
 
 
 def access_error(outcome: Outcome) -> str | None:
     """One line on the first such error, if the run has no winner."""
-    if not isinstance(outcome.result, NoWinner):
+    result = outcome.result
+    if not isinstance(result, NoWinner):
         return None
-    texts = [(f'node "{row.to}": ', row.reason) for row in outcome.ledger if row.status == "down"]
-    if outcome.result.reason == "driver-failed":
-        texts.insert(0, ("", outcome.result.detail))
-    for where, text in texts:
-        found = _ANSWER.search(text or "")
-        if found and (found["status"] != "400" or _BAD_KEY_OR_MODEL.search(found[0])):
-            return one_line(where + found[0], 400)
+    failures = [(f'node "{row.to}": ', row.failure) for row in outcome.ledger]
+    if result.reason == "driver-failed":
+        failures.insert(0, ("", result.failure))
+    for where, failure in failures:
+        if failure and failure.kind == "model-access":
+            return one_line(where + failure.message, 400)
     return None
 
 
-def with_access_error_first(outcome: Outcome) -> Outcome:
+def with_access_error_first(outcome: Outcome, of_lead: str | None) -> Outcome:
     """Without this, a limit that the failing workers used up would be the only reason given."""
-    result, error = outcome.result, access_error(outcome)
-    if not (error and isinstance(result, NoWinner)) or _ANSWER.search(result.detail):
+    result = outcome.result
+    if not isinstance(result, NoWinner):
         return outcome
-    result = result.model_copy(update={"detail": f"{error}\n{result.detail}"})
+    kinds = [row.failure_kind for row in outcome.ledger if row.worker_id]
+    if of_lead and result.reason == "driver-failed":
+        failure = Failure(kind="model-access", message=of_lead)
+        result = result.model_copy(update={"failure": failure})
+    elif (error := access_error(outcome)) and not (
+        result.reason == "all-children-down" and kinds[-1] == "model-access"  # it says so already
+    ):
+        result = result.model_copy(update={"detail": f"{error}\n{result.detail}"})
     return outcome.model_copy(update={"result": result})

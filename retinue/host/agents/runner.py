@@ -61,9 +61,11 @@ async def run_in_sandbox(
     except BadInput as error:
         raise WrongHost(str(error)) from None
     require_harness(args.harness)
+    # First, because it can tell a sandbox that has ended from a socket that cannot be created.
+    started = await has_started(args, sandbox)
     async with _bridge_for(args, sandbox):
         try:
-            if not (started := await has_started(args, sandbox)):
+            if not started:
                 await _start(args, sandbox, egress.env)
             log.info("agent attached" if started else "agent started", harness=args.harness)
             trouble = await follow_output(args, sandbox, monitor, egress)

@@ -20,6 +20,7 @@ from retinue.host.bridge.direct_calls import DirectCalls
 from retinue.host.bridge.gateway import Gateway
 from retinue.host.bridge.session import AgentSession, SessionClosed
 from retinue.host.tools.functions import describe_error
+from retinue.models.access import HostStopping
 
 T = TypeVar("T")
 
@@ -160,6 +161,8 @@ class BridgeApp:
         try:
             response: Response = await self._gateway.forward(request, path, body, grant, session)
             await response(request.scope, request.receive, send)
+        except HostStopping:
+            raise _try_again("This host is stopping.") from None
         finally:
             self._model_calls.discard(task)
 

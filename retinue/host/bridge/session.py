@@ -4,6 +4,7 @@ from typing import Protocol
 
 from retinue.core.budget.account import Allowance, Charge, Hold
 from retinue.core.payloads.tools import Grant, Image, ToolResult
+from retinue.core.records.waits import ModelWait
 
 
 class Meter(Protocol):
@@ -13,6 +14,9 @@ class Meter(Protocol):
         """Record the hold durably. A hold that is never charged counts as spent."""
 
     async def charge(self, charge: Charge) -> None: ...
+
+    async def waits(self, wait: ModelWait) -> None:
+        """The call waits for credit or a key, until it is charged."""
 
 
 class SessionClosed(Exception):

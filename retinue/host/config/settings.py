@@ -38,6 +38,12 @@ def _url(value: str) -> str:
     return value
 
 
+def _webhook(value: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"https?://[^\s/?#]+\S*", url := value.get_secret_value().strip()):
+        raise ValueError("must be a URL, such as https://example.org/hooks/1234")
+    return SecretStr(url)
+
+
 def _address(value: object) -> object:
     """`host:port`, or a port alone for loopback."""
     if not isinstance(value, str | int):
@@ -108,6 +114,7 @@ class Settings(BaseSettings):
     path: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)] = ()
     allowed_repos: Folders = ()
     max_sandboxes: PositiveInt = 32
+    max_runs: PositiveInt | None = None
     disk_reserve_gb: float = Field(1, ge=0, le=1e6)
     install_cache_gb: float = Field(20, ge=0, le=1e6)
 
@@ -115,6 +122,7 @@ class Settings(BaseSettings):
     bridge_listen: Address = None
     ngrok_domain: str | None = None
     monitor_listen: Address = None
+    notify_url: Annotated[SecretStr, AfterValidator(_webhook)] | None = None
 
     agent_idle_seconds: Seconds = 900
     machine_timeout_seconds: Seconds = 120

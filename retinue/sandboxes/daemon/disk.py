@@ -60,5 +60,6 @@ def _stop(folder: Folder, marker: str) -> None:
     if folder.is_running():
         with suppress(OSError):  # an empty file needs no block, so a full disk takes it too
             os.close(os.open(folder.path / marker, os.O_CREAT | os.O_WRONLY, 0o600))
+        folder.give_up_files()
         folder.kill()
         log.warning(str(folder.gone()))

@@ -5,6 +5,7 @@ cgroups  the files by which it joins its control groups, written before they are
 image    the server and its settings
 command  what the keeper runs, as JSON, for a restart
 disk     its limit in bytes, if it has one; an empty file marks it as stopped for disk space
+keep     present if `files` must stay when the sandbox ends, until it is deleted
 filter   the system calls that it may not make
 socket   where the server listens; bound by the creator, so requests queue while it starts
 alive    a pipe that the supervisor and the server hold open
@@ -87,6 +88,14 @@ class Folder:
         with suppress(FileNotFoundError):
             return bool((self.path / "group").read_bytes()) and not self._is_held()
         return False
+
+    def can_restart(self) -> bool:
+        """Whether it has ended, and its files are whole."""
+        kept = (self.path / "keep").exists() and self.has_supervisor() and not self._is_held()
+        return (kept or self.was_interrupted()) and (self.path / "command").exists()
+
+    def give_up_files(self) -> None:
+        (self.path / "keep").unlink(missing_ok=True)
 
     def disk_limit(self) -> int | None:
         with suppress(FileNotFoundError, ValueError):

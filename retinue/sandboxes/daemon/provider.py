@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import socket
-import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -123,7 +122,7 @@ class FolderProvider(DaemonClient):
             "workspace": os.fsencode(info.workspace),
             "home": os.fsencode(info.home),
             "env": encode_env(env),
-            "ends_at": time.time() + spec.lifetime_seconds,
+            "lifetime_seconds": spec.lifetime_seconds,
             "marks": plan.marks and (plan.marks.start, plan.marks.stop),
             "confined": bool(plan.confinement),
             "uid": plan.uid,
@@ -132,6 +131,8 @@ class FolderProvider(DaemonClient):
         (folder.path / "image").write_bytes(plan.image.packed(settings))
         if spec.resources.disk_gb:
             (folder.path / "disk").write_text(str(spec.resources.disk_gb << 30))
+        if spec.keeps_files:
+            (folder.path / "keep").touch()
         argv = [*plan.confinement, *plan.image.argv]
         (folder.path / "command").write_text(json.dumps(argv))
         _start_server(folder, argv)
@@ -148,7 +149,11 @@ class FolderProvider(DaemonClient):
 
         with suppress(SandboxGone):
             async with folder.locked():
-                if folder.was_interrupted() and (folder.path / "command").exists():
+                with folder.liveness() as liveness:  # it may be ending just now
+                    await liveness.stops_within(0 if folder.is_running() else _CLEARING_SECONDS)
+                if folder.is_running():  # an earlier attempt restarted it
+                    return True
+                if folder.can_restart():
                     await asyncio.to_thread(start_again)
                     return True
         return False
@@ -159,6 +164,7 @@ class FolderProvider(DaemonClient):
 
     async def delete(self, key: str) -> None:
         folder = self._folder(key)
+        folder.give_up_files()
         if folder.has_supervisor():
             await self._end(folder)  # it clears itself away, and needs no lock that could be stuck
         with suppress(SandboxGone):

@@ -1,7 +1,8 @@
 """The shell process outside the sandbox that starts its server and cleans up after it.
 
 It needs no host, so a sandbox that reaches its lifetime leaves nothing. A server that dies leaves
-the record and the log, which tell later callers that the sandbox is gone and why.
+the record and the log, which tell later callers that the sandbox is gone and why. If the folder has
+the file `keep`, the sandbox's files stay in both cases.
 """
 
 import os
@@ -46,6 +47,7 @@ status=$?
 [ $status = 0 ] || kill -s KILL -- -$! 2>/dev/null
 : > "$folder/group"
 release || exit
+[ ! -e "$folder/keep" ] || exit 0
 if [ $status = 0 ]; then remove "$folder/files" "$folder"; else remove "$folder/files"; fi
 """
 

@@ -7,7 +7,7 @@ import pytest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from retinue.core.budget.account import Allowance
+from retinue.core.budget.account import Account, Allowance, Hold
 from retinue.core.payloads.tools import Grant
 from retinue.core.records.spend import Spend, Tokens
 from retinue.host.bridge.gateway import Gateway
@@ -55,6 +55,9 @@ class Meter:
     async def charge(self, charge):
         self.open.remove(charge.id)
         self.charges.append(charge.spend)
+
+    async def waits(self, wait):
+        raise AssertionError("no call was to wait")
 
 
 @asynccontextmanager
@@ -200,18 +203,48 @@ async def test_a_refused_hold_is_an_error_in_the_apis_shape(path):
     assert (response.json().get("type") == "error") == (path == MESSAGES)
 
 
-async def test_crowded_calls_wait_for_those_in_flight():
-    async with ScriptedModel(lambda _: "ok") as model, gateway_to(model.endpoint) as way:
-        responses = await asyncio.gather(*(way.post(CHAT) for _ in range(5)))
+class RealMeter(Meter):
+    def __init__(self, tokens):
+        self.account = Account({"tokens": tokens}, "perWorker")
+
+    async def hold(self, hold):
+        await asyncio.sleep(0)
+        return self.account.hold(hold, MODEL)
+
+    async def charge(self, charge):
+        self.account.charge(charge)
+
+
+async def test_calls_at_once_may_together_spend_no_more_than_the_cap_and_none_is_cut_short():
+    at_once, most = [], []
+
+    async def script(request):
+        at_once.append(request.max_output)
+        await until(lambda: most or len(at_once) == 3)
+        await asyncio.sleep(0.05)
+        most.append(sum(at_once))
+        at_once.pop()
+        return "ok"
+
+    async with (
+        ScriptedModel(script) as model,
+        gateway_to(model.endpoint, RealMeter(100_000)) as way,
+    ):
+        responses = await asyncio.gather(*(way.post(CHAT, max_tokens=30_000) for _ in range(5)))
+
     assert [response.status_code for response in responses] == [200] * 5
-    assert (len(way.meter.charges), way.meter.asked > 5) == (5, True)
+    assert ({request.max_output for request in model.requests}, max(most)) == ({30_000}, 90_000)
 
 
-async def test_calls_crowded_by_a_hold_that_is_not_ours_are_refused():
-    async with ScriptedModel(lambda _: "ok") as model, gateway_to(model.endpoint) as way:
-        way.meter.open.add("left by a crash")
+@pytest.mark.parametrize(("cap", "status"), [(20_000, 200), (4_000, 400)])
+async def test_a_call_that_was_lost_with_its_host_counts_only_as_its_estimate(cap, status):
+    meter = RealMeter(cap)
+    meter.account.hold(Hold(id="left by a crash", input_tokens=10, most_output=30_000), MODEL)
+
+    async with ScriptedModel(lambda _: "ok") as model, gateway_to(model.endpoint, meter) as way:
         responses = await asyncio.gather(*(way.post(CHAT) for _ in range(3)))
-    assert ([response.status_code for response in responses], way.meter.asked) == ([400] * 3, 3)
+
+    assert [response.status_code for response in responses] == [status] * 3
 
 
 async def test_a_meter_that_fails_lets_no_call_through():

@@ -120,14 +120,14 @@ async def test_a_spawn_beyond_the_traversal_cap_is_refused_and_recorded():
 
 async def test_a_worker_that_fails_is_a_row_with_its_reason_and_the_lead_is_told():
     def worker(request):
-        return Reply("Top up your account", status=402)
+        return Reply("The request was refused", status=400)
 
     outcome, model = await run_scripted(team(ANSWER, worker=worker), graph())
 
     assert outcome.result.reason == "all-children-down"
     assert (outcome.ledger[0].status, outcome.ledger[0].valid) == ("down", False)
-    assert "Top up your account" in outcome.ledger[0].reason
-    assert "Top up your account" in told_to_lead(model)[0]
+    assert "The request was refused" in outcome.ledger[0].reason
+    assert "The request was refused" in told_to_lead(model)[0]
 
 
 def raises(out):

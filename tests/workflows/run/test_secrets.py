@@ -34,7 +34,7 @@ async def test_a_key_and_a_token_are_nowhere_that_outlasts_or_leaves_the_host(ho
 
     async def worker(request):
         if request.task == "second":
-            return Reply(f"Incorrect API key provided: {KEY}", status=401)
+            return Reply(f"Incorrect API key provided: {KEY}", status=403)
         if request.turn == 0:
             return Reply(calls=[Call("leak", {"fail": False}), Call("leak", {"fail": True})])
         if request.turn == 1:
@@ -56,7 +56,7 @@ async def test_a_key_and_a_token_are_nowhere_that_outlasts_or_leaves_the_host(ho
         if not is_lead(request):
             return await worker(request)
         if request.turn == 2:
-            return Reply(f"Bad key {KEY}", status=401)
+            return Reply(f"Bad key {KEY}", status=403)
         return Reply(calls=[spawn(["first", "second"][request.turn])])
 
     async with ScriptedModel(script, api_key=KEY) as model:

@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import httpx
 import structlog
@@ -14,14 +15,16 @@ from starlette.responses import JSONResponse, Response
 from retinue.core.budget.account import Allowance, Charge, Hold
 from retinue.core.errors import BadInput
 from retinue.core.payloads.tools import Grant
-from retinue.core.records.spend import Spend
+from retinue.core.records.text import MAX_REASON_BYTES, cut
 from retinue.host.bridge.gateway.conversations import CacheEstimates, conversation_key, has_replies
 from retinue.host.bridge.gateway.downstream import refusal
 from retinue.host.bridge.gateway.request_filter import filter_request
 from retinue.host.bridge.gateway.upstream import UpstreamCall
 from retinue.host.bridge.session import Meter
+from retinue.models.access import AccessWait, record_of
 from retinue.models.call import ApiRequest, ModelCall
 from retinue.models.endpoints import API_AT, Endpoint
+from retinue.models.limits import LARGEST_OUTPUT
 from retinue.models.retries import DEFAULT_RETRIES, RetryConfig
 from retinue.models.usage import estimate_input
 
@@ -67,7 +70,10 @@ class Gateway:
         endpoint_for: Callable[[str], Endpoint],
         *,
         retry_config: RetryConfig = DEFAULT_RETRIES,
+        answered: Path | None = None,
     ) -> None:
+        """The folder `answered` records which work has had an answer from which provider."""
+        self._answered, self._id = answered, uuid.uuid4().hex[:8]
         self._http = http
         self._endpoint_for = endpoint_for
         self._retry_config = retry_config
@@ -101,6 +107,8 @@ class Gateway:
         if reason := self._given_up.get(worker_id):
             return refusal(api, reason)
         traffic = self._traffic.setdefault(worker_id, _Traffic())
+        provider, work = grant.model.provider, grant.batch_id or grant.run_id
+        record = self._answered and record_of(self._answered, work, provider)
         call = ModelCall(
             self._http,
             endpoint,
@@ -109,6 +117,7 @@ class Gateway:
             self._retry_config,
             on_wait=traffic.wait_on,
             worked_before=has_replies(asked),
+            access=AccessWait(provider, meter.waits, record, had_answer=has_replies(asked)),
         )
         upstream = UpstreamCall(call, asked, request.headers.get("user-agent", ""))
         self._start(worker_id, upstream, asked, estimate_input(body), meter)
@@ -149,13 +158,24 @@ class Gateway:
             self._cached.record(conversation, tokens, upstream.call.usage, began)
 
         async def metered() -> None:
+            most, live_prefix = upstream.call.wanted_output(asked) or LARGEST_OUTPUT, ""
             while not upstream.client.gone.done():
                 charges = traffic.charges
-                hold = Hold(id=uuid.uuid4().hex, input_tokens=tokens, cached_tokens=cached)
+                hold = Hold(
+                    id=self._id + uuid.uuid4().hex,
+                    input_tokens=tokens,
+                    cached_tokens=cached,
+                    most_output=most,
+                    live_prefix=live_prefix,
+                )
                 allowance = await _run_with_hold(run, upstream, hold, meter, traffic)
                 if allowance.refusal is None:
                     return
-                if not (allowance.blocked_by_holds and await traffic.charged_since(charges)):
+                if allowance.blocked_by_holds and await traffic.charged_since(charges):
+                    continue
+                if allowance.blocked_by_holds and not live_prefix:
+                    live_prefix = self._id  # none of the calls in its way is of this host
+                else:
                     upstream.client.refuse(allowance.refusal, "budget_exhausted")
                     return
 
@@ -183,12 +203,13 @@ async def _run_with_hold(
         if owed:
             # The client need not wait for the charge, but must not see the end before it starts.
             asyncio.get_running_loop().call_soon(upstream.client.end)
-            await _charge(meter, hold, upstream.call.spend)
+            no_access = upstream.no_access and cut(upstream.no_access, MAX_REASON_BYTES)
+            await _charge(meter, Charge(id=hold.id, spend=upstream.call.spend, no_access=no_access))
         await traffic.release(charged=owed)
 
 
-async def _charge(meter: Meter, hold: Hold, spend: Spend) -> None:
+async def _charge(meter: Meter, charge: Charge) -> None:
     try:
-        await meter.charge(Charge(id=hold.id, spend=spend))
+        await meter.charge(charge)
     except Exception as error:
         log.warning("a model call's charge failed, so its hold counts as spent", reason=str(error))

@@ -21,6 +21,7 @@ class UpstreamCall:
         self.call = call
         self.client = ResponseWriter(request.api, user_agent)
         self.given_up: str | None = None  # why, if the retries ran out
+        self.no_access: str | None = None  # why, if the key, the credit or the name is wrong
         self._request = request
         self._redactor = StreamRedactor(call.endpoint)
         self._held: list[StreamEvent] = []
@@ -62,8 +63,10 @@ class UpstreamCall:
     def _fail(self, failure: Failure) -> None:
         reason = f"{self.call.model.provider}/{self.call.model.name}: {failure}"
         self.given_up = reason if isinstance(failure, GivenUp) else None
+        self.no_access = reason if failure.no_access else None
         streamed = self._request.api == "responses" and self._request.body.get("stream")
         if self.client.started or (failure.overflow and streamed):  # Codex looks for it there
-            self.client.break_off(reason, failure.code, retryable=failure.retryable)
+            again = failure.retryable or failure.needs is not None  # its next call will wait
+            self.client.break_off(reason, failure.code, retryable=again)
         else:
             self.client.refuse(reason, failure.code)

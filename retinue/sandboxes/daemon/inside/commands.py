@@ -104,7 +104,7 @@ class Running:
         for task in (send_and_close(feed, stdin), self._pump(out), self._pump(err), self._watch()):
             loop.run(task)
         if timeout is not None:
-            loop.run(self._limit(time.time() + timeout))
+            loop.run(self._limit(time.monotonic() + timeout))
 
     def ended(self) -> bool:
         return self.exit_code is not None
@@ -130,7 +130,7 @@ class Running:
         """Forget the process group's id before another process can reuse it."""
         yield Wait(done=self.ended)
         while self._mark is None and _send(-self.pid, 0):
-            yield Wait(until=time.time() + 0.5)
+            yield Wait(until=time.monotonic() + 0.5)
         self._owns_group = False
 
     def _limit(self, deadline: float) -> "Task":

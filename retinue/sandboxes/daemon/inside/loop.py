@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     Task = Generator["Wait", None, None]
 
 NEVER = float("inf")
-_LONGEST_SLEEP = 5  # poll's clock stands still while the machine is suspended
+_LONGEST_SLEEP = 5
 
 
 class Wait:
@@ -60,12 +60,12 @@ class EventLoop:
     def turn(self) -> None:
         waiting = list(self._waiting.items())
         poll = select.poll()
-        wake = time.time() + _LONGEST_SLEEP
+        wake = time.monotonic() + _LONGEST_SLEEP
         for _, wait in waiting:
             wake = 0 if wait.done() else min(wake, wait.until)
             if wait.fd is not None:
                 poll.register(wait.fd, wait.events)
-        ready = dict(poll.poll(max(0, wake - time.time()) * 1000))
+        ready = dict(poll.poll(max(0, wake - time.monotonic()) * 1000))
         for task, wait in waiting:
-            if wait.fd in ready or wait.until <= time.time() or wait.done():
+            if wait.fd in ready or wait.until <= time.monotonic() or wait.done():
                 self.run(task)

@@ -72,7 +72,10 @@ class Server:
         posix._exit(0)
 
     def _expire(self) -> "Task":
-        yield Wait(until=self._settings["ends_at"])
+        # Unlike a command's timeout, the lifetime also passes while the machine sleeps.
+        ends_at = time.time() + self._settings["lifetime_seconds"]
+        while (left := ends_at - time.time()) > 0:
+            yield Wait(until=time.monotonic() + min(left, 5))
         self._end()
 
     def _reap(self) -> "Task":
@@ -95,7 +98,7 @@ class Server:
             try:
                 fd, _ = listener._accept()  # type: ignore[attr-defined]
             except OSError:  # out of descriptors, for now
-                yield Wait(until=time.time() + 0.1)
+                yield Wait(until=time.monotonic() + 0.1)
             else:
                 self._loop.run(self._serve(fd))
 
@@ -166,7 +169,9 @@ class Server:
         def unread() -> int:
             return max(command.stdout.size - stdout_at, command.stderr.size - stderr_at)
 
-        yield Wait(fd, until=time.time() + wait, done=lambda: command.ended() or unread() >= PART)
+        yield Wait(
+            fd, until=time.monotonic() + wait, done=lambda: command.ended() or unread() >= PART
+        )
         last = command.ended() and unread() <= PART
         return _reply(
             command.stdout.read(stdout_at, PART),

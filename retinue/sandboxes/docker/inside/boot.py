@@ -4,7 +4,6 @@ import marshal
 import os
 import socket
 import sys
-import time
 
 
 def main(folder: str) -> None:
@@ -13,8 +12,6 @@ def main(folder: str) -> None:
 
     with open(f"{folder}/settings", "rb") as file:
         settings = marshal.load(file)
-    # By this clock, since a virtual machine's may differ from the host's.
-    settings["ends_at"] = time.time() + settings["lifetime_seconds"]
     listener = socket.socket(socket.AF_UNIX)
     os.umask(0)
     listener.bind(f"{folder}/control/socket")
