@@ -110,7 +110,7 @@ async def test_it_stops_before_any_model_call_and_says_what_to_do(cli, tmp_path)
 async def test_the_printed_graph_needs_no_key_and_is_valid(cli, tmp_path):
     words = ("--repo", repository(tmp_path / "repo"), "--check", "false")
 
-    printed = await cli("fix", "Say: no\n# really", *words, "--print-graph")
+    printed = await cli("fix", "Say: no\n# really\x1b", *words, "--print-graph")
 
     assert "reviews: coder" in printed.out, printed.err
     assert (await cli("validate", cli.write("graph.yaml", printed.out))).status == 0

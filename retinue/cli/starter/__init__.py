@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.scalarstring import walk_tree
+from ruamel.yaml.scalarstring import LiteralScalarString, walk_tree
 
 from retinue.core.errors import BadInput
 from retinue.models.defaults import DEFAULT_MODELS
@@ -44,6 +44,11 @@ def as_yaml(data: Any) -> str:
     yaml, stream, data = YAML(), io.StringIO(), copy.deepcopy(data)
     yaml.indent(sequence=4, offset=2)
     yaml.width = 10_000
-    walk_tree(data)  # text with several lines is written as a block
+    walk_tree(data, {"\n": _as_block})
     yaml.dump(data, stream)
     return stream.getvalue()
+
+
+def _as_block(text: str) -> str:
+    """For text with several lines. A block cannot hold a character that needs an escape."""
+    return LiteralScalarString(text) if text.replace("\n", "").isprintable() else text
