@@ -12,6 +12,7 @@ from retinue.activities.preflight import open_bridge, preflight, resolved_models
 from retinue.core.graph.models.graph import Graph, Node
 from retinue.core.graph.prompts import system_prompt
 from retinue.core.graph.rules import parse_graph
+from retinue.core.payloads.builtin_tools import INSTALL_TOOL
 from retinue.core.payloads.deployment import Backend, DeploymentConfig
 from retinue.core.payloads.ending_tools import ENDING_TOOLS
 from retinue.core.payloads.origin import origin_in
@@ -81,6 +82,8 @@ async def prepare_run(graph: Graph) -> RunConfig:
 
 
 def _schema_of(name: str, registry: HostRegistry) -> ToolSchema:
+    if name == INSTALL_TOOL.name and name not in registry.tools:
+        return INSTALL_TOOL
     if name in ENDING_TOOLS and name not in registry.tools:
         return ENDING_TOOLS[name].schema
     return registry.tool(name).schema

@@ -11,7 +11,7 @@ from retinue.activities import HOST_TOOL, READ_INSTRUCTIONS, SANDBOX_TOOL, TOOLS
 from retinue.activities.model import ModelCalls, take_turn
 from retinue.core.errors import RetinueError
 from retinue.core.payloads.agent import AgentProgress
-from retinue.core.payloads.builtin_tools import TOOLS_BY_NAME, ReadInstructionsInput
+from retinue.core.payloads.builtin_tools import INSTALL_TOOL, TOOLS_BY_NAME, ReadInstructionsInput
 from retinue.core.payloads.model import (
     ToolsAndTurnInput,
     ToolsAndTurnResult,
@@ -34,6 +34,7 @@ from retinue.host.agents.text_files import ToolError
 from retinue.host.context import current_host
 from retinue.host.heartbeats import set_heartbeat_details
 from retinue.host.tools.decorator import ToolContext
+from retinue.repo.install.patches import install_for_agent
 
 log = structlog.get_logger()
 # A slower call gains nothing from this activity. It goes on in the sandbox and an activity of its
@@ -76,6 +77,8 @@ async def host_tool(args: HostToolInput) -> ToolResult:
 @activity.defn(name=SANDBOX_TOOL.name)
 async def sandbox_tool(args: SandboxToolInput) -> SandboxToolResult:
     host, call = current_host(), args.call
+    if call.name == INSTALL_TOOL.name:
+        return await install_for_agent(args)
     try:
         tool = TOOLS_BY_NAME[call.name].model_validate_json(await host.load_text(call.arguments))
     except pydantic.ValidationError as error:

@@ -83,11 +83,13 @@ async def init_for_repo(settings: Settings, folder: Path, ticket: Ticket, as_jso
         parse_graph(graph)
     write_new(target, _HEADER + as_yaml(graph))
     if as_json:
-        return output.print_json({"graph": target, "guesses": found.guesses})
+        return output.print_json(
+            {"graph": target, "guesses": found.guesses, "leftOut": found.left_out}
+        )
     has_key = options.model or usable_defaults(settings.providers)
     return output.print_lines(
         f"Wrote {target}, with these guesses:",
-        *setup_lines(job, found.guesses),
+        *setup_lines(job, found.guesses, found.left_out),
         *([] if has_key else ["No API key is set yet."]),
         "Build the environment and run the tests, with no model:",
         f"  {shlex.join(['retinue', 'check', str(target)])}",

@@ -7,6 +7,7 @@ from retinue.activities import READ_INSTRUCTIONS
 from retinue.core.graph.models.profile import LOOP_HARNESS
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.builtin_tools import (
+    INSTALL_TOOL,
     SANDBOX_TOOLS,
     ReadInstructionsInput,
 )
@@ -47,10 +48,12 @@ def runner_for(
     owner: AgentWorkflow, job: AgentJob, sandbox: OwnedSandbox, state: DelegationState
 ) -> tuple[AgentRunner, tuple[ToolSchema, ...]]:
     """The runner of a delegation's agent, and the built-in tools that it must be granted."""
+    tools = SandboxTools(owner, sandbox)
+    if any(tool.built_in and tool.name == INSTALL_TOOL.name for tool in job.tools):
+        owner.tools[INSTALL_TOOL.name] = tools.call
     if job.harness != LOOP_HARNESS:
         return CliRunner(owner, job, sandbox, state), ()
-    runner = _WorkerLoopRunner(owner, job, sandbox)
-    return runner, SANDBOX_TOOLS
+    return _WorkerLoopRunner(owner, job, sandbox, tools), SANDBOX_TOOLS
 
 
 class LoopRunner:
@@ -101,9 +104,11 @@ class LoopRunner:
 class _WorkerLoopRunner(LoopRunner):
     """Adds the repository's AGENTS.md to the system prompt, as the agent CLIs do."""
 
-    def __init__(self, owner: AgentWorkflow, job: AgentJob, sandbox: OwnedSandbox) -> None:
+    def __init__(
+        self, owner: AgentWorkflow, job: AgentJob, sandbox: OwnedSandbox, tools: SandboxTools
+    ) -> None:
         super().__init__(owner, sandbox.delegation.node, job.system_prompt, job.max_turns)
-        self._sandbox, self._sandbox_tools = sandbox, SandboxTools(owner, sandbox)
+        self._sandbox, self._sandbox_tools = sandbox, tools
         owner.tools |= {tool.name: self._sandbox_tools.call for tool in SANDBOX_TOOLS}
 
     async def run(self, grant: Grant, task: str, resume: SavedConversation | None = None) -> Text:

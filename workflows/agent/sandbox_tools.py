@@ -1,4 +1,4 @@
-"""The tool calls that a `cli-base` worker makes in its sandbox."""
+"""The calls that run in a worker's sandbox: those of `cli-base`, and `install_dependencies`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from temporalio.exceptions import FailureError
 
 from retinue.activities import SANDBOX_TOOL, TOOLS_AND_TURN
-from retinue.core.payloads.builtin_tools import TOOLS_BY_NAME, EditFile, ReadFile
+from retinue.core.payloads.builtin_tools import INSTALL_TOOL, TOOLS_BY_NAME, EditFile, ReadFile
 from retinue.core.payloads.model import (
     ModelToolCall,
     ModelTurnInput,
@@ -32,7 +32,8 @@ class SandboxTools:
 
     async def call(self, call: ToolCall) -> ToolResult:
         async with self._one_at_a_time:  # in the order asked: a later call may need an earlier one
-            args = SandboxToolInput(box=self._sandbox.box, call=call)
+            base = self._sandbox.base if call.name == INSTALL_TOOL.name else None
+            args = SandboxToolInput(box=self._sandbox.box, call=call, base=base)
             try:
                 result = await self._sandbox.run(SANDBOX_TOOL, args, ui.call_label(call))
             except FailureError as error:

@@ -38,13 +38,13 @@ class PlanPrinter(PlanObserver):
     def __init__(self, *, to_stderr: bool) -> None:
         self._to_stderr = to_stderr
 
-    def found(self, job: Job, notes: tuple[str, ...]) -> None:
+    def found(self, job: Job, notes: tuple[str, ...], left_out: tuple[str, ...] = ()) -> None:
         caps = [f"${job.budget['maxUsd']:,g}"] if "maxUsd" in job.budget else []
         caps += [f"{job.budget['maxTokens']:,} tokens"] if "maxTokens" in job.budget else []
         option = "--max-usd" if "maxUsd" in job.budget else "--max-tokens"
         task = ("Task", one_line(job.task, 100))
         cap = ("Spending cap", f"{' and '.join(caps)} (change it with {option})")
-        lines = setup_lines(job, notes)
+        lines = setup_lines(job, notes, left_out)
         self.tell(*([*_rows(task), *lines, *_rows(cap)] if job.task else lines))
 
     def will_check(self) -> None:
@@ -68,7 +68,7 @@ class PlanPrinter(PlanObserver):
             print_lines(*lines)
 
 
-def setup_lines(job: Job, notes: tuple[str, ...]) -> list[str]:
+def setup_lines(job: Job, notes: tuple[str, ...], left_out: tuple[str, ...]) -> list[str]:
     """The part of the plan that is known before the check has run."""
     tries = f"up to {job.attempts} attempts" if job.attempts > 1 else "1 attempt"
     reviewer = job.review_model and f"{name_of(job.review_model)}, which must approve the change"
@@ -80,6 +80,7 @@ def setup_lines(job: Job, notes: tuple[str, ...]) -> list[str]:
         ("Coder", f"{name_of(job.model)} on {job.harness}, with {tries}"),
         ("Reviewer", reviewer or "none, so only the check judges the change"),
         *_under("Check", job.check.commands()),
+        *_under("Left out", left_out),
         *_under("Waived", job.check.waive),
     )
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 import pydantic
 from pydantic import Field
 
+from retinue.core.graph.models.profile import INSTALL_GRANT
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import SandboxRef
 from retinue.core.payloads.tools import ToolSchema
@@ -63,6 +64,16 @@ def _schema(tool: type[SandboxTool]) -> ToolSchema:
 
 # Gemini refuses `exclusiveMinimum` and `exclusiveMaximum`, so use `ge` and `le` above.
 SANDBOX_TOOLS = tuple(map(_schema, TOOLS_BY_NAME.values()))
+
+# A worker on any harness can be granted this one.
+INSTALL_TOOL = ToolSchema(
+    name=INSTALL_GRANT,
+    description="Install the project's dependencies again, from its package index. To add or "
+    "upgrade one, edit the manifest (such as pyproject.toml or package.json) and then call this. "
+    "It also updates the lock file. Your own commands cannot download packages.",
+    parameters={"type": "object", "properties": {}},
+    built_in=True,
+)
 
 
 class ReadInstructionsInput(ActivityInput):

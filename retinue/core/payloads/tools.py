@@ -8,6 +8,7 @@ import pydantic
 
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.payloads.workspace import Base
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.spend import PricedModel
 from retinue.core.records.text import Text, one_line
@@ -85,6 +86,7 @@ class SandboxToolInput(ActivityInput):
 
     box: SandboxRef
     call: ToolCall
+    base: Base | None = pydantic.Field(None, exclude_if=lambda base: not base)  # only to install
 
 
 class SandboxToolResult(ToolResult):

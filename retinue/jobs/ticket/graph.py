@@ -6,7 +6,7 @@ from typing import Any
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.model import Model
-from retinue.core.graph.models.profile import ENDING_GRANTS
+from retinue.core.graph.models.profile import ENDING_GRANTS, INSTALL_GRANT
 
 NAME = "fix"
 CODER, REVIEWER = "coder", "reviewer"
@@ -30,10 +30,15 @@ class Job:
     attempts: int
     budget: dict[str, Any]
 
+    @property
+    def installs(self) -> bool:
+        return bool(self.workspace.get("install", {}).get("run"))
+
     def graph(self) -> dict[str, Any]:
         check = self.check.model_dump(mode="json", exclude_defaults=True)
+        grants = (*ENDING_GRANTS, INSTALL_GRANT) if self.installs else ENDING_GRANTS
         profile = self._profile(self.model) | {
-            "tools": dict.fromkeys(ENDING_GRANTS, True),
+            "tools": dict.fromkeys(grants, True),
             "prompt": {"systemPrompt": _coder_prompt(self)},
         }
         nodes: list[dict[str, Any]] = [{"id": CODER, "check": check, "profile": profile}]
@@ -116,8 +121,12 @@ def _about_the_sandbox(job: Job) -> str:
     commits = {"full": "the whole history", 1: "only the last commit"}
     kept = commits.get(history, f"the last {history} commits")
     has_network = job.sandbox.get("egressPolicy", {}).get("mode", "blocked") != "blocked"
+    listed = job.workspace.get("services", ())
+    services = [each if isinstance(each, str) else each["name"] for each in listed]
     sentences = [
         "" if has_network else "Your sandbox has no network, so nothing can be downloaded in it.",
+        f"To add a dependency, edit the manifest and call {INSTALL_GRANT}." if job.installs else "",
+        f"These services are running: {', '.join(services)}." if services else "",
         f"For git log and git blame you have {kept}.",
     ]
     return " ".join(filter(None, sentences))

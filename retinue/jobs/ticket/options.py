@@ -33,7 +33,7 @@ class NoTestCommand(BadInput):
 
     def __init__(self, found: Detected) -> None:
         self.found = found
-        self.known = "; ".join(one_line(guess, 400) for guess in found.guesses)
+        self.known = "; ".join(one_line(guess, 400) for guess in (*found.guesses, *found.left_out))
         super().__init__(
             f"found no test command ({self.known}), so no change could be checked. "
             "Give one with --check COMMAND, and any install command with --install COMMAND"
@@ -176,6 +176,10 @@ class TicketOptions:
         workspace, check = dict(earlier.workspace), earlier.check
         workspace |= {"repo": self.location} if self.repo else {}
         workspace |= {"setup": list(self.setup)} if self.setup else {}
+        if self.services:
+            listed = workspace.get("services", ())
+            had = {each if isinstance(each, str) else each["name"] for each in listed}
+            workspace["services"] = [*listed, *(name for name in self.services if name not in had)]
         if self.install:
             workspace["install"] = workspace.get("install", {}) | {"run": [self.install]}
             workspace["install"].pop("inputs", None)
@@ -234,7 +238,9 @@ class TicketOptions:
             include_uncommitted=workspace.get("includeUncommitted", False),
         )
         try:
-            return await detect(source, check=self.check, install=self.install)
+            return await detect(
+                source, check=self.check, install=self.install, services=self.services
+            )
         except BadInput as error:
             raise BadInput(str(error).replace("workspace.repo is", "the repository is")) from None
 

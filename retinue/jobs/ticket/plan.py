@@ -59,7 +59,7 @@ class TicketPlan:
 class PlanObserver:
     """Is told each step of planning. These methods do nothing; override those that you need."""
 
-    def found(self, job: Job, notes: tuple[str, ...]) -> None:
+    def found(self, job: Job, notes: tuple[str, ...], left_out: tuple[str, ...] = ()) -> None:
         """The graph is known. `notes` say where its environment comes from."""
 
     def will_check(self) -> None:
@@ -203,7 +203,7 @@ class Planner:
         alone, observer = without_agents(graph, job.check), self.observer
         if self.host is None:
             temporal, queue = await self._connect(), self.settings.task_queue
-            observer.found(job, found.guesses)
+            observer.found(job, found.guesses, found.left_out)
             observer.will_check()
             await warn_if_no_host(temporal, queue)
             args, blobs = GraphCheckInput(on_base=True), Home(self.settings).blobs()
@@ -213,7 +213,7 @@ class Planner:
         async with self.host() as options:
             launcher = RunLauncher(options)
             await launcher.validate(alone if self.draft else graph)
-            observer.found(job, found.guesses)
+            observer.found(job, found.guesses, found.left_out)
             observer.will_check()
             async with launcher:
                 run, outcome = await run_check(launcher, alone, None, observer.watch)

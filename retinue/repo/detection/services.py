@@ -72,7 +72,9 @@ def find_services(files: RepoFiles, jobs: Sequence[Job], asked: Sequence[str]) -
                     f"the service {container.label} ({container.image}) of {job.source}; if tests "
                     "need it, add {name, run, ready} to the graph's workspace.services"
                 )
-    found.services += [name for name in dict.fromkeys(asked) if name not in kinds]
+    added = [name for name in dict.fromkeys(asked) if name not in kinds]
+    found.services += added
+    found.guesses += [f"the service {name}, from --service" for name in added]
     manifests = files.find("pyproject.toml", "setup.py", "*requirements*.txt", "package.json")
     for kind in sorted(_CLIENTS.keys() - kinds - set(asked)):
         if user := next((p for p in manifests if _CLIENTS[kind].search(files.text(p))), None):

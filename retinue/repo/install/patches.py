@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from retinue.core.graph.models.sandbox import EgressPolicy
 from retinue.core.graph.models.secrets import SecretRef
 from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.payloads.tools import SandboxToolInput, SandboxToolResult
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.failure import Failure
 from retinue.host.agents.command_log import CommandLog
@@ -61,7 +62,7 @@ async def reinstall(
             await log.note(
                 "install", f"The patch changes {some(inputs)}, so the install runs again."
             )
-            installed = await install_again(box, base, log, cause=cause, for_agent=for_agent)
+            installed = await _install_again(box, base, log, cause=cause, for_agent=for_agent)
     try:
         if not installed.failure:
             await restart_services(sandbox, base.services, log)
@@ -71,6 +72,24 @@ async def reinstall(
     return installed
 
 
+async def install_for_agent(args: SandboxToolInput) -> SandboxToolResult:
+    """The tool `install_dependencies`: the install that a check would run on the agent's files."""
+    base = args.base
+    if not (base and base.environment and base.environment.install.run):
+        text = "This workspace has no install commands, so nothing can be installed."
+        return SandboxToolResult(text=text, is_error=True)
+    cause, suffix = "the install ran again", f"-{args.call.id}"
+    try:
+        done = await _install_again(
+            args.box, base, CommandLog(), cause=cause, for_agent=True, suffix=suffix
+        )
+    except WorkspaceError as error:  # the agent can damage what the steps need
+        done = Reinstalled(failure_of(error))
+    changed = f" It also changed {some(done.changed, 20)}." if done.changed else ""
+    text = "\n".join([done.error or f"The dependencies are installed.{changed}", *done.warnings])
+    return SandboxToolResult(text=text, is_error=done.failure is not None, warnings=done.warnings)
+
+
 def _input_patterns(base: Base) -> Sequence[str]:
     """The usual manifests count too, unless `inputs` is set and each of its patterns is right."""
     assert base.environment is not None
@@ -78,7 +97,7 @@ def _input_patterns(base: Base) -> Sequence[str]:
     return listed if listed is not None and base.inputs else (*MANIFESTS, *(listed or ()))
 
 
-async def install_again(
+async def _install_again(
     box: SandboxRef, base: Base, log: CommandLog, *, cause: str, for_agent: bool, suffix: str = ""
 ) -> Reinstalled:
     """Run the install over the workspace as it is now. `cause` begins the message of a failure.

@@ -7,8 +7,9 @@ import shutil
 import pytest
 
 from retinue import BadInput, Host
-from retinue.testing import Reply, ScriptedModel
+from retinue.testing import Call, Reply, ScriptedModel
 from tests.end_to_end.projects import patch_text
+from tests.flow_runs import bash
 from tests.needs import until
 from tests.repo.install.index import package_index
 from tests.repo.install.projects import FIX, UV, installing, logged, snapshots
@@ -144,6 +145,32 @@ async def test_a_patch_that_adds_a_dependency_is_installed_again_with_less_acces
     assert "beta: not found" in unlisted.reason  # the second install was not cached
     assert index.asked.count("beta") == 1  # and a worker has no network
     assert len(snapshots(home)) == 1
+
+
+@pytest.mark.parametrize("harness", ["cli-base", "codex"])
+async def test_a_worker_adds_a_dependency_and_tries_it(repo, index, harness):
+    install = Reply(calls=[Call("install_dependencies", {})])
+    steps = [
+        bash("echo 'beta >= 7' >> requirements.txt"),
+        install,
+        bash("echo beta > requirements.txt"),
+        install,
+        bash("beta; uv pip install -p env gamma"),
+    ]
+
+    def worker(request):
+        return steps[request.turn] if request.tools and request.turn < len(steps) else "Done."
+
+    data = installing(repo, UV, "beta", harness=harness, tools=["install_dependencies"])
+    data["sandbox"] = {"env": {"UV_HTTP_RETRIES": "0"}}
+    outcome, model = await run_scripted(team("it", worker=worker), data)
+
+    told = [each.results[0] for each in model.requests if each.results and not is_lead(each)]
+    assert "No solution found" in told[1]
+    assert "The dependencies are installed." in told[3]
+    assert "this is beta" in told[4]
+    assert "gamma" not in index.asked  # its own commands still have no network
+    assert outcome.result.kind == "winner"
 
 
 @pytest.mark.parametrize("on_patch", [False, True])

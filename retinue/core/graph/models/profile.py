@@ -23,6 +23,7 @@ GRANT_PREFIX = "agent_runtime_coordination_"
 GRANTS = ("spawn_worker", "observe_agent", "steer_agent", "cancel_worker", "submit_result")
 SPAWN_GRANT = GRANT_PREFIX + "spawn_worker"
 ENDING_GRANTS = ("ask_question", "give_up")  # for any agent
+INSTALL_GRANT = "install_dependencies"  # for a worker
 LOOP_HARNESS = "cli-base"
 
 
@@ -56,7 +57,7 @@ class Profile(Part):
     tools: dict[ToolName, StrictBool] = Field(
         default_factory=dict,
         description="Host tools and grants by name. A lead needs spawn_worker. "
-        "Any agent may have ask_question and give_up.",
+        "Any agent may have ask_question and give_up, and a worker install_dependencies.",
     )
     prompt: Prompt = Field(default_factory=Prompt)
     mcp: dict[ToolName, McpServer] = Field(

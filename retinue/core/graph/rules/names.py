@@ -8,7 +8,9 @@ from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.profile import (
     ENDING_GRANTS,
     GRANT_PREFIX,
+    INSTALL_GRANT,
     LOOP_HARNESS,
+    SPAWN_GRANT,
 )
 from retinue.core.graph.normalize import normalize
 from retinue.core.graph.rules.cursor import Cursor
@@ -48,8 +50,10 @@ def name_problems(graph: Cursor, known: Known) -> Iterator[Problem]:
             "provider",
             "add it to the host's settings, or use one of {}",
         )
+        is_lead = profile.at("tools", SPAWN_GRANT).value
+        built_in = ENDING_GRANTS if is_lead else (*ENDING_GRANTS, INSTALL_GRANT)
         for name, grant in profile.at("tools").entries():
-            is_grant = name in ENDING_GRANTS or name.startswith(GRANT_PREFIX)
+            is_grant = name in built_in or name.startswith(GRANT_PREFIX)
             if grant.value is True and not is_grant and name not in known.tools:
                 yield grant.problem(
                     f"is not a tool of this host; {_register('tool')}.{nearest(name, known.tools)}"
