@@ -63,7 +63,13 @@ from retinue.core.payloads.tools import (
     SandboxToolResult,
     ToolResult,
 )
-from retinue.core.payloads.waiting import Notification, RunEnd, WaitForWorkflowInput, WorkerEnd
+from retinue.core.payloads.waiting import (
+    Execution,
+    Notification,
+    RunEnd,
+    WaitForWorkflowInput,
+    WorkerEnd,
+)
 from retinue.core.payloads.workspace import (
     Base,
     CollectPatchInput,
@@ -146,6 +152,10 @@ WAIT_FOR_WORKER = ActivitySpec[WaitForWorkflowInput, WorkerEnd](
 )
 WAIT_FOR_ITEM = ActivitySpec[WaitForWorkflowInput, RunEnd]("wait_for_item", RunEnd, **_WAIT)
 CANCEL_WITH_BATCH = ActivitySpec[WaitForWorkflowInput, None]("cancel_with_batch", None, **_WAIT)
+
+EXECUTION_IS_OPEN = ActivitySpec[Execution, bool](
+    "execution_is_open", bool, timeout=60, on_stop="shield", local=True
+)
 
 OBSERVE_WORKER = ActivitySpec[ObserveWorkerInput, Observation](
     "observe_worker", Observation, timeout=300, attempts=3

@@ -10,9 +10,15 @@ from temporalio import activity
 from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError, RPCStatusCode
 
-from retinue.activities import CANCEL_WITH_BATCH, WAIT_FOR_ITEM, WAIT_FOR_RUN, WAIT_FOR_WORKER
+from retinue.activities import (
+    CANCEL_WITH_BATCH,
+    EXECUTION_IS_OPEN,
+    WAIT_FOR_ITEM,
+    WAIT_FOR_RUN,
+    WAIT_FOR_WORKER,
+)
 from retinue.core.payloads.delegation import DelegationResult
-from retinue.core.payloads.waiting import RunEnd, WaitForWorkflowInput, WorkerEnd
+from retinue.core.payloads.waiting import Execution, RunEnd, WaitForWorkflowInput, WorkerEnd
 from retinue.core.records.outcome import Outcome
 from retinue.host.context import current_host
 from retinue.host.executions import open_execution
@@ -27,6 +33,12 @@ async def wait_for_run(args: WaitForWorkflowInput) -> None:
     while latest := await open_execution(client, args.workflow_id, args.first_run_id):
         with suppress(WorkflowFailureError):
             await client.get_workflow_handle(args.workflow_id, run_id=latest).result()
+
+
+@activity.defn(name=EXECUTION_IS_OPEN.name)
+async def execution_is_open(args: Execution) -> bool:
+    handle = current_host().client.get_workflow_handle(args.workflow_id, run_id=args.run_id)
+    return (await handle.describe()).close_time is None
 
 
 @activity.defn(name=WAIT_FOR_WORKER.name)

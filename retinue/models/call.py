@@ -1,6 +1,7 @@
 """One model call with its attempts, retries and metering, for the agent loop and the gateway."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -178,6 +179,7 @@ class ModelCall:
         self, request: ApiRequest, body: bytes, receiver: Receiver
     ) -> Failure | None:
         time_left = self._retries.time_left()
+        due = time.monotonic() + time_left
         try:
             endpoint = await with_current_key(self.endpoint)
         except Exception as error:
@@ -202,7 +204,7 @@ class ModelCall:
                     await _read(response, parser, receiver, timeout)
                 failure = unfinished()
             except TimeoutError:
-                failure = self._retries.timed_out()
+                failure = self._retries.timed_out(late=time.monotonic() - due)
             except Failure as raised:
                 failure = raised
             if parser.finished and not parser.failure:

@@ -12,6 +12,8 @@ import structlog
 from retinue.core.records.waits import describe_wait
 from retinue.models.failures import Failure, GivenUp
 
+_FROZEN = 60  # seconds by which a timeout comes late only if the host did not run
+
 log = structlog.get_logger()
 
 
@@ -50,10 +52,12 @@ class Retries:
             raise Failure("the deadline passed before the model answered")
         return min(left, self._config.longest_attempt)
 
-    def timed_out(self) -> Failure:
-        """The failure of an attempt that used up `time_left`."""
+    def timed_out(self, late: float) -> Failure:
+        """The failure of an attempt that used up `time_left`, and `late` seconds more."""
         if self._deadline - time.time() < 1:
             return Failure("the deadline passed before the model answered", billed=True)
+        if late > _FROZEN:
+            return Failure("this host was frozen during the call", retryable=True, billed=True)
         longest = self._config.longest_attempt
         return Failure(f"the model was still answering after {longest:g} s", billed=True)
 

@@ -28,6 +28,7 @@ from retinue.activities.sandbox import (
 from retinue.activities.tools import host_tool, read_instructions, sandbox_tool, tools_and_turn
 from retinue.activities.waiting import (
     cancel_with_batch,
+    execution_is_open,
     wait_for_item,
     wait_for_run,
     wait_for_worker,
@@ -50,6 +51,7 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     wait_for_worker,
     wait_for_item,
     cancel_with_batch,
+    execution_is_open,
     observe_worker,
     pin_workspace,
     install_workspace,

@@ -11,10 +11,10 @@ from contextlib import suppress
 from temporalio import workflow
 from temporalio.exceptions import FailureError
 
-from retinue.activities import WAIT_FOR_RUN
+from retinue.activities import EXECUTION_IS_OPEN, WAIT_FOR_RUN
 from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.state import DelegationState
-from retinue.core.payloads.waiting import WaitForWorkflowInput
+from retinue.core.payloads.waiting import Execution, WaitForWorkflowInput
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import RUN_CANCELLED, wait_until
 
@@ -63,4 +63,15 @@ class RunLink:
 
     def _was_expected(self) -> bool:
         expected, self._state.expects_cancel = self._state.expects_cancel, False
+        if expected and self._runner.version >= 3:
+            self._confirming = asyncio.create_task(self._stop_unless_the_run_continued())
         return expected
+
+    async def _stop_unless_the_run_continued(self) -> None:
+        """A run may detach its children and then not continue. A cancel is then a real one."""
+        parent = workflow.info().parent
+        assert parent is not None
+        started_by = Execution(workflow_id=parent.workflow_id, run_id=parent.run_id)
+        with suppress(FailureError):
+            if await self._runner.run(EXECUTION_IS_OPEN, started_by, "see why it is cancelled"):
+                self._runner.scope.stop("cancelled", RUN_CANCELLED)

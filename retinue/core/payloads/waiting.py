@@ -17,6 +17,13 @@ class WaitForWorkflowInput(Record):
     first_run_id: str
 
 
+class Execution(Record):
+    """One execution of a workflow, and not those that continue it."""
+
+    workflow_id: str
+    run_id: str
+
+
 class RunEnd(Record):
     """`result` is None if the `GraphRun` left no outcome, and `reason` then says why."""
 

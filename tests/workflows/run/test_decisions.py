@@ -1,6 +1,9 @@
 """What a run decides, with fake activities."""
 
+import asyncio
+
 import pytest
+from temporalio import activity
 
 from retinue.activities import CHECK_COMMAND, COLLECT_PATCH, MODEL_TURN
 from retinue.core.errors import RetinueError
@@ -42,3 +45,15 @@ async def test_a_check_that_cannot_run_makes_no_winner(fakes):
 
     assert outcome.result.kind == "no-winner"
     assert "the sandbox is gone" in outcome.result.detail
+
+
+async def test_a_worker_takes_a_cancel_although_its_run_had_meant_to_continue_as_new(fakes, client):
+    async def turn(args):
+        worker = client.get_workflow_handle(activity.info().workflow_id)
+        await worker.signal("detach", None)
+        await worker.cancel()
+        await asyncio.Event().wait()
+
+    fakes[MODEL_TURN] = turn
+
+    assert [row.status for row in (await fakes.run()).ledger] == ["cancelled"]
