@@ -1,13 +1,20 @@
-from contextlib import asynccontextmanager
+import re
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+from typing import get_args
 
 import pytest
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from retinue.core.graph.models.model import Model
+from retinue.core.records.spend import ReasoningEffort
 from retinue.models.endpoints import Endpoint, resolve_endpoint
 from retinue.models.resolution import resolve_model, temperature_problem
 from retinue.serving import listen, serving
+from retinue.testing.scripted.exchange import Refusal
+from retinue.testing.scripted.known_models import _CURRENT
+from retinue.testing.scripted.provider_rules import _check_openai
 
 KEYS = dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OPENROUTER_API_KEY"], "k")
 
@@ -47,6 +54,28 @@ async def server(answer):
 async def test_a_model_gets_its_own_api_and_an_output_limit(provider, name, api, max_output):
     model = await resolved(provider, name)
     assert (model.api, model.max_output) == (api, max_output)
+
+
+@pytest.mark.parametrize("name", [name for name in _CURRENT if re.match("gpt-[5-9]", name)])
+async def test_an_effort_changes_only_if_the_model_would_refuse_it(name):
+    def accepts(effort):
+        request = SimpleNamespace(api="responses", body={}, effort=effort, tools=())
+        with suppress(Refusal):
+            _check_openai(request, _CURRENT[name])
+            return True
+        return False
+
+    for asked in get_args(ReasoningEffort):
+        effort = (await resolved("openai", name, reasoningEffort=asked)).reasoning_effort
+        assert accepts(effort)
+        assert (effort == asked) == accepts(asked)
+
+
+@pytest.mark.parametrize("name", ["claude-sonnet-5-6", "claude-opus-5-6"])
+async def test_the_newest_models_have_a_price_and_a_window(name):
+    model = await resolved("anthropic", name)
+    assert model.rates
+    assert model.context_window
 
 
 async def test_the_graphs_keys_override_what_is_known_of_the_model():
@@ -101,6 +130,7 @@ async def test_ollama_is_asked_for_the_window_that_it_really_uses():
         ("claude-sonnet-5-5", None, False),
         ("gpt-6.1-terra", None, False),
         ("gpt-6.1-terra", "none", True),
+        ("gpt-6.1-sol", "none", False),
         ("local", "high", True),
     ],
 )
