@@ -63,14 +63,17 @@ def delete(
         temporal, chosen = await connect(Home(settings)), list(dict.fromkeys(names or ()))
         for name in chosen:
             await deletion.require_deletable(name, temporal)
+        runs = await deletion.executions_by_run(temporal)
         if older_than_days is not None:
             cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
-            chosen = await deletion.ended_before(cutoff, temporal)
+            chosen = deletion.ended_before(cutoff, runs)
         for name in chosen:
+            verb = "Would delete"
             if not dry_run:
-                await deletion.delete(name, temporal)
+                gone = await deletion.delete(name, runs.get(name, ()), temporal)
+                verb = "Deleted" if gone else "Temporal will delete"
             if not as_json:
-                output.print_lines(f"{'Would delete' if dry_run else 'Deleted'} {name}")
+                output.print_lines(f"{verb} {name}")
         if as_json:
             output.print_json({"dryRun": dry_run, "deleted": chosen})
         elif not chosen:

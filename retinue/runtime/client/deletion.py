@@ -1,11 +1,13 @@
 """Deleting runs and batches that have ended, each with all the workflows that it started."""
 
-import json
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.common import v1 as common
 from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
-from temporalio.client import Client, WorkflowExecutionDescription
+from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.core.errors import BadInput, Unavailable
@@ -25,32 +27,46 @@ async def require_deletable(name: str, temporal: Temporal) -> None:
         raise BadInput(f'"{name}" has not ended; stop it first with `retinue cancel {name}`')
 
 
-async def ended_before(cutoff: datetime, temporal: Temporal) -> list[str]:
-    query = f"WorkflowType IN {_TYPES} AND CloseTime < '{cutoff.isoformat()}'"
-    names = {it.id async for it in temporal.client.list_workflows(query) if not it.parent_id}
-    # A list also has the earlier executions of one that continued as new or was retried.
-    return [name for name in sorted(names) if _old(await describe_workflow(name, temporal), cutoff)]
+async def executions_by_run(temporal: Temporal) -> Mapping[str, Sequence[WorkflowExecution]]:
+    """Lists all of them, since a query on SQLite finds no id that has a quote or a backslash."""
+    found = defaultdict(list)
+    async for each in temporal.client.list_workflows(f"WorkflowType IN {(*_TYPES, 'Delegation')}"):
+        found[each.root_id or each.id].append(each)
+    return found
 
 
-async def delete(name: str, temporal: Temporal) -> None:
-    """Its own last execution goes last, so that an interrupted deletion can be repeated."""
-    client, quoted = temporal.client, json.dumps(name, ensure_ascii=False)
+def ended_before(cutoff: datetime, runs: Mapping[str, Sequence[WorkflowExecution]]) -> list[str]:
+    return sorted(
+        name
+        for name, parts in runs.items()
+        if all(each.close_time and each.close_time < cutoff for each in parts)
+    )
+
+
+async def delete(name: str, parts: Sequence[WorkflowExecution], temporal: Temporal) -> bool:
+    """Whether it is gone already. Temporal deletes in the background."""
+    if not parts:
+        raise Unavailable(f'Temporal does not list "{name}" yet; try again in a moment')
     try:
-        query = f"WorkflowId = {quoted} OR RootWorkflowId = {quoted}"
-        parts = [each async for each in client.list_workflows(query)]
         for part in parts:
             # A list can lag. An open worker is still saving its patch or deleting its sandbox.
             found = None if part.close_time else await describe_workflow(part.id, temporal)
             if found and found.close_time is None:
                 raise BadInput(f'"{part.id}" has not ended; `retinue resume` lets it finish')
+        # Its own last execution goes last, so that an interrupted deletion can be repeated.
         for part in sorted(parts, key=lambda each: (each.id == name, each.start_time)):
-            await _delete_execution(client, part.id, part.run_id)
+            await _delete_execution(temporal.client, part.id, part.run_id)
     except RPCError as error:
         raise Unavailable(f'Temporal did not delete "{name}": {error}') from None
+    for _ in range(100):
+        if await describe_workflow(name, temporal) is None:
+            return True
+        await asyncio.sleep(0.03)
+    return False
 
 
 async def _delete_execution(client: Client, workflow_id: str, run_id: str) -> None:
-    execution = WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
+    execution = common.WorkflowExecution(workflow_id=workflow_id, run_id=run_id)
     request = DeleteWorkflowExecutionRequest(
         namespace=client.namespace, workflow_execution=execution
     )
@@ -59,7 +75,3 @@ async def _delete_execution(client: Client, workflow_id: str, run_id: str) -> No
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise
-
-
-def _old(found: WorkflowExecutionDescription | None, cutoff: datetime) -> bool:
-    return found is not None and found.close_time is not None and found.close_time < cutoff

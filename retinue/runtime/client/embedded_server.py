@@ -38,6 +38,8 @@ _OPTIONS = (
     # The HTTP API cannot be turned off. Where it is not hidden, a web page could post to it.
     '--dynamic-config-value=frontend.httpAllowedHosts=["none.invalid"]',
     retention.SERVER_OPTION,
+    # Or `retinue delete` would take up to a minute for a run that has just ended.
+    "--dynamic-config-value=history.transferProcessorEnsureCloseBeforeDelete=false",
     "--sqlite-pragma=journal_mode=WAL",
     "--sqlite-pragma=synchronous=FULL",
     # The server's defaults suit a large cluster: they rate-limit task dispatch, and round short

@@ -1,6 +1,7 @@
 """Results stay until `retinue delete`, or until the retention of the user's own server."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from temporalio.api.workflowservice.v1 import RegisterNamespaceRequest
@@ -20,6 +21,9 @@ async def test_delete_removes_a_batch_with_its_runs_and_nothing_else(restored, c
     async def ids():
         return {each.id async for each in client.list_workflows()}
 
+    async def is_listed(name):
+        return name in await ids()
+
     before = await ids()
     item = min(name for name in before if name.startswith("finished."))
     kept = {name for name in before if name.startswith("open")}
@@ -35,7 +39,10 @@ async def test_delete_removes_a_batch_with_its_runs_and_nothing_else(restored, c
     assert listed.out == "Would delete finished\n"
     assert await ids() == before
 
-    assert (await cli("delete", "finished")).out.startswith("Deleted finished\n")
+    await (await client.start_workflow("GraphRun", id='a "new" one', task_queue="none")).terminate()
+    await until(partial(is_listed, 'a "new" one'))
+    deleted = await cli("delete", "finished", 'a "new" one')
+    assert deleted.out.startswith('Deleted finished\nDeleted a "new" one\n')
 
     async def only_the_open_batch_is_left():
         return await ids() == kept
