@@ -48,11 +48,10 @@ async def delete(name: str, parts: Sequence[WorkflowExecution], temporal: Tempor
     if not parts:
         raise Unavailable(f'Temporal does not list "{name}" yet; try again in a moment')
     try:
-        for part in parts:
-            # A list can lag. An open worker is still saving its patch or deleting its sandbox.
-            found = None if part.close_time else await describe_workflow(part.id, temporal)
-            if found and found.close_time is None:
-                raise BadInput(f'"{part.id}" has not ended; `retinue resume` lets it finish')
+        # A list can lag. An open worker is still saving its patch or deleting its sandbox.
+        for unsure in {name, *(part.id for part in parts if not part.close_time)}:
+            if (found := await describe_workflow(unsure, temporal)) and found.close_time is None:
+                raise BadInput(f'"{unsure}" has not ended; `retinue resume` lets it finish')
         # Its own last execution goes last, so that an interrupted deletion can be repeated.
         for part in sorted(parts, key=lambda each: (each.id == name, each.start_time)):
             await _delete_execution(temporal.client, part.id, part.run_id)
