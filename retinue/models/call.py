@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,7 @@ from retinue.core.records.spend import Api, PricedModel, Spend
 from retinue.models import wire
 from retinue.models.access import AccessWait, KeyState
 from retinue.models.endpoints import Endpoint, with_current_key
+from retinue.models.extras import Extra, provider_extras, refused_by
 from retinue.models.failures import Failure, GivenUp, key_function_failed, unfinished
 from retinue.models.families import family_of
 from retinue.models.limits import ServerLimits, output_limit, with_limit
@@ -55,6 +57,12 @@ class ApiRequest:
     body: dict[str, Any]
     headers: Mapping[str, str] = field(default_factory=dict)
     wanted_output: int | None = None  # if not the model's usual limit
+    extras: tuple[Extra, ...] = ()
+    conversation: str | None = None  # an id that is the same at every turn
+
+    def adding(self, extra: Extra) -> "ApiRequest":
+        headers = {**self.headers, **extra.headers}
+        return replace(self, body={**self.body, **extra.body}, headers=headers)
 
 
 class Receiver(Protocol):
@@ -75,6 +83,7 @@ class _Server:
     """What a host has seen of one model at one URL."""
 
     worked: bool = False
+    refused_extras: set[str] = field(default_factory=set)
     limits: ServerLimits = field(default_factory=ServerLimits)
 
 
@@ -124,6 +133,23 @@ class ModelCall:
 
     async def run(self, request: ApiRequest, receiver: Receiver, room: int | None) -> None:
         """`room` is the output that the budget can pay for. Raises `Failure`."""
+        usual = provider_extras(
+            self.model.provider, self.endpoint, request.api, request.conversation
+        )
+        refused = set(self._server.refused_extras)
+        while True:
+            extras = [each for each in (*request.extras, *usual) if each.names not in refused]
+            try:
+                await self._send(reduce(ApiRequest.adding, extras, request), receiver, room)
+            except Failure as failure:
+                if not (named := refused_by(failure, extras)):
+                    raise
+                refused |= named
+            else:  # only now is it known that they were the cause
+                self._server.refused_extras |= refused
+                return
+
+    async def _send(self, request: ApiRequest, receiver: Receiver, room: int | None) -> None:
         limits = self._server.limits
         wanted = self.wanted_output(request)
         limit = limits.fit(output_limit(wanted, room))

@@ -35,7 +35,7 @@ def request(model: PricedModel, prompt: ModelPrompt) -> ApiRequest:
         body["reasoning_effort"] = model.reasoning_effort
     if model.temperature is not None:
         body["temperature"] = model.temperature
-    return ApiRequest("chat", body)
+    return ApiRequest("chat", body, conversation=prompt.cache_key)
 
 
 def _messages(prompt: ModelPrompt) -> list[Message]:

@@ -30,6 +30,9 @@ def request(model: PricedModel, prompt: ModelPrompt) -> ApiRequest:
         blocks = turns[index]["content"]
         blocks[-1] = blocks[-1] | {"cache_control": cache_control}
     body: dict[str, Any] = {"model": model.name, "stream": True}
+    if "ttl" in cache_control and model.provider == "openrouter":
+        # OpenRouter forgets a conversation's upstream after 10 idle minutes. Others stay fallbacks.
+        body["provider"] = {"order": ["anthropic"]}
     if turns[0]["role"] == "system":
         body["system"] = turns.pop(0)["content"]
     body["messages"] = turns
@@ -40,9 +43,8 @@ def request(model: PricedModel, prompt: ModelPrompt) -> ApiRequest:
         ]
     if model.temperature is not None:
         body["temperature"] = model.temperature
-    return ApiRequest(
-        "messages", body | thinking_settings(model.name, model.reasoning_effort), VERSION_HEADER
-    )
+    body |= thinking_settings(model.name, model.reasoning_effort)
+    return ApiRequest("messages", body, VERSION_HEADER, conversation=prompt.cache_key)
 
 
 def thinking_settings(name: str, effort: ReasoningEffort | None) -> dict[str, Any]:

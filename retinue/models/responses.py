@@ -36,7 +36,7 @@ def request(model: PricedModel, prompt: ModelPrompt) -> ApiRequest:
         body["reasoning"] = {"effort": model.reasoning_effort}
     if model.temperature is not None:
         body["temperature"] = model.temperature
-    return ApiRequest("responses", body)
+    return ApiRequest("responses", body, conversation=prompt.cache_key)
 
 
 def _items(message: Message, prompt: ModelPrompt) -> Iterator[Item]:

@@ -39,9 +39,11 @@ def _check_openai(request: Request, rules: ModelRules) -> None:
         raise Refusal("Invalid URL (POST /v1/messages)", 404)
     field = "reasoning_effort" if request.api == "chat" else "reasoning.effort"
     foreign = ("max_tokens", "reasoning_effort") if request.api == "responses" else ("reasoning",)
-    for name in ("cache_control", "thinking", *foreign):
+    for name in ("cache_control", "thinking", "session_id", "provider", *foreign):
         if name in body:
             raise Refusal(f"Unknown parameter: '{name}'.", code="unknown_parameter", param=name)
+    if body.get("service_tier") not in (None, "auto", "default", "flex", "scale", "priority"):
+        raise Refusal("Invalid service_tier argument", code="invalid_value", param="service_tier")
     if rules.version < (5, 0):
         if effort:
             raise _unsupported(field)
@@ -82,7 +84,12 @@ def _check_claude_settings(request: Request, rules: ModelRules) -> None:
     body = request.body
     if "anthropic-version" not in request.headers and not rules.routed:
         raise Refusal("anthropic-version: header is required")
-    mode = (body.get("thinking") or {}).get("type")
+    bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+    if bearer and request.headers.get("x-api-key", bearer) != bearer:
+        raise Refusal("Send either x-api-key or Authorization, and not two credentials.", 401)
+    mode, betas = (body.get("thinking") or {}).get("type"), request.headers.get("anthropic-beta")
+    if "block_binding" in (body.get("thinking") or {}) and "thinking-binding" not in (betas or ""):
+        raise Refusal(f"thinking.{mode}.block_binding: Extra inputs are not permitted")
     refused_modes = {
         "adaptive": rules.version < (4, 6),
         "enabled": rules.version >= (4, 7),

@@ -1,10 +1,11 @@
 """The model gateway: it forwards an agent CLI's calls with the real key, and meters each one."""
 
 import asyncio
+import hashlib
 import time
 import uuid
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import httpx
@@ -119,6 +120,7 @@ class Gateway:
             worked_before=has_replies(asked),
             access=AccessWait(provider, meter.waits, record, had_answer=has_replies(asked)),
         )
+        asked = replace(asked, conversation=hashlib.sha256(worker_id.encode()).hexdigest()[:32])
         upstream = UpstreamCall(call, asked, request.headers.get("user-agent", ""))
         self._start(worker_id, upstream, asked, estimate_input(body), meter)
         response = await upstream.client.response(request.receive)

@@ -11,6 +11,7 @@ from retinue.core.errors import BadInput
 from retinue.models import wire
 from retinue.models.call import ApiRequest
 from retinue.models.endpoints import Api
+from retinue.models.extras import Extra
 from retinue.models.families import family_of
 from retinue.models.messages import VERSION_HEADER
 from retinue.models.usage import object_at
@@ -46,6 +47,7 @@ def filter_request(api: Api, raw: bytes, headers: Mapping[str, str], model: str)
     _keep_own_tools(body)
     _filter_content([body.get("messages"), body.get("input"), body.get("system")])
     passed = {n: v for n in _HEADERS if (v := headers.get(n)) and v.isascii() and v.isprintable()}
+    extras: tuple[Extra, ...] = ()
     if api == "chat":
         _drop_empty_turns(body)
         if body.get("stream"):
@@ -56,8 +58,8 @@ def filter_request(api: Api, raw: bytes, headers: Mapping[str, str], model: str)
         passed = VERSION_HEADER | passed
         _keep_free_edits(body)
         if not headers.get("user-agent", "").startswith("claude-cli/"):  # which handles it itself
-            _allow_changed_history(body, passed, model)
-    return ApiRequest(api, body, passed, _wanted_output(asked))
+            extras = _allow_changed_history(body, passed, model)
+    return ApiRequest(api, body, passed, _wanted_output(asked), extras)
 
 
 def _wanted_output(asked: Json) -> int | None:
@@ -105,17 +107,21 @@ def _keep_free_edits(body: Json) -> None:
         body["context_management"] = {"edits": free}
 
 
-def _allow_changed_history(body: Json, headers: dict[str, str], model: str) -> None:
+def _allow_changed_history(body: Json, headers: dict[str, str], model: str) -> tuple[Extra, ...]:
     """From Claude 5.1, a thinking block is refused if anything before it has changed.
 
     A saved conversation changes when it is redacted, so the provider is asked to drop such blocks.
     """
     thinking = object_at(body, "thinking") or {"type": "adaptive"}
     if (family_of(model).claude or (0, 0)) < (5, 1) or thinking.get("type") != "adaptive":
-        return
-    body["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}} | thinking
-    if _BINDING_BETA not in (betas := headers.get("anthropic-beta", "")):
-        headers["anthropic-beta"] = f"{betas},{_BINDING_BETA}".lstrip(",")
+        return ()
+    # The CLI may ask for it too. A proxy that drops the beta header makes the field an error.
+    object_at(body, "thinking").pop("block_binding", None)
+    binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
+    betas = dict.fromkeys([*headers.get("anthropic-beta", "").split(","), _BINDING_BETA])
+    beta = {"anthropic-beta": ",".join(filter(None, betas))}
+    names = f"block_binding|{_BINDING_BETA}|invalid beta flag"
+    return (Extra(names, {"thinking": thinking | binding}, beta),)
 
 
 def _filter_content(pending: list[Any]) -> None:
