@@ -142,7 +142,8 @@ def for_repository(
         body = inert(body[: closes.start()]) + line + inert(body[closes.end() :])
     else:
         body = inert(body)
-    subject = _styled(inert(title).strip(), subjects, paths, issue)
+    # A prefix such as "fix:" is a closing word too.
+    subject = inert(_styled(inert(title).strip(), subjects, paths, issue))
     if len(subject) > _WIDTH:
         body = f"{_wrapped(inert(title))}\n\n{body}"
         short = textwrap.shorten(subject, _WIDTH, placeholder="...")

@@ -66,6 +66,7 @@ def test_json_is_no_account(report):
         (["feat(a): add x", "fix: drop y"], "Accept days", "feat: accept days"),
         (["feat(a): add x", "fix: drop y"], "[Bug] Crash on days", "fix: crash on days"),
         (["feat(a): add x", "fix: drop y"], "perf: parse once", "perf: parse once"),
+        (["feat(a): add x", "fix: drop y"], "ENG-5 is broken", "fix: ENG 5 is broken"),
         (["net: add x", "time: drop y"], "Accept days", "time: accept days"),
         (["[ENG-1] Add x", "[ENG-2] Drop y"], "Accept days", "[ENG-7] Accept days"),
         ([], "word " * 30, "word " * 13 + "word..."),

@@ -4,6 +4,7 @@ One reader serves them all, since they differ mostly in their names for the same
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -64,7 +65,9 @@ class Issue:
 @lru_cache(maxsize=4096)
 def key_of(name: object) -> str:
     """A key or a column heading, without its case and spacing, or Azure's prefix."""
-    plain = re.sub(r"^(System|Microsoft\.VSTS\.\w+)\.", "", str(name))
+    plain = re.sub(
+        r"^(System|Microsoft\.VSTS\.\w+)\.", "", unicodedata.normalize("NFKC", str(name))
+    )
     return re.sub(r"[\s_-]", "", plain).casefold()
 
 
