@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import time
 from pathlib import Path
 
 from playwright.async_api import expect
@@ -122,7 +123,7 @@ async def test_the_ci_workflow_pushes_the_checked_commit_and_opens_a_pull_reques
     sh(tmp_path, f"git clone -q --depth 1 file://{tmp_path}/origin.git repo; mkdir repo/.github")
     cli.write("repo/.github/retinue.yaml", graph(check={"command": "grep 42 answer"}))
     cli.write("gh", '#!/bin/sh\nprintf \'%s\\n\' "$@" > "$RUNNER_TEMP/gh.txt"\n').chmod(0o755)
-    issue, title = unique("7"), "--Find $(touch injected) the answer"
+    issue, title = str(time.time_ns()), "--Find $(touch injected) the answer"
     env = {"ISSUE": issue, "TITLE": title, "BODY": "Ask @octocat.", "GITHUB_RUN_ID": "1"}
     env |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
 
@@ -131,6 +132,7 @@ async def test_the_ci_workflow_pushes_the_checked_commit_and_opens_a_pull_reques
 
     branch, body = f"retinue/issue-{issue}-1", (tmp_path / "report.md").read_text()
     assert sh(tmp_path / "origin.git", f"git show {branch}:answer") == "42"
+    assert f"Closes #{issue}" in sh(tmp_path / "origin.git", f"git log -1 {branch}")
     assert (tmp_path / "gh.txt").read_text().splitlines() == [
         *("pr", "create", "--head", branch, f"--title={title}"),
         *("--body-file", str(tmp_path / "report.md")),
