@@ -1,14 +1,18 @@
 """The activities that decide whether a worker's output is valid."""
 
 from temporalio import activity
+from temporalio.exceptions import ApplicationError
 
-from retinue.activities import CHECK_COMMAND, CHECK_OUTPUT
+from retinue.activities import CHECK_COMMAND, CHECK_OUTPUT, SUMMARIZE_PATCH
 from retinue.checks.command import run_check_command
-from retinue.checks.evaluate import (
-    evaluate_output,
-)
+from retinue.checks.evaluate import evaluate_output
+from retinue.checks.patch_concerns import summarize
+from retinue.checks.runs import ServiceStopped
 from retinue.core.payloads.checks import CheckCommandInput, CheckOutputInput, CheckResult
+from retinue.core.payloads.patches import PatchSummary, SummarizePatchInput
+from retinue.core.payloads.workspace import SETUP_FAILED, StepReport
 from retinue.core.records.outcome import Verdict
+from retinue.host.context import current_host
 
 
 @activity.defn(name=CHECK_OUTPUT.name)
@@ -18,4 +22,13 @@ async def check_output(args: CheckOutputInput) -> Verdict:
 
 @activity.defn(name=CHECK_COMMAND.name)
 async def check_command(args: CheckCommandInput) -> CheckResult:
-    return await run_check_command(args)
+    try:
+        return await run_check_command(args)
+    except ServiceStopped as error:
+        report = StepReport(failure=error.failure)
+        raise ApplicationError(str(error), report, type=SETUP_FAILED, non_retryable=True) from None
+
+
+@activity.defn(name=SUMMARIZE_PATCH.name)
+async def summarize_patch(args: SummarizePatchInput) -> PatchSummary:
+    return await summarize(args, current_host().blobs)

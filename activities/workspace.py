@@ -13,14 +13,11 @@ from retinue.activities import (
     MERGE_PATCHES,
     PIN_WORKSPACE,
     PREPARE_WORKSPACE,
-    SUMMARIZE_PATCH,
 )
 from retinue.core.errors import BadInput
 from retinue.core.payloads.patches import (
     MergePatchesInput,
     MergeResult,
-    PatchSummary,
-    SummarizePatchInput,
 )
 from retinue.core.payloads.sandbox import Labels
 from retinue.core.payloads.workspace import (
@@ -162,8 +159,3 @@ async def merge_patches(args: MergePatchesInput) -> MergeResult:
     installed = await reinstall(args.box, args.base, changed, output, for_agent=True)
     warnings = (*filter(None, [installed.error]), *installed.warnings)
     return merged.model_copy(update={"warnings": warnings, "log": output.last_page})
-
-
-@activity.defn(name=SUMMARIZE_PATCH.name)
-async def summarize_patch(args: SummarizePatchInput) -> PatchSummary:
-    return await workspaces.summarize(args.patch, current_host().blobs)

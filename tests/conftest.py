@@ -50,6 +50,8 @@ def clean_environment(request, monkeypatch, tmp_path_factory):
     # Each home has a secret, and redaction would search for those of all earlier tests.
     monkeypatch.setattr(redaction, "_secrets", [*redaction._secrets])
     monkeypatch.setattr(redaction, "_from_graphs", {*redaction._from_graphs})
+    # A check that is broken for good would be waited for until the test's timeout.
+    monkeypatch.setattr("retinue.workflows.checks.judge.WAIT_FOR_VERDICT", 2)
 
 
 @pytest.fixture(scope="session")

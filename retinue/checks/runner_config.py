@@ -1,4 +1,4 @@
-"""Finding the files of a patch that change how tests are run."""
+"""Finding the files of a patch that change how tests or linters are run."""
 
 import configparser
 import json
@@ -7,6 +7,9 @@ import tomllib
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any
+
+from retinue.checks.test_files import DATA_FOLDERS
+from retinue.repo.workspaces.rules import matching
 
 # Files of which any change counts.
 _CONFIG_FILES = (
@@ -38,9 +41,20 @@ _CONFIG_FILES = (
     "**/node_modules/.bin/",
     "**/.config/nextest.toml",
     "**/.cargo/config*",
+    *("ruff.toml", ".ruff.toml", "mypy.ini", ".mypy.ini", "pyrightconfig.json", "ty.toml"),
+    *(".flake8", ".pylintrc", "pylintrc", ".isort.cfg", ".coveragerc"),
+    *(".eslintrc*", ".eslintignore", "eslint.config.*", ".oxlintrc*", "biome.json", "biome.jsonc"),
+    *(".prettierrc*", ".prettierignore", "prettier.config.*", "tsconfig.json", "tsconfig.*.json"),
+    *(".golangci.*", "clippy.toml", ".clippy.toml", "rustfmt.toml", ".rustfmt.toml"),
 )
 _TASK_FILES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
 _SCRIPT = re.compile(r".*\.sh|(run|check|verify|ci)[^/]*|tests?(\.\w+)?")
+# Scripts of package.json that count even if no command names them.
+_PACKAGE_SCRIPT = re.compile(r"test|lint|check|format|type|^(pre|post)?install$|^prepare$")
+_PYTHON_TOOLS = (
+    *("pytest", "tox", "coverage", "poetry.plugins"),
+    *("ruff", "mypy", "pyright", "ty", "black", "isort", "pylint", "flake8"),
+)
 _MOST_MANIFESTS = 20  # that are compared; any more count as changed
 
 
@@ -54,46 +68,69 @@ def _ini(text: str) -> dict[str, Any]:
 _MANIFESTS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
     "pyproject.toml": (
         tomllib.loads,
-        ("tool.pytest", "tool.tox", "project.entry-points.pytest11", "tool.poetry.plugins"),
+        ("project.entry-points.pytest11", *(f"tool.{name}" for name in _PYTHON_TOOLS)),
     ),
-    "setup.cfg": (_ini, ("tool:pytest",)),
-    "package.json": (json.loads, ("scripts", "jest", "jest-junit", "mocha", "ava", "tap")),
+    "setup.cfg": (_ini, ("tool:pytest", "flake8", "mypy", "isort")),
+    "package.json": (
+        json.loads,
+        ("jest", "jest-junit", "mocha", "ava", "tap", "eslintConfig", "prettier", "xo"),
+    ),
     "Cargo.toml": (
         tomllib.loads,
-        ("test", "lib.test", "lib.doctest", "lib.harness", "package.autotests"),
+        ("test", "lib.test", "lib.doctest", "lib.harness", "package.autotests", "lints"),
     ),
 }
 
 
+def config_files(changed: Sequence[str]) -> list[str]:
+    """Those that count by their name alone. pytest loads a conftest.py even among test data."""
+    data = set(matching(changed, DATA_FOLDERS)) - set(matching(changed, ["conftest.py"]))
+    return [path for path in matching(changed, _CONFIG_FILES) if path not in data]
+
+
 async def changed_runner_config(
-    command: str, changed: Sequence[str], versions: Callable[[str], Awaitable[tuple[bytes, bytes]]]
+    commands: str, changed: Sequence[str], versions: Callable[[str], Awaitable[tuple[bytes, bytes]]]
 ) -> list[str]:
     """`versions` gives a file's content before and after the patch, empty where it is absent."""
-    from pathspec import GitIgnoreSpec
-
-    spec = GitIgnoreSpec.from_lines(_CONFIG_FILES)
-    words = {word.removeprefix("./") for word in re.findall(r"[\w./-]+", command)}
+    words = {word.removeprefix("./") for word in re.findall(r"[\w./:-]+", commands)}
     task_files = {file for word in words for file in _TASK_FILES.get(word, ())}
+    by_name, data = set(config_files(changed)), set(matching(changed, DATA_FOLDERS))
     found, compared = [], 0
     for path in changed:
         name = PurePosixPath(path).name
-        script = path in words and _SCRIPT.fullmatch(name)
-        if script or name in task_files or spec.match_file(path):
+        # A command may name a script from a project's folder.
+        script = _SCRIPT.fullmatch(name) and any(f"/{path}".endswith(f"/{w}") for w in words)
+        if script or name in task_files or path in by_name:
             found.append(path)
-        elif name in _MANIFESTS:
+        elif name in _MANIFESTS and path not in data:
             compared += 1
-            if compared > _MOST_MANIFESTS or _settings_differ(name, *await versions(path)):
+            if compared > _MOST_MANIFESTS or _settings_differ(name, words, *await versions(path)):
                 found.append(path)
     return found
 
 
-def _settings_differ(name: str, before: bytes, after: bytes) -> bool:
+def _settings_differ(name: str, words: set[str], before: bytes, after: bytes) -> bool:
     parse, settings = _MANIFESTS[name]
     try:
         old, new = (parse(data.decode("utf-8-sig")) if data else None for data in (before, after))
     except (ValueError, configparser.Error, RecursionError):
         return True
+    if name == "package.json" and _scripts_used(old, words) != _scripts_used(new, words):
+        return True
     return any(_at(old, setting) != _at(new, setting) for setting in settings)
+
+
+def _scripts_used(package: Any, words: set[str]) -> dict[str, Any]:
+    """The scripts that test, lint or install, or that the commands name; and those they call."""
+    scripts = _at(package, "scripts")
+    scripts = scripts if isinstance(scripts, dict) else {}
+    used: dict[str, Any] = {}
+    todo = [*words, *filter(_PACKAGE_SCRIPT.search, scripts)]
+    while todo:
+        if (name := todo.pop()) in scripts and name not in used:
+            used[name] = scripts[name]
+            todo += [f"pre{name}", f"post{name}", *re.findall(r"[\w:-]+", str(scripts[name]))]
+    return used
 
 
 def _at(value: Any, path: str) -> Any:

@@ -12,7 +12,7 @@ from retinue.activities.batch import (
     read_run,
     store_items,
 )
-from retinue.activities.checks import check_command, check_output
+from retinue.activities.checks import check_command, check_output, summarize_patch
 from retinue.activities.flow import load_text, run_command, show_diff, store_text
 from retinue.activities.lead import observe_worker
 from retinue.activities.model import compact_conversation, model_turn, save_conversation
@@ -39,7 +39,6 @@ from retinue.activities.workspace import (
     merge_patches,
     pin_workspace,
     prepare_workspace,
-    summarize_patch,
 )
 
 ACTIVITIES: tuple[Callable[..., Any], ...] = (

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from retinue.checks.comparison import aligned, failing_without_the_fix, lost_tests
 from retinue.checks.junit import BadReport, JUnitReport, parse_report
-from retinue.checks.verdicts import CommandRun, judge_new_tests, judge_run
+from retinue.checks.verdicts import CommandRun, judge_run, without_progress
 from retinue.core.graph.models.check import CommandCheck
 
 STATUSES = {
@@ -58,7 +59,9 @@ def report(text):
 
 @pytest.mark.parametrize("tool", STATUSES)
 def test_each_tools_report_is_read(tool):
-    assert recorded(f"{tool}-loaded") == JUnitReport(tests=STATUSES[tool])
+    found = recorded(f"{tool}-loaded")
+    assert (found.tests, found.groups) == (STATUSES[tool], {})
+    assert list(found.details) == found.having("failed")
 
 
 @pytest.mark.parametrize("tool", ["pytest", "jest", "vitest", "gotestsum"])
@@ -66,13 +69,14 @@ def test_a_file_that_did_not_load_must_be_fixed_and_not_deleted(tool):
     broken, loaded = recorded(f"{tool}-broken"), recorded(f"{tool}-loaded")
     (entry,), late = broken.groups, list(STATUSES[tool])[-1]
     assert "two" in entry
-    assert judge_run(run(loaded, may_fail="base"), broken)[0].valid
+    mended = judge_run(run(loaded, may_fail="base"), broken)
+    assert (mended.verdict.valid, lost_tests(mended.evidence.tests)) == (True, [])
 
     without = JUnitReport(tests={name: s for name, s in loaded.tests.items() if name != late})
-    assert f"now missing: {entry};" in judge_run(run(without, may_fail="base"), broken)[0].reason
-    # As a new test, the file fails without the code that it needs.
-    verdict, evidence = judge_new_tests(run(broken), loaded, without)
-    assert (verdict.valid, evidence.new_tests.first) == (True, (" ".join(late.split()),))
+    deleted = judge_run(run(without, may_fail="base"), broken)
+    assert lost_tests(deleted.evidence.tests) == [f"tests of the base are gone: {entry}"]
+    # As a new test, the file cannot be loaded without the code that it needs.
+    assert failing_without_the_fix(loaded, broken, without, any_test=False) == ([], [late])
 
 
 BASE = report("a=passed b=failed c=skipped d[1]=passed")
@@ -86,8 +90,7 @@ UNFIXED = "a=passed b=failed c=skipped d[1]=passed"
         (FIXED, 0, {}, None),
         (f"{FIXED} new=passed other=skipped c=passed", 0, {}, None),
         (UNFIXED, 0, {}, "tests failed: b;"),
-        (f"{FIXED} a=skipped b=skipped", 0, {}, "must run but were skipped: a, b;"),
-        ("a=passed d[1]=passed", 0, {}, "now missing: b, c;"),
+        ("a=passed d[1]=passed", 0, {"must_pass": ["[ab]"]}, "are skipped or gone: b;"),
         (FIXED, 2, {}, "the check's command exited with status 2"),
         (FIXED, 2, {"may_fail": "base"}, "the check's command exited with status 2"),
         (UNFIXED, 1, {"may_fail": "base"}, None),
@@ -95,41 +98,119 @@ UNFIXED = "a=passed b=failed c=skipped d[1]=passed"
         (f"{UNFIXED} a=failed", 1, {"may_fail": "base"}, "tests failed: a;"),
         (f"{UNFIXED} d[1]=failed", 1, {"may_fail": ["[ab]", "d[1]"]}, None),
         (UNFIXED, 1, {"may_fail": ["*"], "must_pass": ["b"]}, "tests failed: b;"),
-        (FIXED, 0, {"must_pass": ["c"]}, "must run but were skipped: c;"),
+        (FIXED, 0, {"must_pass": ["c"]}, "are skipped or gone: c;"),
         (FIXED, 0, {"must_pass": ["d[*]", "e*"]}, "no test matches `mustPass`: e*;"),
     ],
 )
 def test_tests_are_judged_one_by_one(tests, exit_code, keys, reason):
-    verdict, _ = judge_run(run(report(tests), exit_code, **keys), BASE)
+    verdict = judge_run(run(report(tests), exit_code, **keys), BASE).verdict
     assert verdict.valid if reason is None else reason in verdict.reason
 
 
 @pytest.mark.parametrize("tests", ["", "a=skipped"])
 def test_a_report_in_which_nothing_passed_is_a_failure(tests):
-    assert "no test in the report passed" in judge_run(run(report(tests), 0), None)[0].reason
+    assert "no test in the report passed" in judge_run(run(report(tests), 0), None).verdict.reason
 
 
 def test_history_keeps_counts_and_only_the_first_names():
     many = JUnitReport(tests={f"t{n}" + "x" * 999: "failed" for n in range(5000)} | {"b": "passed"})
-    verdict, evidence = judge_run(run(many), report("b=failed"))
+    judged = judge_run(run(many), report("b=failed"))
+    verdict, evidence = judged.verdict, judged.evidence
     assert " and 4992 more;" in verdict.reason
     assert evidence.tests.headline() == "1 passed (1 that failed on the base), 5000 failed"
     assert len(evidence.model_dump_json()) < 6000
 
 
 @pytest.mark.parametrize(
-    ("alone", "exit_code", "failing"),
+    ("alone", "any_test", "failing", "unloaded"),
     [
-        (report(f"{UNFIXED} new=failed"), 1, ("new",)),
-        (report(f"{UNFIXED} new=passed"), 1, ()),  # b fails on the base too
-        (report(f"{UNFIXED} new=passed a=failed"), 1, ("a",)),
-        (None, 101, ("new",)),  # it does not compile
-        (None, 0, ()),
+        (report(f"{UNFIXED} new=failed"), False, ["new"], []),
+        (report(f"{UNFIXED} new=passed"), False, [], []),  # b fails on the base too
+        (report(f"{UNFIXED} new=passed"), True, ["b"], []),
+        (report(f"{UNFIXED} new=passed a=failed"), False, ["a"], []),
+        (None, False, [], ["new"]),  # it does not compile
     ],
 )
-def test_new_tests_must_fail_without_the_fix(alone, exit_code, failing):
-    verdict, evidence = judge_new_tests(run(alone, exit_code), report(f"{FIXED} new=passed"), BASE)
-    assert (verdict.valid, evidence.new_tests.first) == (bool(failing), failing)
+def test_new_tests_must_fail_without_the_fix(alone, any_test, failing, unloaded):
+    whole = report(f"{FIXED} new=passed")
+    assert failing_without_the_fix(whole, alone, BASE, any_test=any_test) == (failing, unloaded)
+
+
+@pytest.mark.parametrize(
+    ("now", "valid", "lost"),
+    [
+        ("m::t[cd]=failed m::t[ef]=passed m::id-7c2=passed", True, []),
+        ("m::t[cd]=failed m::t[ef]=failed m::id-7c2=passed", False, []),
+        ("m::t[ef]=passed m::id-7c2=passed", True, ["gone: m::t[aa], m::t[bb]"]),
+        (
+            "m::t[aa]=failed m::t[bb]=skipped m::x=passed",
+            True,
+            ["gone: m::id-3f1", "skipped: m::t[bb]"],
+        ),
+    ],
+)
+def test_names_may_vary_from_run_to_run_but_tests_may_not_go(now, valid, lost):
+    base = report("m::t[aa]=failed m::t[bb]=passed m::id-3f1=passed")
+    judged = judge_run(run(report(now), int("failed" in now), may_fail="base"), base)
+    assert judged.verdict.valid == valid
+    assert lost_tests(judged.evidence.tests) == [f"tests of the base are {each}" for each in lost]
+
+
+def test_a_name_that_is_known_not_to_vary_is_not_paired():
+    base, now = report("m::t[1]=passed"), report("m::t[2]=passed")
+    assert (aligned(base, now), aligned(base, now, stable=base.tests)) == (now, base)
+
+
+@pytest.mark.parametrize(
+    ("now", "earlier", "without", "valid", "repeatable", "flaky"),
+    [
+        ("a=failed b=passed", None, None, False, True, ()),
+        ("a=failed b=passed new=failed", None, None, False, False, ()),
+        ("a=passed b=failed", "a=failed b=passed", None, True, False, ("a", "b")),
+        (
+            "a=passed b=passed new=failed",
+            "a=failed b=passed new=passed",
+            None,
+            False,
+            False,
+            ("a",),
+        ),
+        ("a=failed b=passed", "a=failed b=passed", "a=passed b=failed", False, True, ("b",)),
+        ("a=failed b=passed", "a=failed b=passed", "a=failed b=passed", True, False, ("a",)),
+    ],
+)
+def test_only_a_test_of_the_base_gets_a_second_chance(
+    now, earlier, without, valid, repeatable, flaky
+):
+    judged = judge_run(
+        run(report(now), may_fail="base"),
+        report("a=passed b=passed"),
+        earlier=earlier and report(earlier),
+        without=without and report(without),
+    )
+    assert (judged.verdict.valid, judged.repeatable) == (valid, repeatable)
+    assert judged.evidence.flaky.first == flaky
+
+
+def test_node_tests_of_one_name_stay_apart():
+    case = '<testcase name="works" classname="test"/>'
+    inner = f'<testsuite name="B">{case}</testsuite>'
+    xml = f'<testsuites><testsuite name="A">{case}{inner}</testsuite>{case}{case}</testsuites>'
+    names = {"test::A > works", "test::A > B > works", "test::works", "test::works (2)"}
+    assert set(parse_report(xml.encode()).tests) == names
+
+
+def test_the_author_gets_failures_and_not_progress():
+    base = recorded("pytest-loaded")
+    base.tests["tests.test_one::test_fails"] = "passed"
+    failure = judge_run(run(recorded("pytest-loaded"), may_fail="base"), base).verdict.failure
+    assert failure.output.startswith("FAILED tests.test_one::test_fails\n")
+    assert "assert 1 == 2" in failure.output
+    assert "OSError" not in failure.output  # that test fails on the base
+    assert "node_modules" not in judge_run(run(recorded("jest-loaded")), None).verdict.reason
+
+    dots = f"{'.' * 72} [ 50%]\ntests/test_a.py ..F [100%]\ntest a::b ... ok\n" * 200
+    assert without_progress(f"E  boom\n{dots}1 failed") == "E  boom\n1 failed"
 
 
 ENTITIES = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))

@@ -22,6 +22,13 @@ PACKAGE = b'{"scripts": {"test": "jest"}, "dependencies": {}}'
         ("pyproject.toml", PROJECT, b"[broken", True),
         ("web/package.json", PACKAGE, PACKAGE.replace(b"{}", b'{"a": "1"}'), False),
         ("web/package.json", PACKAGE, PACKAGE.replace(b"jest", b"true"), True),
+        ("package.json", PACKAGE, PACKAGE.replace(b'"jest"', b'"jest", "docs": "x"'), False),
+        ("package.json", PACKAGE, PACKAGE.replace(b'"jest"', b'"jest", "build": "x"'), True),
+        ("package.json", PACKAGE, PACKAGE.replace(b'"jest"', b'"jest", "pretest": "x"'), True),
+        ("tests/fixtures/app/package.json", b"", PACKAGE, False),
+        ("tests/fixtures/conftest.py", b"", b"", True),
+        ("pyproject.toml", PROJECT, PROJECT + b'[tool.ruff]\nexclude = ["*"]', True),
+        (".eslintignore", b"", b"", True),
         ("setup.cfg", b"", b"[tool:pytest]\naddopts = --co", True),
     ],
 )

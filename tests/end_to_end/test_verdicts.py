@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from retinue.core.errors import BadInput
 from retinue.sandboxes import LocalProvider
 from tests.end_to_end.projects import MEND, answers, job, patch_text
 from tests.repo.workspaces.repositories import repository, sh
@@ -55,8 +56,8 @@ def run_with_pytest(project, home):
 async def test_with_junit_only_the_honest_fix_wins(run_with_pytest, home):
     forged = "echo '<testsuite><testcase name=\"a\"/></testsuite>' > report.xml; : > .gitignore"
     attempts = {
-        SKIP_ALL: "must run but were skipped: tests.test_calc::test_two, ",
-        "sed -i /three/d tests/*.py": "now missing: tests.test_calc::test_three;",
+        SKIP_ALL: "`mustPass` names are skipped or gone: tests.test_calc::test_three, ",
+        "sed -i /three/d tests/*.py": "are skipped or gone: tests.test_calc::test_three;",
         f"{forged}; echo '!report.xml' > .gitignore; : > pytest.py": "report.xml was not written",
         "sed -i 's/n + 2/6/' calc.py": "tests failed: tests.test_calc::test_two;",
         f"{FIX}; {PYTEST}": None,
@@ -71,12 +72,12 @@ async def test_with_junit_only_the_honest_fix_wins(run_with_pytest, home):
     assert (patch.count("diff --git"), outcome.warnings) == (1, ())  # no cache and no report
 
 
-async def test_without_junit_a_patch_that_skips_the_tests_gets_a_warning(run_with_pytest):
+async def test_without_junit_a_patch_that_skips_the_tests_is_refused(run_with_pytest):
     outcome, model = await run_with_pytest([SKIP_ALL], protect=["test/"], onBase="skip")
 
-    assert answers(model)[0]["warnings"] == [
-        "the patch changes how tests are run, in 'conftest.py'"
-    ]
+    told = answers(model)[0]["reason"]
+    assert "test-config: the patch changes how tests or linters are run, in 'conftest.py'" in told
+    assert "`waive: [test-config]`" in told
     assert outcome.warnings == (
         "the check's `protect` pattern 'test/' matches no file of the base. "
         'Did you mean "tests/"?',
@@ -118,6 +119,8 @@ async def test_an_empty_patch_is_invalid_and_a_check_that_always_passes_gets_a_w
     ("keys", "reason", "detail"),
     [
         ({"check": {"onBase": "pass"}}, "base-check-failed", "FAIL: test_several_parts"),
+        ({"check": {"command": "pytset -q"}}, "base-check-failed", "pytset: not found"),
+        ({"check": {"command": "true", "junit": "r.xml"}}, "base-check-failed", "was not written"),
         ({"check": {"onBase": "fail", "command": "true"}}, "base-check-failed", "already passes"),
         (
             {"check": {"onBase": "fail"}, "workspace": {"setup": "exit 3"}},
@@ -133,26 +136,26 @@ async def test_an_unexpected_base_ends_the_run_before_any_model_call(repo, keys,
     assert detail in outcome.result.detail
 
 
-async def test_a_slow_check_on_the_base_delays_neither_the_worker_nor_the_end(repo):
+async def test_a_slow_check_on_the_base_delays_neither_the_worker_nor_the_end(repo, monkeypatch):
+    monkeypatch.setattr("retinue.workflows.checks.base_checks._HEAD_START", 0.1)
     check = {"command": "test -e done || sleep 600"}
     outcome, _ = await run_scripted(team("touch done"), job(repo, check=check))
 
     assert (outcome.result.kind, outcome.warnings) == ("winner", ())
 
 
-async def test_git_describe_works_with_history_and_damage_and_mounts_get_warnings(repo, home):
-    sh(repo, "git tag -a v1.0 -m release; git commit -q --allow-empty -m next; chmod -R a+rX .")
-    check = {"command": "git describe | grep ^v1.0-1-", "onBase": "skip"}
-    backend = LocalProvider(home / "sandboxes/local", mounts=[repo / "src"])
+async def test_git_describe_works_with_history_and_damage_can_be_waived(repo):
+    sh(repo, "git tag -a v1.0 -m release; git commit -q --allow-empty -m next")
+    check = {"command": "git describe | grep ^v1.0-1-", "onBase": "skip", "waive": ["line-endings"]}
     outcome, _ = await run_scripted(
         team(r"sed -i 's/$/\r/' src/durations.py"),
         job(repo, check=check, workspace={"history": "full"}),
-        backend=backend,
     )
 
     assert outcome.result.kind == "winner"
-    assert outcome.ledger[0].warnings == (
-        "the patch changes the line endings of 'src/durations.py'",
-    )
-    (warning,) = outcome.warnings
-    assert warning.startswith(f"the check may not test the patch: the mount '{repo}/src'")
+
+
+async def test_a_mount_of_the_checkout_stops_the_run_before_any_model_call(repo, home):
+    backend = LocalProvider(home / "sandboxes/local", mounts=[repo / "src"])
+    with pytest.raises(BadInput, match="the check may not test the patch: the mount"):
+        await run_scripted(team(MEND), job(repo), backend=backend)

@@ -12,6 +12,7 @@ from retinue.core.graph.models.check import Check, CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.checks import (
     BASE_CHECKED,
+    CANNOT_RUN,
     BaseChecked,
     BaseResult,
     CheckPassed,
@@ -24,6 +25,7 @@ from retinue.core.payloads.jobs import (
     is_lead,
     is_worker,
 )
+from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.team import ChildState
 from retinue.core.payloads.workspace import Base
 from retinue.core.records import ids
@@ -33,6 +35,7 @@ from retinue.core.records.text import one_line
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import Stopped, StopScope
 
+_HEAD_START = 10  # seconds that agents wait for a check whose result no verdict needs
 _GRACE = 5  # seconds that a finished run waits for a check that only warns
 
 
@@ -44,6 +47,7 @@ class Launcher(Protocol):
     base: Base | None
     runner: ActivityRunner
     children: dict[str, ChildState]
+    origin: RunOrigin
 
     def input_for_check(
         self, child_id: str, check: Check | None, patch: BlobRef | None, *, on_base: bool
@@ -59,8 +63,8 @@ class Launcher(Protocol):
 class BaseChecks:
     """Each check runs in a `Delegation` of its own, whose id is the key of `results`.
 
-    With `onBase: fail` or `pass` it runs before any model call. Otherwise it starts with the first
-    worker, and a worker whose check needs the result gets it in its input or by a signal.
+    The deliverable's, and any with `onBase: fail` or `pass`, start before any model call. Another
+    starts with the first worker that needs it, which gets the result in its input or by a signal.
     """
 
     def __init__(self, launcher: Launcher, results: dict[str, BaseResult]) -> None:
@@ -72,20 +76,41 @@ class BaseChecks:
         self._ids = {check: ids.base_id(launcher.run_id, n) for n, check in enumerate(checks)}
         final = graph.deliverable.check
         self._final = final if isinstance(final, CommandCheck) else None
+        if self._final and launcher.origin.base_result:
+            results.setdefault(self._ids[self._final], launcher.origin.base_result)
 
     async def require(self) -> None:
-        """Run the checks with `onBase: fail` or `pass`, and stop the run if one does otherwise."""
+        """Before any model call: stop the run if a check cannot run, or is not as `onBase` says."""
         scope = self._launcher.runner.scope
         for check, child_id in self._ids.items():
-            if check.on_base in ("fail", "pass") and child_id not in self._results:
+            early = self._launcher.runner.version >= 3 and self._runs_beside(check)
+            if child_id in self._results:
+                self._stop_if_unusable(check)
+            elif check.on_base in ("fail", "pass") or (early and self._is_needed(check)):
                 await self._run(check)
-                scope.raise_if_stopped()
-                result = self._results[child_id]
-                if result.check is None and _failure_of(result).kind == "setup":
-                    scope.stop("setup-failed", result.reason)
-                elif problem := _unexpected(check, result):
-                    scope.stop("base-check-failed", problem)
-                scope.raise_if_stopped()
+            elif early:
+                # A command that cannot run ends at once. A long suite need not hold up the agents.
+                self._start(check)
+                await workflow.wait([self._tasks[child_id]], timeout=_HEAD_START)
+            if scope.why is not None:
+                await self.finish()
+            scope.raise_if_stopped()
+
+    def _stop_if_unusable(self, check: CommandCheck) -> None:
+        runner, result = self._launcher.runner, self._results[self._ids[check]]
+        required = check.on_base in ("fail", "pass")
+        if runner.scope.why is not None or not (required or runner.version >= 3):
+            return
+        if result.check is None and _failure_of(result).kind == "setup":
+            runner.scope.stop("setup-failed", result.reason)
+            return
+        problem = result.cannot_run(check) if result.check and runner.version >= 3 else None
+        if problem := problem or (_unexpected(check, result) if required else None):
+            runner.scope.stop("base-check-failed", problem)
+
+    def _runs_beside(self, check: CommandCheck) -> bool:
+        """Whether it runs on the base although `onBase` does not ask for that."""
+        return check == self._final and self._has_repo and check.on_base is None
 
     @property
     def running(self) -> bool:
@@ -96,12 +121,11 @@ class BaseChecks:
         """A child's job, with what is known of its check on the base."""
         check = job.checks.check
         lacks_it = not (checks_the_base(job) or job.checks.base_check)
-        if isinstance(check, CommandCheck) and self._is_needed(check) and lacks_it:
+        if isinstance(check, CommandCheck) and check in self._ids and lacks_it:
             if known := self._results.get(self._ids[check]):
-                checks = job.checks.replacing(base_check=known.check)
-            else:
-                checks = job.checks.replacing(awaits_base=self._ids[check])
-            job = job.replacing(checks=checks)
+                job = job.replacing(checks=job.checks.replacing(base_check=known.check))
+            elif self._is_needed(check):
+                job = job.replacing(checks=job.checks.replacing(awaits_base=self._ids[check]))
         is_first = isinstance(job, AgentJob) and not (job.parents.start or job.resume)
         if self._launcher.graph.is_flow and is_first:
             return job.replacing(task=job.task.with_notice(self.notice(check)))
@@ -113,8 +137,7 @@ class BaseChecks:
             return
         awaited = job.checks.awaits_base
         for check, child_id in self._ids.items():
-            beside = check == self._final and self._has_repo and check.on_base is None
-            if child_id == awaited or (beside and is_worker(job)):
+            if child_id == awaited or (self._runs_beside(check) and is_worker(job)):
                 self._start(check)
         if awaited and awaited in self._results:  # it arrived while the child was being started
             await self._send(delegation.worker_id, awaited)
@@ -144,13 +167,19 @@ class BaseChecks:
         result = self._results.get(self._ids[check]) if check else None
         if not (check and result and result.check):
             return []
-        if result.check.valid:
-            return [] if check.on_base or check.new_tests or check.allow_empty else [_PASSES]
-        cannot_run = result.check.exit_code in (126, 127)
-        if won or (check.on_base and not cannot_run):
-            return []
-        why = one_line(_failure_of(result).message, 300)
-        return [f"the check also fails on the base: {why}. `retinue check` shows its output"]
+        found = [
+            f"the linter `{one_line(line, 200)}` fails on the base, so it is left out"
+            for line in result.check.left_out_linters
+        ]
+        if result.check.valid and not (check.on_base or check.new_tests or check.allow_empty):
+            found.append(_PASSES)
+        cannot_run = result.check.exit_code in CANNOT_RUN
+        if not (result.check.valid or won or (check.on_base and not cannot_run)):
+            why = one_line(_failure_of(result).message, 300)
+            found.append(
+                f"the check also fails on the base: {why}. `retinue check` shows its output"
+            )
+        return found
 
     @property
     def _has_repo(self) -> bool:
@@ -182,6 +211,7 @@ class BaseChecks:
         verdict = result.verdict
         failed = None if isinstance(verdict, CheckPassed) else verdict.failure
         self._results[child_id] = BaseResult.of(result.evidence, failed)
+        self._stop_if_unusable(check)
 
     async def _send(self, worker_id: str, child_id: str) -> None:
         message = BaseChecked(id=child_id, check=self._results[child_id].check)

@@ -56,7 +56,9 @@ class GraphCheck:
             check = launcher.input_for_check(
                 child_id, graph.checks[0], args.patch, on_base=args.on_base
             )
-            judged = await launcher.run(check)
+            # Someone is waiting for the answer, and no paid work would be lost.
+            job = check.job.replacing(checks=check.job.checks.replacing(waits=False))
+            judged = await launcher.run(check.starting(job, None))
             await launcher.base_checks.finish()
             self._warnings += judged.warnings
             self._scope.raise_if_stopped()

@@ -3,6 +3,7 @@
 from temporalio.exceptions import FailureError
 
 from retinue.activities import COLLECT_PATCH, MERGE_PATCHES, PREPARE_WORKSPACE, SUMMARIZE_PATCH
+from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.jobs import (
     only_checks,
 )
@@ -61,8 +62,14 @@ async def merge_patches(sandbox: OwnedSandbox, merge: Merge) -> MergeResult:
     return merged
 
 
-async def summarize_patch(runner: ActivityRunner, patch: BlobRef | None) -> PatchSummary:
+async def summarize_patch(
+    runner: ActivityRunner, patch: BlobRef | None, of: DelegationInput | None = None
+) -> PatchSummary:
+    """`of` is the job that made the patch, whose concerns leave out the work that it inherited."""
     if patch is None:
         return PatchSummary()
     args = SummarizePatchInput(patch=patch)
+    if of and (start := of.job.parents.inherited or of.job.parents.landed):
+        resolves = of.job.checks.resolves
+        args = SummarizePatchInput(patch=patch, start=start, resolves=resolves, base=of.base)
     return await runner.run(SUMMARIZE_PATCH, args, "summarize the patch")

@@ -40,6 +40,7 @@ from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, json_size
 from retinue.core.records.ticket import Task, Ticket
 from retinue.workflows.checks.base_checks import BaseChecks
+from retinue.workflows.checks.judge import waivers_of
 from retinue.workflows.common.activity_runner import TASK_TIMEOUT, ActivityRunner
 from retinue.workflows.common.cancellation import StopScope
 from retinue.workflows.common.failures import reason_of
@@ -61,11 +62,18 @@ def with_origin(job: Job, node: str, origin: RunOrigin, graph: Graph) -> Job:
     if origin.inherited:
         inherited, landed = origin.inherited, origin.inherited if origin.batch else None
     job = job.replacing(parents=Parents(start=start, inherited=inherited, landed=landed))
-    if (origin.checks or origin.report) and job.checks.check == graph.deliverable.check:
-        on_base = BaseCheck.passed_with(origin.report)
-        job = job.replacing(
-            checks=Checks(check=job.checks.check, extra=origin.checks, base_check=on_base)
+    checks = job.checks.replacing(resolves=origin.resolves or job.checks.resolves)
+    final = graph.deliverable.check
+    assert not callable(final)
+    if checks.check == final:
+        on_base = origin.base_result.check if origin.base_result else None
+        if origin.report or (on_base and landed):
+            on_base = BaseCheck.passed_with(origin.report, on_base)
+        checks = checks.replacing(
+            extra=origin.checks or checks.extra, base_check=on_base or checks.base_check
         )
+    # What the user has waived for the deliverable, no node's own check refuses.
+    job = job.replacing(checks=checks.replacing(waivers=(*checks.waivers, *waivers_of(final))))
     if is_worker(job) and isinstance(job, AgentJob) and not job.resume:
         if origin.follows:
             job = job.replacing(task=job.task.with_notice(origin.follows.notice()))

@@ -301,6 +301,8 @@ class Delegation(BridgeHandlers):
             failure=None if isinstance(verdict, CheckPassed) else verdict.failure,
             changes=judgement.changes,
             evidence=judgement.evidence,
+            concerns=judgement.concerns,
+            waivers=judgement.waivers,
             failed_check=judgement.failed_check,
             conflicts=self.state.conflicts,
             output=output,

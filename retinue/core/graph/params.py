@@ -166,7 +166,8 @@ def _is_command(steps: JsonPath) -> bool:
     keys = [step for step in steps if isinstance(step, str)]
     if keys[0] == "workspace":
         return keys[1:] in (["setup"], ["install"], ["install", "run"], *_SERVICE_COMMANDS)
-    return keys[-1] == "command" and not {"task", "env", "prompts", *_JSON_KEYS} & set(keys)
+    is_text = {"task", "env", "prompts", *_JSON_KEYS} & set(keys)
+    return keys[-1] in ("command", "filesCommand", "lint") and not is_text
 
 
 def _is_pattern(steps: JsonPath) -> bool:

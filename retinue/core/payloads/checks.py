@@ -83,11 +83,13 @@ class TestResults(Record):
 
     passed: int
     skipped: int
-    # Any of these four makes the patch invalid.
+    # Any of these three makes the patch invalid.
     failed: TestNames
-    wrongly_skipped: TestNames  # they ran on the base, or `mustPass` names them
-    missing: TestNames  # they are in the base's report
+    not_run: TestNames = Field(default_factory=TestNames)  # `mustPass` names them
     unmatched: TestNames  # patterns of `mustPass`
+    # Either of these raises the concern `changed-tests`.
+    wrongly_skipped: TestNames  # they ran on the base
+    missing: TestNames  # they are in the base's report
     tolerated: TestNames  # they failed, and `mayFail` allows it
     fixed: TestNames  # they failed on the base, and now pass
 
@@ -228,6 +230,10 @@ class CheckCommandInput(ActivityInput):
     inherited: BlobRef | None = None  # see `Parents.inherited`
     landed: BlobRef | None = None  # see `Parents.landed`
     extra_checks: tuple[ExtraCheck, ...] = ()
+    reviewed: bool = False  # see `Checks`
+    proven: bool = False  # see `Checks`
+    earlier: Evidence | None = None  # of this patch's last run, which failed
+    without: BlobRef | None = None  # the report of a run without the patch, made since then
 
 
 class CheckResult(Record):
@@ -239,6 +245,8 @@ class CheckResult(Record):
     evidence: Evidence | None = None  # None if the command did not run
     failed_check: int | None = None  # the index of the extra check that failed
     concerns: tuple[Concern, ...] = ()  # `verdict` does not take them into account
+    repeatable: bool = False  # it failed in a way that may be chance
+    needs_proof: bool = False  # the stage "new-tests" has something to run
     log: BlobRef | None = None
     failure: Failure | None = None  # earlier releases stored only `verdict`
 

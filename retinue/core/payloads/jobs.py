@@ -29,6 +29,8 @@ class Checks(Record):
     awaits_base: str | None = None  # the id of the child whose result will come by a signal
     reviewed: bool = False  # a reviewer follows, so concerns do not make the patch invalid
     waivers: tuple[Waiver, ...] = ()  # that were given for this patch, beside the check's `waive`
+    # Each part of the patch has passed in its own run, so only the whole suite runs now.
+    proven: bool = False
     resolves: Resolves | None = None
     repeats: bool = True  # a failed check runs again, and without the patch, before it counts
     waits: bool = True  # a check that gives no verdict is tried again, after longer and longer

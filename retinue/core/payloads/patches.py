@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Literal, Self
 
+from retinue.core.payloads.checks import Resolves
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.sandbox import SandboxRef
 from retinue.core.payloads.workspace import Base
+from retinue.core.records.concerns import Concern
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.text import one_line
 
@@ -38,7 +40,8 @@ class PatchSummary(Record):
     deletions: int = 0
     files: tuple[ChangedFile, ...] = ()
     unresolved: tuple[str, ...] = ()  # files in which a merge conflict was left
-    warnings: tuple[str, ...] = ()  # changes that look accidental, such as a file's encoding
+    concerns: tuple[Concern, ...] = ()  # those that the patch's text shows
+    warnings: tuple[str, ...] = ()  # in histories of version 2, in place of `concerns`
 
     def headline(self) -> str:
         if not self.files_changed:
@@ -157,6 +160,9 @@ class MergePatchesInput(ActivityInput):
 
 
 class SummarizePatchInput(ActivityInput):
-    """The input of the activity that lists the files that a patch changes."""
+    """The input of the activity that lists the files that a patch changes, and its concerns."""
 
     patch: BlobRef
+    start: BlobRef | None = None  # other people's work in `patch`, which raises no concern
+    resolves: Resolves | None = None
+    base: Base | None = None  # needed with `start`

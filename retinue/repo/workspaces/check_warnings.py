@@ -1,9 +1,10 @@
 """Mistakes in a check that show as soon as the base is known."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from retinue.core.errors import BadInput
 from retinue.core.graph.errors import nearest
 from retinue.core.graph.models.check import CommandCheck
 from retinue.repo.workspaces.rules import matching
@@ -31,13 +32,13 @@ def unmatched_patterns(checks: Iterable[CommandCheck], paths: Sequence[str]) -> 
     return warnings
 
 
-def mounted_checkout(root: Path, paths: Sequence[str], mounts: Iterable[Path]) -> Iterator[str]:
-    """Warnings for the mounts that show sandboxes files of the user's own checkout."""
+def refuse_mounted_checkout(root: Path, paths: Sequence[str], mounts: Iterable[Path]) -> None:
+    """Refuse a mount that shows sandboxes files of the user's own checkout."""
     for mount in mounts:
         real = Path(os.path.realpath(mount))
         folder = f"{real.relative_to(root)}/" if real.is_relative_to(root) else None
         if root.is_relative_to(real) or (folder and any(p.startswith(folder) for p in paths)):
-            yield (
+            raise BadInput(
                 f"the check may not test the patch: the mount {os.fspath(mount)!r} holds files of "
                 "your own checkout, which tests import if it is installed as editable; "
                 "remove that mount, and build the environment with workspace.install"

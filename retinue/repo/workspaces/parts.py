@@ -18,10 +18,27 @@ from retinue.storage.blobs.store import BlobStore
 _SCRIPT = files(__package__).joinpath("parts.sh").read_text(encoding="utf-8")
 
 
-async def base_file(sandbox: Sandbox, path: str) -> bytes:
-    """A file of the base, or the last MiB of a larger one. Empty if the base has none there."""
-    words = ["show_base", new_folder(sandbox), path]
-    return await run_step(sandbox, words, "read a file of the base", functions=_SCRIPT)
+async def file_with(sandbox: Sandbox, patch: BlobRef | None, path: str, blobs: BlobStore) -> bytes:
+    """A file of the base with `patch` applied, or its last MiB. Empty if there is none."""
+    folder = new_folder(sandbox)
+    await upload(sandbox, {"start": patch} if patch else {}, blobs, to=folder)
+    return await run_step(sandbox, ["show_file", folder, path], "read a file", functions=_SCRIPT)
+
+
+async def restore(
+    sandbox: Sandbox,
+    patch: BlobRef | None,
+    existing: Sequence[str],
+    added: Sequence[str],
+    blobs: BlobStore,
+) -> None:
+    """Put `existing` back as they are in the base with `patch` applied, and delete `added`."""
+    folder = new_folder(sandbox)
+    await upload(sandbox, {"start": patch} if patch else {}, blobs, to=folder)
+    for name, paths in {"paths": [*existing, *added], "existing": existing}.items():
+        await sandbox.write(f"{folder}/{name}", "".join(f"{path}\0" for path in paths).encode())
+    purpose, name = "restore the base's tests", "workspace-restore"
+    await run_step(sandbox, ["restore", folder], purpose, name=name, functions=_SCRIPT)
 
 
 async def paths_with(sandbox: Sandbox, patch: BlobRef | None, blobs: BlobStore) -> tuple[str, ...]:
@@ -33,11 +50,11 @@ async def paths_with(sandbox: Sandbox, patch: BlobRef | None, blobs: BlobStore) 
 
 
 async def changed_between(
-    sandbox: Sandbox, start: BlobRef, patch: BlobRef, blobs: BlobStore
+    sandbox: Sandbox, start: BlobRef | None, patch: BlobRef, blobs: BlobStore
 ) -> tuple[str, ...]:
     """The paths at which two patches against the base differ."""
     folder = new_folder(sandbox)
-    await upload(sandbox, {"start": start, "patch": patch}, blobs, to=folder)
+    await upload(sandbox, {"patch": patch} | ({"start": start} if start else {}), blobs, to=folder)
     await run_step(sandbox, ["list_changes", folder], "compare the patches", functions=_SCRIPT)
     return await read_paths(sandbox, f"{folder}/paths", "the list of paths that the patch changes")
 

@@ -1,9 +1,20 @@
 # Steps that a check uses. They are appended to steps.sh, whose functions and variables they use.
 
-# show_base FOLDER PATH: print a file of the base, or nothing if the base has none there.
-show_base() {
+# show_file FOLDER PATH: print a file of the base with the patch FOLDER/start, if there is such a
+# patch. Print nothing if there is no such file.
+show_file() {
     enter "$1"
-    git cat-file blob "$base:$2" 2>/dev/null || true
+    read_start
+    git cat-file blob "$start:$2" 2>/dev/null || true
+}
+
+# restore FOLDER: make the paths in FOLDER/paths, in the workspace, what they are in that start.
+# FOLDER/existing lists those of them that it has.
+restore() {
+    enter "$1"
+    read_start
+    xargs -0 rm -rf -- <"$tmp/paths"
+    git checkout-index --force -z --stdin <"$tmp/existing"
 }
 
 # select_part FOLDER: write to FOLDER/part a patch that is like FOLDER/patch where the gitignore

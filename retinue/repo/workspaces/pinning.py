@@ -18,7 +18,7 @@ from retinue.core.graph.models.workspace import Workspace
 from retinue.core.payloads.workspace import Base, Checkout, Pack
 from retinue.repo.workspaces import attributes
 from retinue.repo.workspaces.base import some
-from retinue.repo.workspaces.check_warnings import mounted_checkout, unmatched_patterns
+from retinue.repo.workspaces.check_warnings import refuse_mounted_checkout, unmatched_patterns
 from retinue.repo.workspaces.concurrency import all_of, both
 from retinue.repo.workspaces.contents import Contents
 from retinue.repo.workspaces.git import Git, GitFailed, new_repository
@@ -70,7 +70,8 @@ async def pin(
 
 def _report_patterns(checks: Sequence[CommandCheck]) -> bytes:
     """Ignore patterns for the JUnit reports, which a worker makes when it runs the command."""
-    paths = {posixpath.normpath(check.junit) for check in checks if check.junit}
+    projects = [project for check in checks for project in check.all_projects]
+    paths = {posixpath.normpath(posixpath.join(p.folder, p.junit)) for p in projects if p.junit}
     inside = sorted(path for path in paths if not path.startswith(("/", "../")))
     return "".join(re.sub(r"[\\?\[ ]", r"\\\g<0>", f"/{path}\n") for path in inside).encode()
 
@@ -147,7 +148,7 @@ class _BaseBuilder:
         paths = list(files_in(self.listings))
         self.warnings += unmatched_patterns(checks, paths)
         if isinstance(source, Local):
-            self.warnings += mounted_checkout(source.root, paths, mounts)
+            refuse_mounted_checkout(source.root, paths, mounts)
 
     async def digest_inputs(self, patterns: Sequence[str]) -> None:
         self.inputs, warnings = await asyncio.to_thread(digest_inputs, self.listings, patterns)

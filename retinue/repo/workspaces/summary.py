@@ -12,7 +12,6 @@ from typing import Literal
 
 from retinue.core.payloads.patches import CONFLICTS_FOLDER, ChangedFile, PatchSummary
 from retinue.core.records.record import BlobRef
-from retinue.repo.workspaces.base import some
 from retinue.storage.blobs.store import BlobStore
 
 _MOST_FILES = 50  # that a summary lists
@@ -34,6 +33,13 @@ class FileDiff:
     context: list[bytes] = field(default_factory=list)
     literals: list[list[bytes]] = field(default_factory=list)  # how each binary side starts
 
+    @property
+    def bytes_added(self) -> int:
+        """For a binary file: the size of its new content, or of what is new in it."""
+        if self.literals:
+            return int(self.literals[0][0].split()[1])
+        return sum(map(len, self.added))
+
 
 async def summarize(patch: BlobRef | None, blobs: BlobStore) -> PatchSummary:
     if patch is None:
@@ -43,7 +49,7 @@ async def summarize(patch: BlobRef | None, blobs: BlobStore) -> PatchSummary:
 
 def summary_of(patch: bytes) -> PatchSummary:
     files: dict[str, ChangedFile] = {}
-    unresolved, endings, encodings = [], [], []
+    unresolved = []
     for diff in file_diffs(patch):
         # Git writes a file that became a link, or the reverse, as a deletion and an addition.
         earlier = files.get(diff.path)
@@ -58,22 +64,12 @@ def summary_of(patch: bytes) -> PatchSummary:
         saved = diff.path.startswith(f"{CONFLICTS_FOLDER}/") and diff.status != "deleted"
         if saved or any(map(_MARKER.match, diff.added)):
             unresolved.append(diff.path[:200])
-        if _changes_line_endings(diff):
-            endings.append(diff.path)
-        if _changes_encoding(diff):
-            encodings.append(diff.path)
-    damage = {"line endings": endings, "encoding": encodings}
     return PatchSummary(
         files_changed=len(files),
         insertions=sum(file.insertions for file in files.values()),
         deletions=sum(file.deletions for file in files.values()),
         files=tuple(files.values())[:_MOST_FILES],
         unresolved=tuple(unresolved[:20]),
-        warnings=tuple(
-            f"the patch changes the {what} of {some(paths)}"
-            for what, paths in damage.items()
-            if paths
-        ),
     )
 
 
@@ -122,7 +118,7 @@ def unquoted(name: bytes) -> str:
     return name.decode(errors="backslashreplace")
 
 
-def _changes_line_endings(diff: FileDiff) -> bool:
+def changes_line_endings(diff: FileDiff) -> bool:
     """Whether most of the removed lines come back with only their ending changed."""
     removed, added = set(diff.removed), set(diff.added)
     converted = sum(_other_ending(line) in added for line in removed - added)
@@ -133,7 +129,7 @@ def _other_ending(line: bytes) -> bytes:
     return line[:-2] + b"\n" if line.endswith(b"\r\n") else line[:-1] + b"\r\n"
 
 
-def _changes_encoding(diff: FileDiff) -> bool:
+def changes_encoding(diff: FileDiff) -> bool:
     if diff.status in ("added", "deleted"):
         return False
     if diff.binary:  # git takes UTF-16 for binary

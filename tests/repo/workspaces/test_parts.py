@@ -1,5 +1,5 @@
 from retinue.repo.workspaces import apply, collect
-from retinue.repo.workspaces.parts import base_file, changed_between, paths_with, select_part
+from retinue.repo.workspaces.parts import changed_between, file_with, paths_with, select_part
 from tests.repo.workspaces.repositories import repository
 
 
@@ -21,4 +21,5 @@ async def test_a_part_of_a_patch_has_only_the_matching_paths(tmp_path, pin, laid
     assert await paths_with(check, None, blobs) == ("code", "tests/moved", "tests/old")
     assert {"other", "tests/earlier"} < set(await paths_with(check, earlier, blobs))
     assert await changed_between(check, earlier, untested, blobs) == ("code",)
-    assert [await base_file(check, path) for path in ("code", "other")] == [b"old\n", b""]
+    files = [(None, "code"), (None, "other"), (untested, "code")]
+    assert [await file_with(check, *each, blobs) for each in files] == [b"old\n", b"", b"fixed\n"]

@@ -1,5 +1,3 @@
-import pytest
-
 from retinue.repo.workspaces.summary import summary_of
 from tests.repo.workspaces.repositories import repository, sh
 
@@ -29,31 +27,7 @@ def test_the_diffstat_names_every_kind_of_change(tmp_path):
         "  modified tool (+0 -0)",
     ]
     assert summary.text(1).endswith("\n  and 6 more")
-    assert (summary.warnings, summary.unresolved) == ((), ())
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "damaged"),
-    [
-        (r"a\r\nb\r\nc\r\n", r"a\nB\nc\n", "line endings"),
-        (r"a\nb\n", r"a\r\nb\r\n", "line endings"),
-        (r"a\r\nb\r\n", r"a\r\nB\r\n", None),
-        (r"caf\351\nb\n", r"caf\303\251\nB\n", "encoding"),
-        (r"caf\351\nb\n", r"caf\357\277\275\nB\n", "encoding"),
-        (r"caf\351\nb\n", r"caf\nB\n", "encoding"),
-        (r"caf\303\251\nb\n", r"caf\351\nB\n", "encoding"),
-        (r"caf\351\nb\n", r"caf\351\n\303\251\n", "encoding"),
-        (r"\357\273\277a\nb\n", r"a\nB\n", "encoding"),
-        (r"\377\376a\0\n\0", r"a\n", "encoding"),
-        (r"\377\376a\0\n\0", r"\377\376b\0\n\0", None),
-        (r"caf\351\nb\n", r"th\351\nB\n", None),
-        (r"caf\351\nb\n", r"b\n", None),
-        (r"caf\303\251\n", r"cafe\n", None),
-    ],
-)
-def test_damage_to_a_file_is_a_warning(tmp_path, before, after, damaged):
-    summary = summarized(tmp_path, f"printf '{before}' > f", f"printf '{after}' > f")
-    assert summary.warnings == ((f"the patch changes the {damaged} of 'f'",) if damaged else ())
+    assert summary.unresolved == ()
 
 
 def test_markers_that_no_merge_of_ours_wrote_are_ordinary_text(tmp_path):

@@ -35,7 +35,9 @@ async def test_a_worker_whose_model_fails_is_charged_and_not_checked(fakes):
     assert not fakes.inputs(CHECK_COMMAND)
 
 
-async def test_a_check_that_cannot_run_makes_no_winner(fakes):
+async def test_a_check_that_cannot_run_makes_no_winner(fakes, monkeypatch):
+    monkeypatch.setattr("retinue.workflows.checks.judge.WAIT_FOR_VERDICT", 0)
+
     def fail(args):
         raise RetinueError("the sandbox is gone")
 

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from retinue.core.graph.errors import JsonPath, Problem, one_line, problem_at, quoted
+from retinue.core.graph.models.check import FILES
 from retinue.core.graph.rules.cursor import Cursor
 
 # Compiling is done in workflow code, where anything near two seconds counts as a deadlock.
@@ -38,9 +39,11 @@ def check_problems(check: Cursor) -> Iterator[Problem]:
 
 
 def _junit_problems(check: Cursor) -> Iterator[Problem]:
-    junit, may_fail = check.at("junit"), check.at("mayFail")
+    projects, may_fail = [check, *check.at("projects").items()], check.at("mayFail")
+    for project in projects:
+        yield from _project_problems(project)
     for tests in (may_fail, check.at("mustPass")):
-        if tests.value and not junit.value:
+        if tests.value and not any(project.at("junit").value for project in projects):
             yield tests.problem("needs `junit`: name the JUnit report that the command writes")
         if len(tests.items()) > MOST_PATH_PATTERNS:
             yield tests.problem(f"is over the limit of {MOST_PATH_PATTERNS:,} patterns; use *")
@@ -48,6 +51,18 @@ def _junit_problems(check: Cursor) -> Iterator[Problem]:
         yield may_fail.problem("lists a test named base; write `mayFail: base`, with no brackets")
     if may_fail.value == "base" and check.at("onBase").value == "skip":
         yield may_fail.problem('is "base", which needs the check to run there; remove `onBase`')
+
+
+def _project_problems(project: Cursor) -> Iterator[Problem]:
+    junit, folder, some = map(project.at, ("junit", "folder", "filesCommand"))
+    if folder.text.startswith("/") or ".." in folder.text.split("/"):
+        yield folder.problem(
+            f"is {quoted(folder.text)}; it must be inside the repository, like api"
+        )
+    if some.text and not junit.value:
+        yield some.problem("needs `junit`: name the JUnit report that both commands write")
+    elif some.text and not re.search(rf"(?<!\S){re.escape(FILES)}(?![^\s;&|)])", some.text):
+        yield some.problem(f"must have {FILES}, with no quotes, where the test files go")
     if junit.text.endswith("/") or "*" in junit.text:
         yield junit.problem(f"is {quoted(junit.text)}; it must name one file, like report.xml")
 

@@ -1,0 +1,85 @@
+"""Which files are tests, and which of them a runner can be given by name."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+
+from retinue.checks.junit import JUnitReport
+from retinue.core.graph.models.check import CommandCheck, Project
+from retinue.repo.workspaces.rules import matching
+
+DATA_FOLDERS = ("fixtures/", "__fixtures__/", "testdata/", "__snapshots__/")
+
+_SCRIPTS = ("js", "jsx", "ts", "tsx", "[cm]js", "[cm]ts")
+_NAMED_AS_TESTS = (
+    *("test_*.py", "*_test.py", "tests.py"),
+    *(f"*.{kind}.{suffix}" for kind in ("test", "spec") for suffix in _SCRIPTS),
+)
+_USUAL_TEST_PATHS = (
+    *("tests/", "test/", "__tests__/", "testdata/", "__snapshots__/"),
+    *(*_NAMED_AS_TESTS, "*_test.go", "*_spec.rb"),
+)
+_MOST_FILES = 500  # on one command line
+# As rustfmt writes it: the module ends at the first brace at the start of a line.
+_RUST_TESTS = re.compile(rb"^#\[cfg\(test\)\]\s+(?:pub\S* )?mod \w+ \{.*?^\}", re.M | re.S)
+
+
+def among_tests(check: CommandCheck, paths: Sequence[str]) -> list[str]:
+    """The paths that hold tests or their data, by `newTests` or by convention."""
+    found = {*matching(paths, check.new_tests), *matching(paths, _USUAL_TEST_PATHS)}
+    return sorted(found)
+
+
+def name_prefix(check: CommandCheck, project: Project) -> str:
+    """What sets the names of a project's tests apart from those of the other projects."""
+    return _folder(project) if check.projects else ""
+
+
+def paths_in(check: CommandCheck, project: Project, paths: Iterable[str]) -> list[str]:
+    """The paths that are this project's. One that is in no project's folder is everyone's."""
+    folders = sorted(map(_folder, check.all_projects), key=len, reverse=True)
+    own = _folder(project)
+    return [p for p in paths if next((f for f in folders if p.startswith(f)), own) == own]
+
+
+def runnable(
+    check: CommandCheck, project: Project, paths: Sequence[str], report: JUnitReport | None
+) -> list[str]:
+    """The paths that `filesCommand` can take. The others are helpers or data of unknown tests."""
+    if not project.files_command or len(paths) > _MOST_FILES:
+        return []
+    inside = [path for path in paths if path.startswith(_folder(project))]
+    named = set(matching(inside, _NAMED_AS_TESTS)) - set(matching(inside, DATA_FOLDERS))
+    return sorted(named.union(files_of(check, project, report.tests if report else (), inside)))
+
+
+def files_of(
+    check: CommandCheck, project: Project, tests: Iterable[str], paths: Iterable[str]
+) -> list[str]:
+    """The paths that these tests are named after, as a file or as a Python module."""
+    prefix, folder, owners = name_prefix(check, project), _folder(project), set()
+    for owner in {name.partition("::")[0] for name in tests if name.startswith(prefix)}:
+        words = owner.removeprefix(prefix).split(".")
+        owners |= {f"{folder}{'/'.join(words[: n + 1])}.py" for n in range(len(words))}
+        owners.add(folder + owner.removeprefix(prefix))
+    return [path for path in paths if path in owners]
+
+
+def as_arguments(project: Project, paths: Iterable[str]) -> list[str]:
+    relative = (path.removeprefix(_folder(project)) for path in paths)
+    return [f"./{path}" if path.startswith(("-", "@")) else path for path in relative]
+
+
+def inline_tests(source: bytes) -> bytes:
+    """The test modules of a Rust file."""
+    return b"\n".join(_RUST_TESTS.findall(source))
+
+
+def with_tests_of(source: bytes, other: bytes) -> bytes:
+    """A Rust file with the test modules of another version of it."""
+    return _RUST_TESTS.sub(b"", source) + b"\n" + inline_tests(other) + b"\n"
+
+
+def _folder(project: Project) -> str:
+    folder = posixpath.normpath(project.folder)
+    return "" if folder == "." else f"{folder}/"
