@@ -1,5 +1,6 @@
 """Committing a winner, or what a batch landed, to a branch."""
 
+import asyncio
 import os
 import shlex
 from collections.abc import Collection, Sequence
@@ -9,6 +10,7 @@ from typing import Self
 
 from pydantic import Field
 
+from retinue.checks.patch_concerns import secrets_and_large_files
 from retinue.core.errors import BadInput
 from retinue.core.graph.values import is_remote
 from retinue.core.payloads.origin import EarlierCommit
@@ -189,7 +191,15 @@ class _Target:
 
 async def _message_for_uncommitted(work_id: str, patch: bytes, options: ApplyOptions) -> str:
     """No check has looked at these files, and an untracked one may not be meant for a commit."""
-    waivers: list[Waiver] = []
+    concerns = await asyncio.to_thread(secrets_and_large_files, patch)
+    if refused := [each for each in concerns if each.kind not in options.waive]:
+        facts = "; ".join(f"{each.kind}: {each.message}" for each in refused)
+        raise BadInput(
+            f"the uncommitted changes that the work began on would be committed too ({facts}). "
+            f"To leave them out, run `retinue rebase {shlex.quote(work_id)}` first. To commit "
+            f"them, pass {' '.join(f'--waive {each.kind}' for each in refused)}"
+        )
+    waivers = [Waiver(kind=each.kind, reason=each.message, by="user") for each in concerns]
     # With no id in its message, a follow-up's branch starts with the same commit.
     return commit_message(Ticket(text="Uncommitted changes"), "", waivers, [])
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retinue import apply
+from retinue import BadInput, apply
 from retinue.core.graph.models.workspace import Workspace
 from retinue.core.payloads.batch import Alone, Backlog, BatchProgress, Item, ItemState
 from retinue.core.records.failure import Failure
@@ -84,3 +84,26 @@ async def test_each_item_gets_a_branch_on_the_items_that_it_depends_on(landed, t
     assert sh(repo, "git diff --name-only main n/c") == "c"
     assert "fix issue 41.\n\nCloses #2\n" in sh(repo, "git log -1 --format=%B n/b")
     assert (again.added, again.warnings) == (0, ())
+
+
+async def test_uncommitted_work_is_listed_and_a_secret_in_it_needs_a_waiver(landed, tmp_path):
+    repo = repository(tmp_path / "repo")
+    sh(repo, "echo draft > draft")
+    await landed(repo, includeUncommitted=True)
+    made = await apply("night", branch="plain")
+    token = "ghp_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0iL3oR6"
+    sh(repo, f"echo TOKEN={token} > creds.env")
+    await landed(repo, includeUncommitted=True)
+
+    with pytest.raises(BadInput, match=r"secret: .*creds\.env.*retinue rebase night"):
+        await apply("night", branch="b")
+    assert sh(repo, "git branch --list b") == ""
+    await apply("night", branch="b", waive=["secret"])
+
+    assert [each.id for each in made.commits] == sh(
+        repo, "git rev-list --reverse main..plain"
+    ).split()
+    assert (made.added, made.commits[0].subject) == (5, "Uncommitted changes")
+    log = sh(repo, "git log b")
+    assert "Waived by the user (secret)" in log
+    assert token not in log

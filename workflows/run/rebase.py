@@ -21,7 +21,7 @@ async def merge_with_new_base(launcher: DelegationLauncher) -> Outcome | None:
     job = MergeJob(
         task=Task(text="Merge the change with the new base."),
         parents=Parents(start=redo.merge),
-        checks=Checks(check=launcher.final_check, waivers=earlier.waivers),
+        checks=Checks(check=launcher.final_check, waivers=earlier.waivers, proven=True),
         reply=Text(text=earlier.out.content, whole=earlier.out.whole_content),
     )
     merged = await launcher.run(launcher.input_for("rebase", job, worker_id=worker_id))
