@@ -73,7 +73,9 @@ def batch(
     remote: Remote = False,
     detach: Detach = False,
 ) -> None:
-    """Do each ticket of a backlog, as `retinue fix` would, or with a graph of your own.
+    """Do each ticket of a backlog.
+
+    It does them as `retinue fix` would, or with a graph of your own.
 
     What passes is merged, and lands if the merged tree passes too. The exit status is 0 if every
     item landed. Ctrl-C cancels the batch. SIGTERM or a crash leaves it to be resumed.

@@ -35,7 +35,10 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if absent.")] = Path(),
     as_json: Json = False,
 ) -> None:
-    """Write a starter graph, or with --repo the graph that `retinue fix` runs."""
+    """Write a starter graph.
+
+    With --repo, it writes the graph that `retinue fix` runs.
+    """
 
     async def work(settings: Settings) -> None:
         from retinue.cli.render import output

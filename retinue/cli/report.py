@@ -27,7 +27,7 @@ def report(
     ] = None,
     output: Output = None,
 ) -> None:
-    """Write up a run, a batch or BATCH.ITEM for review.
+    """Write up a run, a batch or BATCH.ITEM.
 
     Markdown fits a pull request's body. HTML is one file with every diff, check and transcript.
     """

@@ -17,7 +17,10 @@ app = typer.Typer()
 
 @app.command()
 def show(run: RunOrFile, as_json: Json = False) -> None:
-    """Print the result or the state of a run, a batch or BATCH.ITEM, and what to do next."""
+    """Print a result or a state, and what to do next.
+
+    RUN may also be a batch, or BATCH.ITEM.
+    """
 
     async def work(settings: Settings) -> None:
         from retinue.cli.render.as_json import json_of

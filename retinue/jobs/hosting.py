@@ -20,13 +20,13 @@ from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
 from retinue.journal import reading
 from retinue.journal.batch_start import check_batch
 from retinue.journal.view import View
-from retinue.runtime import compatibility
 from retinue.runtime.client import batch_handle, follow_up, run_handle
 from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.connection import Temporal, connect
 from retinue.runtime.client.handle import describe_workflow
 from retinue.runtime.client.lookup import find_run_or_batch
 from retinue.runtime.client.run_handle import Run
+from retinue.runtime.client.waiting import pollers_of
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.leases import has_live_owner, has_other_key
 from retinue.runtime.options import HostOptions
@@ -140,7 +140,7 @@ async def _submit_run(
 
 
 async def warn_if_no_host(temporal: Temporal, queue: str) -> None:
-    if not await compatibility.pollers_of(temporal.client, queue):
+    if not await pollers_of(temporal.client, queue):
         log.warning("no host polls the queue; start `retinue worker`", queue=queue)
 
 

@@ -9,11 +9,6 @@ from typing import Any
 
 import structlog
 from temporalio import activity
-from temporalio.api.enums.v1 import TaskQueueType
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-from temporalio.client import Client
-from temporalio.service import RPCError
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from retinue.activities.run import prepare_run
@@ -22,8 +17,8 @@ from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.sandbox import SlotRequest
 from retinue.host.config.home import Home
 from retinue.host.context import HostContext, WrongHost
+from retinue.runtime.client.waiting import pollers_of
 
-_RECENT = 90  # seconds; a live host polls at least once a minute
 _HANDOFF_SECONDS = 5  # seconds for which a new run is left to other hosts
 _FIXES = {
     "tools": "the same tools and checks",
@@ -44,20 +39,6 @@ async def identity_of(home: Home, context: HostContext) -> str:
     }
     told = " ".join(f"{name}={hashlib.sha256(of).hexdigest()[:6]}" for name, of in marks.items())
     return f"{os.getpid()}@{socket.gethostname()} {told}"
-
-
-async def pollers_of(client: Client, queue: str) -> list[str]:
-    """The identities of the hosts that have lately polled a queue."""
-    request = DescribeTaskQueueRequest(
-        namespace=client.namespace,
-        task_queue=TaskQueue(name=queue),
-        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
-    )
-    try:
-        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
-    except RPCError:
-        return []
-    return [p.identity for p in pollers if time.time() - p.last_access_time.ToSeconds() < _RECENT]
 
 
 class CompatibilityInterceptor(Interceptor):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from retinue.runtime.compatibility import pollers_of
+from retinue.runtime.client.waiting import pollers_of
 from tests.durability.gated_run import (
     ANSWER,
     EACH_TURN_ONCE,

@@ -18,7 +18,7 @@ from temporalio.service import RPCError
 
 from retinue import Host
 from retinue.core.records.record import BlobRef
-from retinue.runtime.compatibility import pollers_of
+from retinue.runtime.client.waiting import pollers_of
 from retinue.storage.blobs import open_store
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.needs import until

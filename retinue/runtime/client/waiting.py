@@ -1,9 +1,13 @@
 """What an open run or batch waits for: a host, or a model provider's credit or key."""
 
 import shlex
+import time
 from contextlib import suppress
 
-from temporalio.client import WorkflowExecution
+from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError
 
 from retinue.core.records.record import Record
@@ -11,8 +15,9 @@ from retinue.core.records.waits import WAITING_MEMO
 from retinue.host.config.home import Home
 from retinue.runtime.client.connection import Temporal
 from retinue.runtime.client.handle import describe_workflow
-from retinue.runtime.compatibility import pollers_of
 from retinue.runtime.leases import has_live_owner
+
+_RECENT = 90  # seconds; a live host polls at least once a minute
 
 
 class Waiting(Record):
@@ -46,6 +51,20 @@ async def waiting_in(work: WorkflowExecution, home: Home, temporal: Temporal) ->
             message = f"It is {wait}. It tries again by itself. To use another key, set it and run:"
             return Waiting(state="waiting", message=f"{message} {resume}")
     return None
+
+
+async def pollers_of(client: Client, queue: str) -> list[str]:
+    """The identities of the hosts that have lately polled a queue."""
+    request = DescribeTaskQueueRequest(
+        namespace=client.namespace,
+        task_queue=TaskQueue(name=queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    try:
+        pollers = (await client.workflow_service.describe_task_queue(request)).pollers
+    except RPCError:
+        return []
+    return [p.identity for p in pollers if time.time() - p.last_access_time.ToSeconds() < _RECENT]
 
 
 async def _open_items(work: WorkflowExecution, temporal: Temporal) -> list[WorkflowExecution]:
