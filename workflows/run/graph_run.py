@@ -68,7 +68,7 @@ class GraphRun(RunHandlers):
         visibility.ended(
             self._graph, self.state.config, outcome, self.state.began, cancelled=cancelled
         )
-        workflow.set_current_details(ui.of_run(self._graph, self.status(), outcome))
+        workflow.set_current_details(ui.of_run(self.status(), outcome))
         result = outcome.result
         how = "a winner" if isinstance(result, Winner) else f"no winner ({result.reason})"
         await self._notify_end(f"has ended with {how}")

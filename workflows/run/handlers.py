@@ -62,7 +62,7 @@ class RunHandlers(BridgeHandlers):
 
     def changed(self) -> None:
         if self.state.graph:
-            workflow.set_current_details(ui.of_run(self._graph, self.status()))
+            workflow.set_current_details(ui.of_run(self.status()))
         if self._team and self.runner.version >= 3:
             state = self.state
             if state.worker_waits:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
@@ -23,10 +24,12 @@ class WaitAnnouncer:
     def __init__(self, runner: ActivityRunner) -> None:
         self._runner = runner
         self.sending: dict[asyncio.Task[None], None] = {}
+        self._label: asyncio.Task[None] | None = None
 
     def update(
         self, state: RunState, gates: Sequence[WaitingGate], approvals: Sequence[Approval]
     ) -> None:
+        self._label_timeline(waiting=bool(gates or approvals))
         run_id, batch = workflow.info().workflow_id, state.origin.batch
         waits = {
             f"gate {each.gate} {each.visit}": Wait(
@@ -55,6 +58,15 @@ class WaitAnnouncer:
         if batch:
             first = next(iter(waits.values()), None)
             self._send(_signal(batch.workflow_id, ItemWaits(run_id=run_id, wait=first)))
+
+    def _label_timeline(self, *, waiting: bool) -> None:
+        """With no host, the Temporal UI shows only history, where a timer can have a label."""
+        if waiting and self._label is None:
+            timer = workflow.sleep(timedelta(days=3650), summary="waiting for a person")
+            self._label = asyncio.create_task(timer)
+        elif self._label and not waiting:
+            self._label.cancel()
+            self._label = None
 
     def _send(self, work: Coroutine[Any, Any, None]) -> None:
         self.sending[task := asyncio.create_task(work)] = None

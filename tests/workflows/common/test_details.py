@@ -9,8 +9,11 @@ from markdown_it import MarkdownIt
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
 from retinue import Host, tool
+from retinue.core.graph.models.budget import Budget
+from retinue.core.payloads.status import Status
+from retinue.core.records.spend import Spend
 from retinue.testing import Call, Reply, ScriptedModel
-from retinue.workflows.common.ui import literal
+from retinue.workflows.common.ui import literal, of_run
 from tests.needs import until
 from tests.runs import graph, history_of, team
 
@@ -31,6 +34,15 @@ def test_any_text_in_a_label_is_rendered_as_itself(text):
 @pytest.mark.parametrize("text", ["www.example.org", "https://example.org", "a@example.org"])
 def test_an_address_in_a_label_cannot_become_a_link(text):
     assert literal(text) == f"`{text}`"
+
+
+def test_dollars_are_code_so_that_the_ui_reads_no_formula():
+    fields = dict.fromkeys(("running", "ledger", "approvals"), ())
+    status = Status.model_construct(
+        run_id="r", budget=Budget(max_usd=2), spent=Spend(usd=0.0013), **fields
+    )
+
+    assert "<code>0 tokens, $0.0013 of $2</code>" in MarkdownIt().render(of_run(status))
 
 
 @tool(approval=True)
@@ -66,16 +78,18 @@ async def test_the_ui_gets_labels_and_live_details_in_which_agents_text_is_code(
 
     page = MarkdownIt().render(metadata.current_details)
     for words in (
-        f"<code>retinue approve {run.id} {asked.call_id}</code>",
-        "of 2,000,000 tokens",
-        "spawns: 2 of 10",
-        "s0 <code>coder</code> failed the check",
-        "<code>lead</code> leads",
-        "&lt;img src=x&gt;",
+        f"Waits for approval of the call <code>{asked.call_id}</code>",
+        " of 2,000,000 tokens</code>",
+        f"<code>retinue show {run.id}</code>",
     ):
         assert words in page
     assert not any(tag in page for tag in ("<img", "<a ", "<h1", "<strong>b"))
-    assert {"lead turn 1", "lead turn 3"} <= set(await labels_of(client, run.id))
+    assert {"lead turn 1", "lead turn 3", "waiting for a person"} <= set(
+        await labels_of(client, run.id)
+    )
+    assert any(
+        e.HasField("timer_canceled_event_attributes") for e in await history_of(client, run.id)
+    )
     assert {"coder turn 1", "tool pay", "check the output"} <= set(
         await labels_of(client, f"{run.id}:s1")
     )

@@ -39,7 +39,7 @@ async def test_a_gate_shows_the_merged_changes_outlasts_its_host_and_records_who
         async with Host(providers={"openai": model.endpoint}) as host:
             gate = await opened(await host.start(data, run_id=run_id), 1)
             details = await client.get_workflow_handle(run_id).query("__temporal_workflow_metadata")
-        assert "2 files changed, +3 -0" in details.current_details
+        assert "Waits for a decision at the gate `release`" in details.current_details
         assert not leftovers(home)
 
         shown, logs, wrong = await asyncio.gather(
