@@ -53,6 +53,7 @@ async def test_a_run_is_answered_retried_and_rebased_under_its_own_id(tmp_path, 
         with pytest.raises(BadInput, match="no branch, tag or commit 'nowhere'"):
             await rebase(run, onto="nowhere", **host)
         assert (await rebase(run, **host)).result.spent_total.tokens == spent
+        assert "Changed the file." in (await cli("show", run)).out
         moved = await cli("apply", run, "--branch", "b")
         assert "Its old tip was" in moved.out
         assert "has moved" not in moved.out

@@ -9,11 +9,13 @@ from datetime import UTC, datetime
 
 from retinue.core.payloads.status import Approval
 from retinue.core.records.concerns import Concern, Waiver, unwaived
+from retinue.core.records.ids import rebase_id
 from retinue.core.records.outcome import NoWinner, Winner
 from retinue.core.records.record import BlobRef
 from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 from retinue.journal import entries as e
+from retinue.journal.commits import report_of
 from retinue.journal.reports import needs, steps
 from retinue.journal.reports.attempts import Attempt, Finding, Tone, status_of, unreliable_checks
 from retinue.journal.reports.diffs import Changes, read_changes
@@ -131,6 +133,8 @@ class RunReport:
         if (winner := self.winner) is None:
             return []
         view = self.view
+        if winner.worker_id == rebase_id(view.run_id):  # no agent ran, so it is the earlier reply
+            return [("author", report)] if (report := report_of(view, winner.worker_id)) else []
         author = view.workers.get(winner.worker_id, view.lead)
         replies = {author.node: author.last_message if view.is_flow else winner.out.content}
         if view.is_flow:
