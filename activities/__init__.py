@@ -11,12 +11,19 @@ from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.agent import AgentResult, RunAgentInput, SavedConversation
 from retinue.core.payloads.batch import (
     BatchState,
+    ChangeBatchInput,
+    ChangedBatch,
     FinishBatchInput,
+    ItemResult,
+    ItemState,
     LoadChecksInput,
+    LoadedChecks,
+    LoadItemsInput,
+    MovePatchesInput,
     PreparedItem,
     PrepareItemInput,
-    ReadRunInput,
     StoreItemsInput,
+    WaitForItemInput,
 )
 from retinue.core.payloads.builtin_tools import ReadInstructionsInput
 from retinue.core.payloads.checks import (
@@ -24,7 +31,6 @@ from retinue.core.payloads.checks import (
     CheckCommandInput,
     CheckOutputInput,
     CheckResult,
-    ExtraCheck,
 )
 from retinue.core.payloads.commands import (
     CommandResult,
@@ -66,7 +72,6 @@ from retinue.core.payloads.tools import (
 from retinue.core.payloads.waiting import (
     Execution,
     Notification,
-    RunEnd,
     WaitForWorkflowInput,
     WorkerEnd,
 )
@@ -150,7 +155,7 @@ WAIT_FOR_RUN = ActivitySpec[WaitForWorkflowInput, None]("wait_for_run", None, **
 WAIT_FOR_WORKER = ActivitySpec[WaitForWorkflowInput, WorkerEnd](
     "wait_for_worker", WorkerEnd, **_WAIT
 )
-WAIT_FOR_ITEM = ActivitySpec[WaitForWorkflowInput, RunEnd]("wait_for_item", RunEnd, **_WAIT)
+WAIT_FOR_ITEM = ActivitySpec[WaitForItemInput, ItemResult]("wait_for_item", ItemResult, **_WAIT)
 CANCEL_WITH_BATCH = ActivitySpec[WaitForWorkflowInput, None]("cancel_with_batch", None, **_WAIT)
 
 EXECUTION_IS_OPEN = ActivitySpec[Execution, bool](
@@ -251,10 +256,16 @@ PREPARE_BATCH = ActivitySpec[str, BatchState]("prepare_batch", BatchState, timeo
 PREPARE_ITEM = ActivitySpec[PrepareItemInput, PreparedItem](
     "prepare_item", PreparedItem, timeout=600
 )
-LOAD_CHECKS = ActivitySpec[LoadChecksInput, tuple[ExtraCheck, ...]](
-    "load_checks", tuple[ExtraCheck, ...], timeout=600
+CHANGE_BATCH = ActivitySpec[ChangeBatchInput, ChangedBatch](
+    "change_batch", ChangedBatch, timeout=3600
 )
-READ_RUN = ActivitySpec[ReadRunInput, Spend]("read_run", Spend, timeout=600, on_stop="shield")
+LOAD_CHECKS = ActivitySpec[LoadChecksInput, LoadedChecks]("load_checks", LoadedChecks, timeout=600)
+LOAD_ITEMS = ActivitySpec[LoadItemsInput, tuple[ItemState, ...]](
+    "load_items", tuple[ItemState, ...], timeout=600
+)
+MOVE_PATCHES = ActivitySpec[MovePatchesInput, list[BlobRef | None]](
+    "move_patches", list[BlobRef | None], timeout=3600
+)
 STORE_ITEMS = ActivitySpec[StoreItemsInput, BlobRef](
     "store_items", BlobRef, timeout=600, on_stop="shield"
 )

@@ -3,115 +3,162 @@
 import asyncio
 import json
 from collections import OrderedDict
+from graphlib import TopologicalSorter
 
 from pydantic_core import to_json
 from temporalio import activity
+from temporalio.service import RPCError
 
 from retinue.activities import (
+    CHANGE_BATCH,
     FINISH_BATCH,
     LOAD_CHECKS,
+    LOAD_ITEMS,
+    MOVE_PATCHES,
     PREPARE_BATCH,
     PREPARE_ITEM,
-    READ_RUN,
     STORE_ITEMS,
+    WAIT_FOR_ITEM,
 )
+from retinue.activities.waiting import result_of
 from retinue.core.backlog import plan as backlogs
 from retinue.core.backlog.checks import numbered
+from retinue.core.backlog.schedule import CANCELLED, Schedule
+from retinue.core.backlog.stages import Stages
+from retinue.core.backlog.tasks import task_for, ticket_for
+from retinue.core.graph.models.check import CommandCheck, RefCheck
+from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.batch import (
     Backlog,
     BatchState,
+    ChangeBatchInput,
+    ChangedBatch,
     FinishBatchInput,
+    ItemResult,
     ItemState,
     LoadChecksInput,
+    LoadedChecks,
+    LoadItemsInput,
+    MovePatchesInput,
     PreparedItem,
     PrepareItemInput,
-    ReadRunInput,
     StoreItemsInput,
+    WaitForItemInput,
 )
 from retinue.core.payloads.checks import ExtraCheck
 from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.payloads.waiting import WaitForWorkflowInput
 from retinue.core.records.batch import BatchOutcome
+from retinue.core.records.outcome import Outcome, Output, Winner
 from retinue.core.records.record import BlobRef
-from retinue.core.records.spend import Spend
+from retinue.core.records.text import cut
 from retinue.host.context import current_host
-from retinue.journal import reading
-from retinue.journal.batch import PAGE, BatchReader, items_in
-from retinue.journal.batch_start import check_batch
-from retinue.journal.origin import conversations_of
+from retinue.host.server_errors import workflow_not_found
+from retinue.journal import batch_runs, batch_start, reading
+from retinue.journal import entries as e
+from retinue.journal.batch import PAGE, BatchReader, items_in, read_ended_batch
 from retinue.journal.view import View
+from retinue.repo.workspaces.rebasing import against_new_base
 
 _INLINE_ITEMS = 1_000_000  # bytes
+_REPLY = 1_500  # bytes of a winner's reply that are kept, for its commit message
 _CACHED = 8
 _backlogs: OrderedDict[BlobRef, Backlog] = OrderedDict()
 
 
-def retry_task(task: str, reason: str) -> str:
-    return (
-        "Your change passed its checks alone, but it cannot land together with the other changes "
-        "that have landed since. Your workspace now holds both. Make them work together, and keep "
-        f"what the other changes do.\n\nWhy it could not land:\n{reason}\n\nYour task was:\n{task}"
-    )
-
-
 @activity.defn(name=PREPARE_BATCH.name)
 async def prepare_batch(text: str) -> BatchState:
-    """Validate the input, and return the state that the batch starts in."""
+    """Validate the input, and return the state that this execution starts in."""
     host, batch_id = current_host(), activity.info().workflow_id or ""
-    given = backlogs.parse_input(json.loads(text))
-    checked = await check_batch(batch_id, given, host.client, host.blobs)
-    stored = await host.blobs.put(checked.backlog.model_dump_json().encode())
-    plan = backlogs.make_plan(given, checked.backlog, stored, checked.first)
-    waiting = len(checked.backlog.items) - len(checked.kept)
-    state = BatchState(
-        plan=plan, stages=[*(it.stage for it in checked.kept), *["waiting"] * waiting]
-    )
-    if earlier := checked.earlier:
-        state.base, state.landed_count = earlier.base, len(checked.kept)
-        state.first_tree = state.landed_tree = earlier.landed_tree
-        state.keep_reports(checked.kept)
-        state.pages = [await host.blobs.put(PAGE.dump_json(checked.kept))]
-    return state
+    match json.loads(text):
+        case {"continues": str(run_id), **others} if not others:
+            return await _continued_state(batch_id, run_id)
+        case data:
+            given = backlogs.parse_input(data)
+    checked = await batch_start.check_batch(batch_id, given, host.client, host.blobs)
+    return await batch_start.first_state(given, checked, host.blobs)
+
+
+async def _continued_state(batch_id: str, run_id: str) -> BatchState:
+    """An execution that was terminated has left runs open, with work and spend to take over."""
+    host = current_host()
+    view = await read_ended_batch(host.client, host.blobs, batch_id, run_id)
+    state, items = await asyncio.to_thread(batch_start.recorded_state, view)
+    left_open = [items[each.index] for each in view.progress.items if each.stage == "running"]
+    for item in left_open:
+        result = ItemResult(patch=item.patch, failure=CANCELLED)
+        if item.execution:  # the run cancels itself, since its batch has closed
+            args = WaitForItemInput(backlog=state.plan.backlog, item=item, share={})
+            result = await wait_for_item(args)
+        state.active[item.index], state.reserved[item.index] = item, {}
+        Schedule(Stages(state)).run_ended(item, result, 0, stopping=True)
+    return await batch_start.paged(state, items, host.blobs)
+
+
+@activity.defn(name=CHANGE_BATCH.name)
+async def change_batch(args: ChangeBatchInput) -> ChangedBatch:
+    return await batch_start.changed_state(args.state, args.change, args.base, current_host().blobs)
 
 
 @activity.defn(name=PREPARE_ITEM.name)
 async def prepare_item(args: PrepareItemInput) -> PreparedItem:
-    """The graph for an item's next run, or with no `share` for the check of its merge."""
-    host, state = current_host(), args.item
-    backlog = await _load(args.backlog)
-    item, task, conversations = backlog.items[state.index], None, {}
-    if args.share is not None and state.reason:
-        task = retry_task(item.task, state.reason)
-        last_run = View(state.run_ids[-1], await reading.read(host.client, state.run_ids[-1]))
-        conversations = conversations_of(last_run, None)
-    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, item, task)
-    own = [n for n in backlog.checks_of[state.index] if not backlog.checks[n].of_graph]
+    state, backlog = args.item, await _load(args.backlog)
+    item = backlog.items[state.index]
+    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, item, task_for(item, state))
+    finished = await items_in(args.pages, current_host().blobs)
     return PreparedItem(
         id=item.id,
-        graph=backlogs.within(graph, args.share or {}),
-        checks=numbered(backlog, (*own, *state.broken), args.reports),
-        conversations=conversations,
-        ticket=item.ticket,
-        dependencies=_merge_of(item.after, backlog, await items_in(args.pages, host.blobs))
-        if args.pages
-        else None,
+        graph=backlogs.within(graph, args.share),
+        checks=_extra_checks(backlog, state, args.reports),
+        conversations=await _conversations(state),
+        ticket=ticket_for(item, state),
+        dependencies=_merge_of(item.after, backlog, finished) if args.pages else None,
     )
 
 
+@activity.defn(name=WAIT_FOR_ITEM.name)
+async def wait_for_item(args: WaitForItemInput) -> ItemResult:
+    item, backlog = args.item, await _load(args.backlog)
+    run = WaitForWorkflowInput(workflow_id=item.run_ids[-1], first_run_id=item.execution)
+    outcome, why_none = await result_of(run, Outcome)
+    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, backlog.items[item.index])
+    if not (outcome and isinstance(outcome.result, Winner)):
+        journal = await _journal(run.workflow_id)
+        return batch_runs.without_winner(item, graph, args.share, journal, why_none)
+    out, check = outcome.result.out, graph.deliverable.check
+    has_report = isinstance(check, CommandCheck) and check.has_report
+    journal = await _journal(run.workflow_id) if has_report else []
+    # Only a function check reads the reply again, at the merge.
+    whole = out.whole_content if isinstance(check, RefCheck) else None
+    if isinstance(check, RefCheck) and not whole and cut(out.content, _REPLY) != out.content:
+        whole = await current_host().blobs.put(out.content.encode())
+    reply = Output(content=cut(out.content, _REPLY), whole_content=whole, patch=out.patch)
+    extra = _extra_checks(backlog, item, {})
+    return batch_runs.of_winner(item, graph, extra, outcome, reply, journal)
+
+
 @activity.defn(name=LOAD_CHECKS.name)
-async def load_checks(args: LoadChecksInput) -> tuple[ExtraCheck, ...]:
-    return numbered(await _load(args.backlog), args.checks, args.reports)
+async def load_checks(args: LoadChecksInput) -> LoadedChecks:
+    backlog = await _load(args.backlog)
+    item = backlog.items[args.item]
+    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, item, "Check the tree.")
+    return LoadedChecks(graph=graph, checks=numbered(backlog, args.checks, args.reports))
 
 
-@activity.defn(name=READ_RUN.name)
-async def read_run(args: ReadRunInput) -> Spend:
-    """What a run had spent when it was cancelled or terminated, and so returned no outcome."""
-    spent = View(args.run_id, await reading.read(current_host().client, args.run_id)).spent
-    return spent.model_copy(update={"estimated": True})  # a call may have been in flight
+@activity.defn(name=LOAD_ITEMS.name)
+async def load_items(args: LoadItemsInput) -> tuple[ItemState, ...]:
+    latest = {item.index: item for item in await items_in(args.pages, current_host().blobs)}
+    return tuple(latest[index] for index in args.indexes)
 
 
 @activity.defn(name=STORE_ITEMS.name)
 async def store_items(args: StoreItemsInput) -> BlobRef:
     return await current_host().blobs.put(PAGE.dump_json(args.items))
+
+
+@activity.defn(name=MOVE_PATCHES.name)
+async def move_patches(args: MovePatchesInput) -> list[BlobRef | None]:
+    return await against_new_base(args.old, args.new, args.patches, current_host().blobs)
 
 
 @activity.defn(name=FINISH_BATCH.name)
@@ -137,12 +184,37 @@ async def _load(ref: BlobRef) -> Backlog:
     return backlog
 
 
+def _extra_checks(
+    backlog: Backlog, item: ItemState, reports: dict[int, BlobRef]
+) -> tuple[ExtraCheck, ...]:
+    own = [n for n in backlog.checks_of[item.index] if not backlog.checks[n].of_graph]
+    return numbered(backlog, (*own, *item.broken), reports)
+
+
+async def _journal(run_id: str) -> list[e.Entry]:
+    """Empty if the run has passed Temporal's retention."""
+    try:
+        return await reading.read(current_host().client, run_id)
+    except RPCError as error:
+        if not workflow_not_found(error):
+            raise
+        return []
+
+
+async def _conversations(item: ItemState) -> dict[str, SavedConversation]:
+    """A run that stopped before its agent started has none, so look further back."""
+    for run_id in reversed(item.run_ids):
+        if found := batch_runs.conversations_in(View(run_id, await _journal(run_id))):
+            return found
+    return {}
+
+
 def _merge_of(heads: tuple[str, ...], backlog: Backlog, finished: list[ItemState]) -> Merge:
-    """`finished` is in order of time, so each item follows those that it started from."""
+    passed = {each.id: each for each in finished if each.stage == "passed"}
+    after = {name: backlog.items[each.index].after for name, each in passed.items()}
     known = {
-        each.id: Revision(id=each.id, patch=each.patch, parents=backlog.items[each.index].after)
-        for each in finished
-        if each.stage == "passed"
+        name: Revision(id=name, patch=passed[name].patch, parents=after[name])
+        for name in TopologicalSorter(after).static_order()
     }
     if len(heads) == 1:
         return Merge(heads=heads, revisions=(Revision(id=heads[0], patch=known[heads[0]].patch),))

@@ -51,7 +51,10 @@ async def resolve_graph(text: str) -> ResolvedGraph:
 async def prepare_run(graph: Graph) -> RunConfig:
     host = current_host()
     registry = host.registry
-    await preflight(graph, registry, activity.info().workflow_id or "")
+    # Only pinning reads the repository, so a run whose base is pinned already does not need it.
+    workspace = graph.workspace and graph.workspace.model_copy(update={"repo": None})
+    without_repo = graph.model_copy(update={"workspace": workspace})
+    await preflight(without_repo, registry, activity.info().workflow_id or "")
     await open_bridge(graph, registry)
 
     def backend(provider: SandboxProvider) -> Backend:

@@ -13,13 +13,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from retinue.activities import (
     CANCEL_WITH_BATCH,
     EXECUTION_IS_OPEN,
-    WAIT_FOR_ITEM,
     WAIT_FOR_RUN,
     WAIT_FOR_WORKER,
 )
 from retinue.core.payloads.delegation import DelegationResult
-from retinue.core.payloads.waiting import Execution, RunEnd, WaitForWorkflowInput, WorkerEnd
-from retinue.core.records.outcome import Outcome
+from retinue.core.payloads.waiting import Execution, WaitForWorkflowInput, WorkerEnd
 from retinue.host.context import current_host
 from retinue.host.executions import open_execution
 from retinue.host.server_errors import workflow_not_found
@@ -43,14 +41,8 @@ async def execution_is_open(args: Execution) -> bool:
 
 @activity.defn(name=WAIT_FOR_WORKER.name)
 async def wait_for_worker(args: WaitForWorkflowInput) -> WorkerEnd:
-    result, reason = await _result_of(args, DelegationResult)
+    result, reason = await result_of(args, DelegationResult)
     return WorkerEnd(worker_id=args.workflow_id, result=result, reason=reason)
-
-
-@activity.defn(name=WAIT_FOR_ITEM.name)
-async def wait_for_item(args: WaitForWorkflowInput) -> RunEnd:
-    outcome, reason = await _result_of(args, Outcome)
-    return RunEnd(result=outcome.result if outcome else None, reason=reason)
 
 
 @activity.defn(name=CANCEL_WITH_BATCH.name)
@@ -64,7 +56,7 @@ async def cancel_with_batch(args: WaitForWorkflowInput) -> None:
             raise
 
 
-async def _result_of(args: WaitForWorkflowInput, kind: type[T]) -> tuple[T | None, str]:
+async def result_of(args: WaitForWorkflowInput, kind: type[T]) -> tuple[T | None, str]:
     """A workflow's result, or else why it has none."""
     await wait_for_run(args)
     handle = current_host().client.get_workflow_handle(args.workflow_id, result_type=kind)

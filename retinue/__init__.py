@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from retinue.host.tools.decorator import ToolContext, tool
     from retinue.jobs.apply import Applied, apply
     from retinue.jobs.batch import run_batch
+    from retinue.jobs.batch_changes import add, drop
     from retinue.jobs.fix import fix
     from retinue.jobs.retry import rebase, retry
     from retinue.models.endpoints import Endpoint
@@ -35,8 +36,10 @@ __all__ = [
     "ToolContext",
     "Unavailable",
     "Verdict",
+    "add",
     "apply",
     "check",
+    "drop",
     "fix",
     "load_graph",
     "open_run",
@@ -60,6 +63,7 @@ _MODULES = {
     "core.records.batch": ("BatchOutcome",),
     "jobs.apply": ("Applied", "apply"),
     "jobs.batch": ("run_batch",),
+    "jobs.batch_changes": ("add", "drop"),
     "jobs.fix": ("fix",),
     "jobs.retry": ("rebase", "retry"),
     "runtime.host": ("Host", "run_graph", "serve"),

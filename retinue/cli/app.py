@@ -7,6 +7,7 @@ import typer
 from retinue.cli import (
     apply,
     batch,
+    batch_changes,
     check,
     control,
     doctor,
@@ -57,6 +58,7 @@ for group in (
     batch,
     apply,
     retry,
+    batch_changes,
     check,
     ls,
     show,

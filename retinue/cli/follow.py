@@ -15,11 +15,13 @@ from retinue.cli.render.live import showing
 from retinue.cli.render.result import print_result
 from retinue.cli.signals import LEFT_RUNNING, Signals
 from retinue.core.errors import BadInput, RetinueError
+from retinue.core.payloads.batch_changes import Change
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.jobs.hosting import (
+    BatchWork,
     Started,
     Work,
     hosting,
@@ -78,14 +80,29 @@ async def start_and_follow(
     else:
         assert isinstance(handle, Batch)
         status = await _conclude_batch(handle, outcome, saved, settings, as_json)
-    SavedOptionsStore(Home(settings)).drop(handle.id)
+    store = SavedOptionsStore(Home(settings))
+    (store.set_aside if isinstance(handle, Batch) else store.drop)(handle.id)
     return status
 
 
+async def change_and_follow(
+    settings: Settings, work: BatchWork, given: SavedOptions, as_json: bool
+) -> int:
+    """The batch keeps the options that it had."""
+    saved = given.over(SavedOptionsStore(Home(settings)).of(work.id))
+    return await start_and_follow(settings, work, saved, as_json=as_json)
+
+
 async def resume_and_follow(
-    settings: Settings, name: str | None, given: SavedOptions, as_json: bool
+    settings: Settings,
+    name: str | None,
+    given: SavedOptions,
+    as_json: bool,
+    caps: tuple[Change, ...] = (),
 ) -> int:
     """With no `name`, resume all work that has lost its host."""
+    if caps and name is None:
+        raise BadInput("a new cap is for one batch; name it")
     names = await ids_without_host(settings) if name is None else [name]
     if not names:
         log.info("no run that `retinue run` began on this machine is waiting for a host")
@@ -93,7 +110,7 @@ async def resume_and_follow(
 
     async def resume(each: str) -> int:
         try:
-            work, saved = await work_to_resume(settings, each), given.over(store.of(each))
+            work, saved = await work_to_resume(settings, each, caps), given.over(store.of(each))
             return await start_and_follow(settings, work, saved, as_json=as_json, signals=signals)
         except RetinueError as error:
             if name is not None:

@@ -65,6 +65,10 @@ ModelOption = Annotated[
 Patch = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write the result here, as one patch.")
 ]
+NewMaxUsd = Annotated[
+    float | None, typer.Option(metavar="X", help="A new cap, which counts earlier spend too.")
+]
+NewMaxTokens = Annotated[int | None, typer.Option(min=1, metavar="N", help="A new cap in tokens.")]
 MaxUsd = Annotated[
     float | None,
     typer.Option(

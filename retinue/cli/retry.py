@@ -6,18 +6,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import App, Backend, Detach, Json, Patch, Script, run_command
+from retinue.cli.options import (
+    App,
+    Backend,
+    Detach,
+    Json,
+    NewMaxTokens,
+    NewMaxUsd,
+    Patch,
+    Script,
+    run_command,
+)
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
 
 
 app = typer.Typer()
-
-NewMaxUsd = Annotated[
-    float | None, typer.Option(metavar="X", help="A new cap, which counts earlier spend too.")
-]
-NewMaxTokens = Annotated[int | None, typer.Option(min=1, metavar="N", help="A new cap in tokens.")]
 
 
 @app.command()

@@ -18,6 +18,8 @@ from retinue.cli.options import (
     IncludeUncommitted,
     Json,
     ModelOption,
+    NewMaxTokens,
+    NewMaxUsd,
     NewRunId,
     Param,
     Patch,
@@ -102,6 +104,8 @@ def resume(
     run_id: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="By default, every run that lost its host.")
     ] = None,
+    max_usd: NewMaxUsd = None,
+    max_tokens: NewMaxTokens = None,
     as_json: Json = False,
     patch: Patch = None,
     app: App = None,
@@ -110,16 +114,17 @@ def resume(
 ) -> None:
     """Continue a run or a batch that has no host. It keeps the options that it had.
 
-    With another model key, it takes over from the process that hosts it.
+    With another model key, it takes over from the process that hosts it. With a higher cap, a
+    batch goes on with the items that it could not pay for.
     """
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import resume_and_follow
+        from retinue.jobs.batch_changes import new_caps
         from retinue.jobs.saved_options import SavedOptions
 
-        return await resume_and_follow(
-            settings, run_id, SavedOptions.of(app, None, None, script, patch), as_json
-        )
+        given, caps = SavedOptions.of(app, None, None, script, patch), new_caps(max_usd, max_tokens)
+        return await resume_and_follow(settings, run_id, given, as_json, caps)
 
     run_command(work, detach=detach)
 

@@ -13,6 +13,7 @@ from pydantic import Field
 from retinue.checks.patch_concerns import secrets_and_large_files
 from retinue.core.errors import BadInput
 from retinue.core.graph.values import is_remote
+from retinue.core.payloads.batch import Alone
 from retinue.core.payloads.origin import EarlierCommit
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.concerns import Waiver
@@ -21,6 +22,8 @@ from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.ticket import Ticket, issue_named
 from retinue.host.config.logs import configure_logs
 from retinue.host.config.settings import Settings, load_settings
+from retinue.jobs.batch_changes import checked_trees
+from retinue.journal.archive import Archive
 from retinue.journal.batch_view import BatchView, ItemView
 from retinue.journal.commits import commit_message, for_repository, message_for_worker, report_of
 from retinue.journal.origin import passed_the_check
@@ -280,7 +283,13 @@ async def _apply_each(settings: Settings, batch: OpenedBatch, target: _Target) -
     )
 
 
+def _has_verdict(alone: Alone | None) -> bool:
+    return alone is not None and (not alone.failure or alone.failure.kind in ("check", "conflict"))
+
+
 async def _with_checked_trees(settings: Settings, batch: OpenedBatch) -> BatchView:
-    if not all(each.state.alone for each in batch.view.done()):
-        raise BadInput("--each needs each item's own tree, which this batch has not checked")
+    if not all(_has_verdict(each.state.alone) for each in batch.view.done()):
+        if not isinstance(batch.source, Archive):
+            return await checked_trees(settings, batch.view.batch_id)
+        raise BadInput("--each checks each item's own tree, so name the batch and not its export")
     return batch.view

@@ -15,7 +15,7 @@ from retinue.core.graph.loading import load_graph, read_graph
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.overrides import placeholders
-from retinue.core.graph.rules import parse_graph
+from retinue.core.graph.rules import without_agents
 from retinue.core.payloads.checks import GraphCheckInput
 from retinue.core.records.ids import run_of
 from retinue.core.records.outcome import Outcome
@@ -56,19 +56,6 @@ def load_for_check(
     if check is None and graph.workspace is None:
         raise BadInput(f"{file} has no workspace and no command check, so there is nothing to run")
     return without_agents(graph, check or NO_COMMAND)
-
-
-def without_agents(graph: Graph, check: CommandCheck) -> Graph:
-    return parse_graph(
-        {
-            "nodes": [{"id": "check", "command": "true"}],
-            "entry": ["check"],
-            "deliverable": {"check": check},
-            "budget": {},
-            "sandbox": graph.sandbox,
-            "workspace": graph.workspace,
-        }
-    )
 
 
 async def read_patch(settings: Settings, file: Path | None, source: str | None) -> bytes | None:

@@ -8,8 +8,10 @@ import structlog
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from retinue.core.errors import BadInput
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.batch import BatchInput
+from retinue.core.payloads.batch_changes import Change, Resume
 from retinue.core.payloads.origin import RunOrigin
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.ids import check_run_id
@@ -51,6 +53,7 @@ class BatchWork:
 
     given: BatchInput | None
     id: str
+    changes: tuple[Change, ...] = ()  # to send to a batch that exists
 
 
 Work = RunWork | BatchWork
@@ -87,7 +90,7 @@ async def hosting(
         async with launcher:
             if isinstance(work, BatchWork):
                 batch = await launcher.start_batch(
-                    work.given, work_id, passed_preflight=passed_preflight
+                    work.given, work_id, work.changes, passed_preflight=passed_preflight
                 )
                 yield Started(batch, lambda: launcher.wait_for_outcome(batch))
                 return
@@ -117,6 +120,9 @@ async def submit(settings: Settings, work: Work, before_start: Callable[[], None
             await check_batch(batch.id, work.given, temporal.client, batch.blobs)
             before_start()
             await batch_handle.start_batch(batch, work.given, queue)
+        if work.changes:
+            before_start()
+            log.info(await batch.send(*work.changes), batch=batch.id)
         started = Started(batch, batch.outcome)
     await warn_if_no_host(temporal, queue)
     return started
@@ -144,9 +150,12 @@ async def warn_if_no_host(temporal: Temporal, queue: str) -> None:
         log.warning("no host polls the queue; start `retinue worker`", queue=queue)
 
 
-async def work_to_resume(settings: Settings, name: str) -> Work:
+async def work_to_resume(settings: Settings, name: str, caps: tuple[Change, ...] = ()) -> Work:
+    """A batch that has ended merges the items that had passed, or goes on under new `caps`."""
     if isinstance(found := await find_run_or_batch(settings, name), Batch):
-        return BatchWork(None, name)
+        return BatchWork(None, name, caps or (() if await found.is_open() else (Resume(),)))
+    if caps:
+        raise BadInput(f'"{name}" is a run; to raise its cap, use `retinue retry`')
     return RunWork(await run_handle.graph_of(name, found.temporal), name)
 
 

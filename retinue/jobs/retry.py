@@ -1,6 +1,7 @@
 """Sending a run back to its author, and moving its result to a newer base.
 
-Either starts a new execution under the run's id, so its result replaces the earlier one.
+Either starts a new execution under the run's id, so its result replaces the earlier one. A batch
+is sent a change instead.
 """
 
 import math
@@ -15,8 +16,11 @@ from retinue.core.budget.account import amount_of, caps_of, in_words
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
+from retinue.core.payloads.agent import MAX_MESSAGE
+from retinue.core.payloads.batch_changes import Change, Rebase, Retry
 from retinue.core.payloads.origin import EarlierCommit, FollowUp, LastWinner, Redo, RunOrigin
 from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.hidden_text import visible
 from retinue.core.records.outcome import NoWinner, Outcome, Winner
 from retinue.core.records.text import cut
@@ -24,7 +28,8 @@ from retinue.core.records.ticket import Ticket
 from retinue.host.config.home import Home
 from retinue.host.config.logs import configure_logs
 from retinue.host.config.settings import Settings, load_settings
-from retinue.jobs.hosting import RunWork, submit
+from retinue.jobs.batch_changes import find_item, finish, new_caps
+from retinue.jobs.hosting import BatchWork, RunWork, submit
 from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
 from retinue.journal.commits import MAX_SECTION, message_for_worker, report_of
 from retinue.journal.origin import conversations_of
@@ -32,6 +37,7 @@ from retinue.journal.view import View
 from retinue.repo.workspaces.pinning import pin
 from retinue.repo.workspaces.rebasing import against_new_base
 from retinue.runtime.client import run_handle
+from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.connection import connect
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
@@ -57,7 +63,7 @@ class Caps:
 class Plan:
     """The work that a retry or a rebase asks for, and where it runs."""
 
-    work: RunWork
+    work: RunWork | BatchWork
     remote: bool  # on the shared hosts, as before
 
     def options(self, settings: Settings, given: SavedOptions) -> SavedOptions:
@@ -74,7 +80,7 @@ async def retry(
     max_usd: float | None = None,
     max_tokens: int | None = None,
     **arguments: Unpack[HostArguments],
-) -> Outcome:
+) -> Outcome | BatchOutcome:
     """Send work back to its author with an answer or a request, and return its new outcome.
 
     It takes the arguments of `Host`.
@@ -91,7 +97,7 @@ async def rebase(
     max_usd: float | None = None,
     max_tokens: int | None = None,
     **arguments: Unpack[HostArguments],
-) -> Outcome:
+) -> Outcome | BatchOutcome:
     """Move a result to a newer base and check it there. It takes the arguments of `Host`."""
     settings, caps = _settings(), Caps(max_usd, max_tokens)
     plan = await plan_rebase(settings, run, onto, caps, arguments.get("codec"))
@@ -104,6 +110,10 @@ async def plan_retry(
     request = visible(text.strip())
     if request.note:
         log.warning(request.note)
+    if found := await find_item(settings, name, codec):
+        if len(request.text) > MAX_MESSAGE:
+            raise BadInput(f"the text is over the limit of {MAX_MESSAGE:,} characters")
+        return _of_batch(found[0], Retry(item=found[1], text=request.text.strip()), caps)
     run = await _EarlierRun.find(settings, name, codec)
     return Plan(await run.retry(request.text.strip(), caps), run.is_remote)
 
@@ -111,8 +121,20 @@ async def plan_retry(
 async def plan_rebase(
     settings: Settings, name: str, onto: str | None, caps: Caps, codec: PayloadCodec | None = None
 ) -> Plan:
+    if onto is not None and (not onto.strip() or onto.startswith("-") or len(onto) > 1000):
+        raise BadInput(f"--onto {cut(onto, 100)!r} is not a branch, a tag or a commit")
+    if found := await find_item(settings, name, codec):
+        if found[1] is not None:
+            raise BadInput(f'all the items of a batch share one base; rebase "{found[0].id}"')
+        return _of_batch(found[0], Rebase(onto=onto), caps)
     run = await _EarlierRun.find(settings, name, codec)
     return Plan(await run.rebase(onto, caps), run.is_remote)
+
+
+def _of_batch(batch: Batch, change: Change, caps: Caps) -> Plan:
+    """A batch stays on its task queue, and a host that does not serve that only follows it."""
+    changes = (*new_caps(caps.max_usd, caps.max_tokens), change)
+    return Plan(BatchWork(None, batch.id, changes), remote=False)
 
 
 def _settings() -> Settings:
@@ -121,8 +143,11 @@ def _settings() -> Settings:
     return settings
 
 
-async def _finish(settings: Settings, plan: Plan, arguments: HostArguments) -> Outcome:
-    work = plan.work
+async def _finish(
+    settings: Settings, plan: Plan, arguments: HostArguments
+) -> Outcome | BatchOutcome:
+    if isinstance(work := plan.work, BatchWork):
+        return await finish(work, arguments)
     if plan.remote and not arguments.get("task_queue"):
         started = await submit(settings, work, lambda: None)
         assert isinstance(started.handle, Run)
@@ -198,8 +223,6 @@ class _EarlierRun:
                 f'the run "{self.run.id}" has no winning patch to move; try `retinue retry` first'
             )
         ref = onto if onto is not None else winner.base.branch or workspace.ref
-        if not ref.strip() or ref.startswith("-"):
-            raise BadInput(f"--onto {ref!r} is not a branch, a tag or a commit")
         moved = workspace.model_copy(update={"ref": ref, "include_uncommitted": False})
         blobs = self.run.blobs
         try:

@@ -31,6 +31,7 @@ class SavedOptions(Record):
     driver_backend: str | None = None
     script: Path | None = None
     patch: Path | None = None
+    has_ended: bool = False  # kept for a later change to a batch
 
     @classmethod
     def of(
@@ -106,7 +107,16 @@ class SavedOptionsStore:
         self._folder = home.folder("launches")
 
     def keep(self, launch: SavedOptions) -> None:
-        write_whole(self._file(launch.run_id), launch.model_dump_json())
+        write_whole(
+            self._file(launch.run_id),
+            launch.model_copy(update={"has_ended": False}).model_dump_json(),
+        )
+
+    def set_aside(self, batch_id: str) -> None:
+        """Keep the options of a batch that has ended, but leave it out of `all`."""
+        if launch := self.of(batch_id):
+            ended = launch.model_copy(update={"has_ended": True})
+            write_whole(self._file(batch_id), ended.model_dump_json())
 
     def drop(self, run_id: str) -> None:
         self._file(run_id).unlink(missing_ok=True)
@@ -115,7 +125,8 @@ class SavedOptionsStore:
         return _read(self._file(run_id))
 
     def all(self) -> list[SavedOptions]:
-        return [launch for file in sorted(self._folder.glob("*.json")) if (launch := _read(file))]
+        saved = map(_read, sorted(self._folder.glob("*.json")))
+        return [launch for launch in saved if launch and not launch.has_ended]
 
     def _file(self, run_id: str) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(run_id)).hexdigest()[:24]}.json"

@@ -28,6 +28,7 @@ from retinue.core.errors import BadInput
 from retinue.core.records.record import BlobRef, Record
 from retinue.host.server_errors import workflow_not_found
 from retinue.journal import entries as e
+from retinue.journal.batch import ended_executions
 from retinue.journal.batch_view import BatchView
 from retinue.journal.chain import executions
 from retinue.journal.decoding import Decoder, Unreadable
@@ -68,7 +69,7 @@ async def export(
                 continue
             needed.logs |= {it.log for it in journal if isinstance(it, e.Progress) and it.log}
             archive.writestr(member, "".join(f"{it.model_dump_json()}\n" for it in journal))
-        async for history in _histories(client, run_id):
+        async for history in (_batch_histories if batch else _histories)(client, run_id):
             key = history.workflow_id
             key += f"@{history.run_id}" if key in histories else ""
             name = histories[key] = f"histories/{len(histories)}.json"
@@ -95,9 +96,22 @@ async def export(
     return manifest
 
 
-async def _histories(client: Client, workflow_id: str) -> AsyncIterator[WorkflowHistory]:
+async def _batch_histories(client: Client, batch_id: str) -> AsyncIterator[WorkflowHistory]:
+    """Also those from before each change that was made once the batch had ended."""
+    seen = set[str]()
+    for last in (None, *await ended_executions(client, batch_id, "")):
+        if last not in seen:
+            async for history in _histories(client, batch_id, last):
+                if history.run_id not in seen:
+                    seen.add(history.run_id)
+                    yield history
+
+
+async def _histories(
+    client: Client, workflow_id: str, last: str | None = None
+) -> AsyncIterator[WorkflowHistory]:
     """Those of a workflow's executions, the latest first, and those of its children."""
-    for run_id in reversed(await executions(client, workflow_id)):
+    for run_id in reversed(await executions(client, workflow_id, last)):
         history = await client.get_workflow_handle(workflow_id, run_id=run_id).fetch_history()
         yield history
         for event in history.events:

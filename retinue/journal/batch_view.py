@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from typing import cast
 
+from retinue.core.backlog.stages import DONE
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import nearest, quoted
-from retinue.core.payloads.batch import Backlog, BatchProgress, Item, ItemState
+from retinue.core.payloads.batch import UNFINISHED, Backlog, BatchProgress, Item, ItemState
 from retinue.core.records.batch import BatchOutcome, ItemOutcome, ItemStatus
+from retinue.core.records.failure import Failure
 from retinue.core.records.record import Record
-
-_FINAL = ("landed", "passed", "failed", "blocked", "skipped")
-_GOOD = ("landed", "passed")
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class BatchView(Record):
 
     def done(self) -> list[ItemView]:
         """The items that landed or passed, each after those that it builds on."""
-        states = (state for state in self.progress.items if state.stage in _GOOD)
+        states = (state for state in self.progress.items if state.stage in DONE)
         in_order = sorted(states, key=lambda state: state.position or 0)
         return [ItemView(self.backlog.items[state.index], state) for state in in_order]
 
@@ -80,23 +79,25 @@ class BatchView(Record):
 
     def _concluded(self, each: ItemView, views: dict[str, ItemView]) -> ItemView:
         """The workflow records nothing for an item that it will never run or merge."""
-        if each.state.stage in _FINAL or (each.state.stage == "running" and not self.ended):
+        state = each.state
+        if state.stage not in UNFINISHED or (state.stage == "running" and not self.ended):
             return each
-        stages = {name: views[name].state.stage for name in each.item.after}
-        lost = [name for name, stage in stages.items() if stage in _FINAL and stage not in _GOOD]
-        if lost:
-            change = {
-                "stage": "blocked",
-                "reason": f"it comes after {quoted(lost[0])}, which did not land",
-            }
+        if lost := [name for name in each.item.after if _will_not_land(views[name].state)]:
+            message = f"it comes after {quoted(lost[0])}, which did not land"
+            change = {"stage": "blocked", "failure": Failure(kind="blocked", message=message)}
         elif self.ended:
-            why = self.progress.no_more_runs if self.ended == "completed" else None
-            why = (
-                why
-                or f"the batch {'was ' * (self.ended in ('cancelled', 'terminated'))}{self.ended}"
-            )
-            earlier = f". Before that: {each.state.reason}" if each.state.reason else ""
-            change = {"stage": "skipped", "reason": why + earlier}
+            change = {"stage": "skipped", "failure": self._why_skipped(), "waits_for": None}
         else:
             return each
-        return ItemView(each.item, each.state.model_copy(update=change))
+        return ItemView(each.item, state.model_copy(update=change))
+
+    def _why_skipped(self) -> Failure:
+        if self.ended == "completed" and self.progress.no_more_runs:
+            return Failure(kind="budget", message=self.progress.no_more_runs)
+        was = "was " if self.ended in ("cancelled", "terminated") else ""
+        return Failure(kind="cancelled", message=f"the batch {was}{self.ended}")
+
+
+def _will_not_land(state: ItemState) -> bool:
+    is_duplicate = state.failure is not None and state.failure.kind == "duplicate"
+    return state.stage not in (*UNFINISHED, *DONE) and not is_duplicate

@@ -12,9 +12,14 @@ from retinue.host.server_errors import workflow_not_found
 _TIMEOUT = timedelta(seconds=30)
 
 
-async def executions(client: Client, workflow_id: str) -> list[str]:
-    """The run ids, oldest first. The oldest may be missing, once they have passed retention."""
-    latest = await client.get_workflow_handle(workflow_id).describe(rpc_timeout=_TIMEOUT)
+async def executions(client: Client, workflow_id: str, last: str | None = None) -> list[str]:
+    """The run ids, oldest first. The oldest may be missing, once they have passed retention.
+
+    They end with the execution `last`, or else with the workflow's latest.
+    """
+    latest = await client.get_workflow_handle(workflow_id, run_id=last).describe(
+        rpc_timeout=_TIMEOUT
+    )
     if latest.raw_info.first_run_id == latest.run_id:
         return [latest.run_id]
     found, run_id = list[str](), latest.run_id

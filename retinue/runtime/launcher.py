@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -23,6 +23,7 @@ from retinue.core.graph.models.check import RefCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.rules import parse_graph
 from retinue.core.payloads.batch import BatchInput
+from retinue.core.payloads.batch_changes import Change
 from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.status import Summary
 from retinue.core.records.batch import BatchOutcome
@@ -114,9 +115,11 @@ class RunLauncher:
             Run(run_id or new_id, self.temporal, self.context.blobs), start
         )
 
-    async def run_batch(self, given: BatchInput, batch_id: str) -> BatchOutcome:
+    async def run_batch(
+        self, given: BatchInput | None, batch_id: str, changes: Sequence[Change] = ()
+    ) -> BatchOutcome:
         batch = Batch(batch_id, self.temporal, self.context.blobs)
-        return await self._run_to_end(batch, partial(self.start_batch, given, batch_id))
+        return await self._run_to_end(batch, partial(self._start_batch, batch, given, changes))
 
     async def _run_to_end(
         self, handle: Handle[T], start: Callable[..., Coroutine[Any, Any, object]]
@@ -189,12 +192,23 @@ class RunLauncher:
         self,
         given: BatchInput | None,
         batch_id: str,
+        changes: Sequence[Change] = (),
         *,
         passed_preflight: Callable[[], None] = lambda: None,
     ) -> Batch:
-        """Start the batch, or take up the one that has this id. Resuming needs no input."""
-        check_batch_id(batch_id)
+        """Start the batch, or take up the one that has this id and send it `changes`."""
         batch = Batch(batch_id, self.temporal, self.context.blobs)
+        return await self._start_batch(batch, given, changes, passed_preflight=passed_preflight)
+
+    async def _start_batch(
+        self,
+        batch: Batch,
+        given: BatchInput | None,
+        changes: Sequence[Change],
+        *,
+        passed_preflight: Callable[[], None],
+    ) -> Batch:
+        check_batch_id(batch_id := batch.id)
         found = await batch_handle.describe_batch(batch_id, self.temporal)
         if given and found:
             await batch_handle.require_same_input(found, given)
@@ -204,7 +218,10 @@ class RunLauncher:
         passed_preflight()
         if given and not found and await batch_handle.start_batch(batch, given, self.queue):
             return batch
-        if not (found := found or await batch_handle.describe_batch(batch_id, self.temporal)):
+        if changes:
+            log.info(await batch.send(*changes), batch=batch_id)
+        await batch.migrate()
+        if not (found := await batch_handle.describe_batch(batch_id, self.temporal)):
             raise BadInput(f'there is no batch "{batch_id}"')
         await self.take_up(found, None)
         return batch

@@ -5,12 +5,15 @@ from typing import Any
 
 from retinue.activities.agent import run_agent, save_agent_log
 from retinue.activities.batch import (
+    change_batch,
     finish_batch,
     load_checks,
+    load_items,
+    move_patches,
     prepare_batch,
     prepare_item,
-    read_run,
     store_items,
+    wait_for_item,
 )
 from retinue.activities.checks import check_command, check_output, summarize_patch
 from retinue.activities.flow import load_text, run_command, show_diff, store_text
@@ -29,7 +32,6 @@ from retinue.activities.tools import host_tool, read_instructions, sandbox_tool,
 from retinue.activities.waiting import (
     cancel_with_batch,
     execution_is_open,
-    wait_for_item,
     wait_for_run,
     wait_for_worker,
 )
@@ -48,7 +50,6 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     notify,
     wait_for_run,
     wait_for_worker,
-    wait_for_item,
     cancel_with_batch,
     execution_is_open,
     observe_worker,
@@ -80,7 +81,10 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     prepare_batch,
     prepare_item,
     load_checks,
-    read_run,
+    change_batch,
+    load_items,
+    move_patches,
+    wait_for_item,
     store_items,
     finish_batch,
     delete_sandbox,

@@ -23,7 +23,13 @@ def history_files():
 
 def replayed_files():
     """The histories whose workflows today's code goes on with. The others are migrated."""
-    return [file for file in history_files() if file.parent.name not in _MIGRATED]
+    current = (file for file in history_files() if file.parent.name not in _MIGRATED)
+    return [file for file in current if not is_version_2_batch(file)]
+
+
+def is_version_2_batch(file):
+    name = file.name.removesuffix(".json.gz").partition("@")[0]
+    return file.parent.name == "7c9eb35" and name in ("batch", "batch-cancelled")
 
 
 def replayed_file(name):

@@ -13,7 +13,7 @@ _PURE = ("core", "activities")
 # That import is slow, so only these are replayed. They cover each workflow and each kind of agent.
 _SAMPLE = (
     *("race", "cli-lead", "cli-tools+s0", "report+s1"),
-    *("background", "flow", "batch", "graph-check", "continued@2"),
+    *("background", "flow", "batch.a", "graph-check", "continued@2"),
     *("install-junit+s0", "compaction+s0", "continued-cli+s1"),
 )
 

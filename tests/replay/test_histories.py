@@ -2,9 +2,19 @@
 
 import pytest
 
+from retinue.journal.batch import BatchReader
+from retinue.journal.decoding import Decoder
+from retinue.runtime.client.converter import data_converter
 from tests.replay.outputs import recorded_outputs
 from tests.replay.record import kinds
-from tests.replay.stored import HISTORIES, read_history, replayed_file, replayed_files
+from tests.replay.stored import (
+    HISTORIES,
+    history_files,
+    is_version_2_batch,
+    read_history,
+    replayed_file,
+    replayed_files,
+)
 from tests.runs import scheduled
 
 
@@ -99,3 +109,27 @@ def test_a_workflow_sends_what_it_was_recorded_for(name, sent):
 def test_a_workflow_continues_as_new_and_its_next_execution_is_stored(name):
     for first, _ in zip(recordings(name), recordings(f"{name}@2"), strict=True):
         assert first["continue as new"]["input"]
+
+
+@pytest.mark.parametrize("name", ["batch", "batch-cancelled"])
+async def test_the_journal_reads_a_batch_that_no_longer_replays(name):
+    class Blobs:  # they were not stored with the histories
+        async def get(self, ref):
+            return b"[]" if reader.view else backlog
+
+    files = [
+        f
+        for f in history_files()
+        if is_version_2_batch(f) and f.name.startswith((f"{name}.", f"{name}@"))
+    ]
+    backlog = b'{"graph": {}, "items": [], "checks": [], "checksOf": [], "budgets": {}}'
+    reader, decoder = BatchReader(name, Blobs()), Decoder(data_converter(), name)
+    seen = set()
+    for file in files:
+        for event in read_history(file).events:
+            await reader.read(event, decoder)
+            seen |= {(item.id, item.stage) for item in reader.changed}
+
+    assert reader.ended == ("completed" if name == "batch" else "cancelled")
+    assert reader.view.progress.version == 2
+    assert (("conflict", "landed") if name == "batch" else ("slow", "skipped")) in seen

@@ -3,13 +3,13 @@
 import pytest
 from temporalio import workflow
 
-from retinue.workflows.batch.graph_batch import GraphBatch
 from retinue.workflows.lead import driver as lead_module
+from retinue.workflows.run.graph_run import GraphRun
 from retinue.workflows.sandbox.owned import OwnedSandbox
 from retinue.workflows.team import launcher
 from retinue.workflows.worker.delegation import Delegation
 from tests.replay.comparison import differences_in
-from tests.replay.stored import HISTORIES, replayed_file, replayed_files
+from tests.replay.stored import replayed_file, replayed_files
 
 
 async def changed_paths(name):
@@ -74,12 +74,11 @@ async def test_a_change_to_the_sandbox_key_is_caught(name, path, monkeypatch):
 
 
 async def test_a_change_to_the_input_of_the_next_execution_is_caught(monkeypatch):
-    store = GraphBatch._store_finished
+    next_input = GraphRun.next_input
 
-    async def changed(self):
-        await store(self)
-        self.state.checks_started += 1
+    def changed(self):
+        self.state.began += 1
+        return next_input(self)
 
-    monkeypatch.setattr(GraphBatch, "_store_finished", changed)
-    found = await differences_in(min(HISTORIES.glob("*/batch.json.gz")))
-    assert "/continue as new/input/1/checksStarted" in [line.partition(": ")[0] for line in found]
+    monkeypatch.setattr(GraphRun, "next_input", changed)
+    assert "/continue as new/input/1/began" in await changed_paths("continued")

@@ -11,9 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 from retinue import Host, run_graph
-from retinue.core.graph.rules import parse_graph
+from retinue.core.graph.rules import parse_graph, without_agents
 from retinue.core.payloads.checks import GraphCheckInput
-from retinue.jobs.check import without_agents
 from retinue.repo.install import build, indexes
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.core.graph.flow_samples import APPROVED, choice, mapping, route

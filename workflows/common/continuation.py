@@ -48,9 +48,12 @@ class Chore:
 class Continuation:
     """Continues a workflow as new, at the points where its agent or its flow offers to."""
 
-    def __init__(self, owner: Continuable) -> None:
+    def __init__(
+        self, owner: Continuable, memo: Callable[[], dict[str, Any]] | None = None
+    ) -> None:
+        """Without `memo`, the next execution gets this one's first memo, without the upserts."""
         self.started = False  # while this is true, the workflow must begin nothing new
-        self._owner = owner
+        self._owner, self._memo = owner, memo
         self._not_before: int | None = None  # a history length
 
     @property
@@ -81,7 +84,7 @@ class Continuation:
         await owner.detach(give_up)
         if not give_up():
             if len(to_json(arguments := owner.next_input())) <= _MAX_INPUT_BYTES:
-                workflow.continue_as_new(args=arguments)
+                workflow.continue_as_new(args=arguments, memo=self._memo() if self._memo else None)
             self._not_before = _length() + _EVENTS_BETWEEN_TRIES
         self.started = False
 
@@ -107,6 +110,10 @@ class Continuation:
 
     def is_due(self) -> bool:
         """Whether a checkpoint would try to continue as new."""
+        return self.is_time() and self._owner.is_idle()
+
+    def is_time(self) -> bool:
+        """Whether it will be due as soon as the workflow is idle."""
         owner = self._owner
         if owner.runner.deployment is None:
             return False
@@ -116,7 +123,6 @@ class Continuation:
             _length() >= self._not_before
             and (self._reached(owner.runner.deployment.history) or self.overdue)
             and not owner.runner.scope.reasons
-            and owner.is_idle()
         )
 
     def _reached(self, limits: HistoryLimits) -> bool:

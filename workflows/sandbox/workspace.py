@@ -5,6 +5,7 @@ from temporalio.exceptions import FailureError
 from retinue.activities import COLLECT_PATCH, MERGE_PATCHES, PREPARE_WORKSPACE, SUMMARIZE_PATCH
 from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.jobs import (
+    PickJob,
     only_checks,
 )
 from retinue.core.payloads.patches import (
@@ -12,6 +13,7 @@ from retinue.core.payloads.patches import (
     MergePatchesInput,
     MergeResult,
     PatchSummary,
+    Picked,
     SummarizePatchInput,
 )
 from retinue.core.payloads.workspace import SETUP_FAILED, CollectPatchInput, PrepareWorkspaceInput
@@ -60,6 +62,19 @@ async def merge_patches(sandbox: OwnedSandbox, merge: Merge) -> MergeResult:
     merged = await sandbox.run(MERGE_PATCHES, args, f"merge {len(merge.heads)} patches")
     sandbox.warn(*merged.warnings)
     return merged
+
+
+async def pick_patches(sandbox: OwnedSandbox, job: PickJob) -> tuple[Picked, ...]:
+    await prepare_workspace(sandbox, None)
+    tree, results = job.onto, []
+    for pick in job.picks:
+        if (picked := pick.without_merging(tree)) is None:
+            merged = await merge_patches(sandbox, pick.merge(tree))
+            conflicts, paths = merged.conflicts[:10], merged.summary.unresolved[:10]
+            picked = Picked(tree=merged.patch, conflicts=conflicts, paths=paths)
+        tree = tree if picked.conflicts else picked.tree
+        results.append(picked)
+    return tuple(results)
 
 
 async def summarize_patch(

@@ -27,6 +27,7 @@ from retinue.core.payloads.jobs import (
     CheckJob,
     CommandJob,
     MergeJob,
+    PickJob,
     is_lead,
     is_worker,
     only_checks,
@@ -54,6 +55,7 @@ from retinue.workflows.sandbox.owned import OwnedSandbox, has_stopped
 from retinue.workflows.sandbox.workspace import (
     collect_patch,
     merge_patches,
+    pick_patches,
     prepare_workspace,
     setup_failure,
 )
@@ -101,7 +103,11 @@ class Delegation(BridgeHandlers):
     async def _settle(self) -> DelegationResult:
         stop_the_clock = self._start_the_clock()
         try:
-            if isinstance(job := self.delegation.job, MergeJob) and job.checks_in_place:
+            if isinstance(job := self.delegation.job, PickJob):
+                async with self._sandbox:
+                    picked = await pick_patches(self._sandbox, job)
+                return DelegationResult(status="done", valid=True, spent=Spend(), picked=picked)
+            if isinstance(job, MergeJob) and job.checks_in_place:
                 reply = job.reply
                 async with self._sandbox as fresh:
                     await self._prepare()

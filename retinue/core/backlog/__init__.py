@@ -1,1 +1,1 @@
-"""A batch's items: validating them, and planning their graphs and checks."""
+"""A batch's items, and each decision about them as a pure function of its state."""

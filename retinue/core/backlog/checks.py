@@ -1,5 +1,6 @@
 """The checks that a batch's tree must keep passing for an item that has landed."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -36,12 +37,14 @@ def checks_of(item: Item, graph: Graph, data: Mapping[str, Any]) -> list[ExtraCh
     if isinstance(check, CommandCheck):
         has_repo = bool(graph.workspace and graph.workspace.repo)
         no_base = check.may_fail == "base" and not check.compares_with_base(has_repo=has_repo)
+        is_plain = not check.projects and check.folder == "."
+        commands = (f"(cd {shlex.quote(it.folder)} && {it.command}\n)" for it in check.all_projects)
         checks.append(
             ExtraCheck(
                 name=f"of the graph, as {whose} has it,",
-                command=check.command,
+                command=check.command if is_plain else " && ".join(commands),
                 env=env,
-                junit=check.junit,
+                junit=check.junit if is_plain else None,
                 may_fail=() if no_base else check.may_fail,
                 must_pass=check.must_pass,
                 of_graph=True,

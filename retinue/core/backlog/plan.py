@@ -15,10 +15,12 @@ from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.overrides import apply_overrides
 from retinue.core.graph.rules import parse_graph
-from retinue.core.payloads.batch import Backlog, BatchInput, BatchPlan, Item
+from retinue.core.payloads.batch import Backlog, BatchInput, BatchPlan, BatchProgress, Item
+from retinue.core.payloads.batch_changes import BatchBudget
 from retinue.core.payloads.tools import argument_errors
 from retinue.core.records.ids import check_run_id
 from retinue.core.records.record import BlobRef
+from retinue.core.records.text import one_line
 
 MAX_BATCH_ID = 100
 
@@ -39,33 +41,43 @@ def check_batch_id(batch_id: str) -> None:
 
 
 def make_backlog(graph: dict[str, Any], items: Sequence[Item], kept: Backlog | None) -> Backlog:
-    """Validate the graph with each item's parameters. `kept` is what an earlier batch landed."""
-    done = {item.id for item in kept.items} if kept else set()
-    everything = (*(kept.items if kept else ()), *(each for each in items if each.id not in done))
-    table, budgets = CheckTable(kept.checks if kept else ()), dict[int, Amounts]()
-    numbers = list(kept.checks_of if kept else ())
+    """Validate the graph with each item's parameters.
+
+    The items of `kept` come first. One stays as it is, unless `items` asks other work under its id.
+    """
+    everything = {item.id: item for item in kept.items} if kept else {}
+    new = {it.id: it for it in items if it.id not in everything or differs(it, everything[it.id])}
+    everything |= new
+    table, budgets = CheckTable(kept.checks if kept else ()), dict(kept.budgets if kept else {})
+    numbers = dict(enumerate(kept.checks_of if kept else ()))
     graphs: dict[str, Graph] = {}
-    for index, item in list(enumerate(everything))[len(done) :]:
+    for index, item in enumerate(everything.values()):
+        if item.id not in new:
+            continue
         if (params := json.dumps(item.params, sort_keys=True)) not in graphs:
             graphs[params] = graph_for(graph, item)
-            _require_same_workspace(item, graphs[params], next(iter(graphs.values())))
+            require_same_workspace(item, graphs[params], next(iter(graphs.values())))
         if item.check and not has_files(graphs[params]):
             raise BadInput(
                 f"the item {quoted(item.id)} has a check, but the graph has no workspace to run "
                 "it in; pass --repo, or set workspace in the graph"
             )
-        numbers.append(tuple(map(table.add, checks_of(item, graphs[params], graph))))
+        numbers[index] = tuple(map(table.add, checks_of(item, graphs[params], graph)))
         budgets[index] = caps_of(graphs[params].budget)
     return Backlog(
         graph=graph,
-        items=everything,
+        items=tuple(everything.values()),
         checks=tuple(table.checks),
-        checks_of=tuple(numbers),
+        checks_of=tuple(numbers.values()),
         budgets=budgets,
     )
 
 
-def _require_same_workspace(item: Item, graph: Graph, first: Graph) -> None:
+def differs(item: Item, other: Item) -> bool:
+    return (item.task, item.check, item.params) != (other.task, other.check, other.params)
+
+
+def require_same_workspace(item: Item, graph: Graph, first: Graph) -> None:
     for what, part_of in (("workspace.repo or workspace.ref", _source), ("the install", _install)):
         if part_of(graph) != part_of(first):
             raise BadInput(
@@ -108,40 +120,41 @@ def within(graph: Graph, share: Amounts) -> Graph:
 
 
 def first_graph(given: BatchInput, backlog: Backlog, first: Item) -> Graph:
-    """The first item's graph, with an item's ceiling as its budget.
-
-    Where the graph sets no ceiling, the items that run at once share the batch's budget equally.
-    """
-    graph, at_once = graph_for(backlog.graph, first), min(given.parallel, len(backlog.items))
-    shares: Amounts = {channel: max(cap // at_once, 1) for channel, cap in _caps(given).items()}
-    return within(graph, shares | caps_of(graph.budget))
+    """The first item's graph, with the batch's caps where it has none, for a host to check."""
+    graph = graph_for(backlog.graph, first)
+    return within(graph, caps_in(given.budget) | caps_of(graph.budget))
 
 
-def _caps(given: BatchInput) -> Amounts:
-    return caps_of(Limits(max_usd=given.budget.max_usd, max_tokens=given.budget.max_tokens))
+def caps_in(budget: BatchBudget) -> Amounts:
+    return caps_of(Limits(max_usd=budget.max_usd, max_tokens=budget.max_tokens))
 
 
-def make_plan(given: BatchInput, backlog: Backlog, stored: BlobRef, first: Item) -> BatchPlan:
-    graph = first_graph(given, backlog, first)
+def make_plan(
+    backlog: Backlog,
+    stored: BlobRef,
+    first: int,
+    caps: Amounts,
+    options: BatchInput | BatchPlan | BatchProgress,
+) -> BatchPlan:
+    """`stored` is the backlog's blob, and `first` the item whose check runs on the base."""
+    graph = graph_for(backlog.graph, backlog.items[first], "The items of a batch.")
     index_of = {item.id: index for index, item in enumerate(backlog.items)}
     ceiling = caps_of(graph.budget)
     return BatchPlan(
         backlog=stored,
         graph=graph,
+        first=first,
         after={
             index: tuple(index_of[name] for name in item.after)
             for index, item in enumerate(backlog.items)
             if item.after
         },
         checks_of=backlog.checks_of,
-        caps=_caps(given),
+        caps=caps,
         ceiling=ceiling,
-        ceilings={
-            index: ceiling | own
-            for index, own in backlog.budgets.items()
-            if ceiling | own != ceiling
-        },
-        parallel=given.parallel,
-        merge=given.merge,
-        retries=given.retries,
+        ceilings={index: own for index, own in backlog.budgets.items() if own != ceiling},
+        parallel=options.parallel,
+        merge=options.merge,
+        retries=options.retries,
+        warnings=tuple(one_line(each, 300) for each in backlog.warnings[-10:]),
     )

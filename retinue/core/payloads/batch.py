@@ -1,6 +1,5 @@
 """A batch's input, its state, and the inputs and results of its activities."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import Field, model_validator
@@ -9,14 +8,15 @@ from retinue.core.budget.account import Amounts
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.part import Part
 from retinue.core.payloads.agent import SavedConversation
-from retinue.core.payloads.batch_changes import BatchBudget, ChangeRecord
-from retinue.core.payloads.checks import ExtraCheck
+from retinue.core.payloads.batch_changes import BatchBudget, Change, ChangeRecord
+from retinue.core.payloads.checks import BaseResult, ExtraCheck, Resolves
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.patches import Merge
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.batch import ItemStatus
+from retinue.core.records.concerns import ConcernKind
 from retinue.core.records.failure import Failure, stored_failure
 from retinue.core.records.outcome import Output
 from retinue.core.records.record import BlobRef, Record, State
@@ -27,14 +27,15 @@ BATCH_WORKFLOW = "GraphBatch"
 ITEM_WAITS = "item_waits"  # a signal
 DEFAULT_PARALLEL = 4
 DEFAULT_RETRIES = 2
-_KEPT_REPORTS = 1000
+PAGE_ITEMS = 100  # item states that are stored, loaded or merged together
 
 # Before an item has its final status:
-#   waiting   it has not run, or it goes back to its author
+#   waiting   it has not run, it goes back to its author, or it waits for budget
 #   running   its GraphRun is open
 #   queued    it passed, and waits for its turn to be merged
-#   merged    the merged tree passed its checks; the earlier items' own checks have yet to run
+#   merged    it is in the group whose merged tree is being checked
 Stage = ItemStatus | Literal["waiting", "running", "queued", "merged"]
+UNFINISHED = ("waiting", "running", "queued", "merged")
 
 
 class Item(Record):
@@ -76,21 +77,24 @@ class Backlog(Record):
     checks: tuple[ExtraCheck, ...]  # each distinct one, which everything else names by its index
     checks_of: tuple[tuple[int, ...], ...]  # by item. The graph's command, if any, comes first
     budgets: dict[int, Amounts]  # the graph's, with each item's params
+    warnings: tuple[str, ...] = ()  # what was left out when the items were read
 
 
 class BatchPlan(Record):
     """What the workflow needs to know of a valid input. It holds no item's text."""
 
     backlog: BlobRef
-    graph: Graph  # as the first item has it
+    graph: Graph  # as the item `first` has it
+    first: int = 0
     after: dict[int, tuple[int, ...]]
     checks_of: tuple[tuple[int, ...], ...]  # as in the backlog
     caps: Amounts
-    ceiling: Amounts  # of one item, over all its runs
+    ceiling: Amounts  # of one item, over all its runs. It is the graph's budget
     ceilings: dict[int, Amounts] = Field(default_factory=dict)  # where params make it another
     parallel: int
     merge: bool
     retries: int
+    warnings: tuple[str, ...] = ()  # the last few of the backlog's
 
 
 class Wait(Record):
@@ -112,6 +116,7 @@ class SentBack(Record):
 
     run_id: str | None  # None: it had not run
     failure: Failure | None = None
+    at_merge: bool = False  # the merge queue sent it back
     request: str = ""  # a person's answer or request
 
 
@@ -123,84 +128,142 @@ class Alone(Record):
     failure: Failure | None = None
 
 
+class Shortage(Record):
+    """A run that the batch gave less than the item's ceiling, and that stopped for lack of it."""
+
+    share: Amounts
+    spent: Spend
+
+
 class ItemState(State):
     """An item that has started. Patches are against the batch's base."""
 
     index: int
     id: str = ""
     stage: Stage = "waiting"
-    reason: str | None = None
+    failure: Failure | None = None  # why it failed, was skipped, or waits
+    sent_back: tuple[SentBack, ...] = ()  # the last few times
+    # Its runs
     run_ids: tuple[str, ...] = ()
-    execution: str = ""  # the Temporal run id of its last run's first execution
+    execution: str = ""  # the Temporal run id of its last run, once that has started
+    waits_for: Wait | None = None
     spent: Spend = Field(default_factory=Spend)
+    spent_before_retry: Spend | None = None  # a person's retry gives it its ceiling again
+    shortage: Shortage | None = None
+    # Its work
+    base: Base | None = None  # of its patches, if that is no longer the batch's
     merge_base: BlobRef | None = None  # the tree of other items that its last run started from
     patch: BlobRef | None = None  # what its last run made of that tree
+    outdated: bool = False  # `merge_base` holds an item that was taken out while this one ran
+    has_passed: bool = False  # `patch` passed in its run, so merging it needs no model call
     output: Output | None = None
     checks: tuple[str, ...] = ()  # those that it passed, in words
-    tree: BlobRef | None = None  # the batch's tree once this item is merged
-    report: BlobRef | None = None  # the JUnit report of the graph's check on `tree`
-    start_report: BlobRef | None = None  # the JUnit report of that check on `merge_base`
-    position: int | None = None  # in the order of merging
-    outdated: bool = False  # `merge_base` holds an item that has since gone back to its author
+    waived: tuple[ConcernKind, ...] = ()
+    own_report: BlobRef | None = None  # the JUnit report of the graph's check on `patch`
+    # In the merge queue. Times are in seconds since the epoch
+    queued_at: float = 0
+    returns: int = 0  # how many of its `retries` it has used
+    conflicts: tuple[str, ...] = ()  # the paths in which it conflicted with the landed items
+    resolves: Resolves | None = None
     broken: tuple[int, ...] = ()  # other items' checks that it has broken, and must now pass
-    failure: Failure | None = None
-    base: Base | None = None  # of its patches, if that is no longer the batch's
-    has_passed: bool = False  # `patch` passed in its run, so merging it needs no model call
-    sent_back: tuple[SentBack, ...] = ()  # the last few times
-    waits_for: Wait | None = None
+    keeps_place: bool = False  # it had landed, and the items after it wait for its new result
+    delays: int = 0  # tries in a row that gave no verdict
+    delayed_since: float = 0
+    not_before: float = 0
+    # Once it has landed
+    position: int | None = None  # in the order of landing. It is kept while it is merged again
+    tree: BlobRef | None = None  # the batch's tree with this item and those before it
+    ends_group: bool = False  # `tree` itself was checked
+    report: BlobRef | None = None  # the JUnit report of the graph's check on its group's tree
     alone: Alone | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _read_stored(cls, data: Any) -> Any:
-        """Version 2 recorded a failure as text."""
-        if isinstance(data, dict) and data.get("reason") and not data.get("failure"):
-            return data | {"failure": stored_failure(data["reason"])}
+        """Version 2 recorded a failure as text, and only the stage of an item that had passed."""
+        if not isinstance(data, dict):
+            return data
+        if data.get("reason") and not data.get("failure"):
+            data = data | {"failure": stored_failure(data["reason"])}
+        if data.get("stage") in ("queued", "merged", "landed", "passed"):
+            data = {key: it for key, it in data.items() if key != "has_passed"}
+            data["hasPassed"] = True
         return data
+
+    @property
+    def reason(self) -> str | None:
+        return self.failure.reason if self.failure else None
+
+    @property
+    def requests(self) -> list[str]:
+        """What a person has added to its task, oldest first."""
+        return [each.request for each in self.sent_back if each.request]
+
+
+class FailedCheck(Record):
+    """`check` is its index in the backlog, or None for a graph's check function."""
+
+    check: int | None
+    failure: Failure
+
+
+class Candidate(State):
+    """An item in the group that is being checked."""
+
+    index: int
+    tree: BlobRef | None  # the landed tree, with this item and those before it in the group
+    failures: int = 0  # of checks on `tree`
+    failed: FailedCheck | None = None  # the last of them
+    # Of that check, where it had passed before: on the landed tree, or else on the item's own.
+    control_failures: int = 0
+    control_passed: bool = False
 
 
 class BatchState(State):
     """All that a `GraphBatch` needs to continue as new."""
 
+    version: int = 2  # of the workflow. Version 2 did not record it
     plan: BatchPlan
     config: RunConfig | None = None
     base: Base | None = None
-    stages: list[Stage]  # by index
-    active: dict[int, ItemState] = Field(default_factory=dict)  # started, and not yet final
-    queue: list[int] = Field(default_factory=list)
-    merged: list[int] = Field(default_factory=list)  # in order, on top of `landed_tree`
-    first_tree: BlobRef | None = None  # what an earlier batch had landed
+    base_result: BaseResult | None = None
+    changes: list[ChangeRecord] = Field(default_factory=list)  # the latest
+    # Items. One that has started is in `active` or `finished`, or else in the last page that has it
+    stages: list[Stage | Literal["duplicate"]]  # by index
+    active: dict[int, ItemState] = Field(default_factory=dict)  # not yet final
+    finished: list[ItemState] = Field(default_factory=list)
+    pages: list[BlobRef] = Field(default_factory=list)  # each is a JSON array of `ItemState`
+    unloaded: list[int] = Field(default_factory=list)  # not final, and so far only in a page
+    # The budget
+    spent: Spend = Field(default_factory=Spend)
+    reserved: dict[int, Amounts] = Field(default_factory=dict)  # for each open run
+    spent_to_pass: Spend = Field(default_factory=Spend)  # by the items that have passed
+    passed_count: int = 0
+    no_more_runs: str | None = None  # why
+    # The merge queue
+    queue: list[int] = Field(default_factory=list)  # an item leaves it when it lands
+    group: list[Candidate] = Field(default_factory=list)
     landed_tree: BlobRef | None = None
     landed_count: int = 0
+    last_landed: list[tuple[str, BlobRef | None]] = Field(default_factory=list)  # id and patch
     reports: dict[int, BlobRef] = Field(default_factory=dict)  # by check: the last that landed
-    finished: list[ItemState] = Field(default_factory=list)  # those that are in no page yet
-    pages: list[BlobRef] = Field(default_factory=list)  # each is a JSON array of `ItemState`
-    spent: Spend = Field(default_factory=Spend)
-    reserved: dict[int, Amounts] = Field(default_factory=dict)
-    no_more_runs: str | None = None  # why
+    failing: dict[int, str] = Field(default_factory=dict)  # checks that fail on the landed tree
+    left_out: list[int] = Field(default_factory=list)  # those of them that this group does not run
+    waiting: Failure | None = None  # why the last merge or check gave no verdict
+    check_seconds: float = 0  # how long the last check took
     checks_started: int = 0
+    to_check_alone: list[int] = Field(default_factory=list)
 
     @property
     def children(self) -> list[str]:
         """As it continues as new: the ids of the runs that are open."""
         return [self.active[index].run_ids[-1] for index in self.reserved]
 
-    def keep_reports(self, landed: Iterable[ItemState]) -> None:
-        new = self.reports_of(landed)
-        older = [each for each in self.reports.items() if each[0] not in new]
-        self.reports = dict([*older, *new.items()][-_KEPT_REPORTS:])
-
-    def reports_of(self, items: Iterable[ItemState]) -> dict[int, BlobRef]:
-        """The items' JUnit reports, by the index of the check that made each."""
-        return {self.plan.checks_of[it.index][0]: it.report for it in items if it.report}
-
 
 class BatchProgress(Record):
     """The memo `progress`. Its values in history let a reader follow a batch with no host."""
 
     backlog: BlobRef
-    pages: tuple[BlobRef, ...] = ()  # only in an execution's first memo
-    base: Base | None = None  # only in an execution's first memo
     caps: Amounts
     merge: bool
     items: tuple[ItemState, ...]  # those that changed
@@ -208,9 +271,33 @@ class BatchProgress(Record):
     spent: Spend  # by the runs that have ended
     no_more_runs: str | None = None
     version: int = 2  # of the workflow. Version 2 did not record it
+    first: int = 0  # as in the plan
+    parallel: int = DEFAULT_PARALLEL
+    retries: int = DEFAULT_RETRIES
+    checks_started: int = 0
     waiting: Failure | None = None  # why the merge queue has no verdict
     warnings: tuple[str, ...] = ()
+    # With `whole`, `pages` and `items` hold every item that has started. The rest is only set then.
+    whole: bool = False
+    pages: tuple[BlobRef, ...] = ()
+    base: Base | None = None
+    base_result: BaseResult | None = None
     changes: tuple[ChangeRecord, ...] = ()
+
+
+class ChangeBatchInput(ActivityInput):
+    """The input of the activity that applies a change. `base` is the new one of a rebase."""
+
+    state: BatchState
+    change: Change
+    base: Base | None = None
+
+
+class ChangedBatch(Record):
+    """The state after a change, or None if the change did nothing, and what to tell its sender."""
+
+    state: BatchState | None
+    note: str
 
 
 class PrepareItemInput(ActivityInput):
@@ -218,7 +305,7 @@ class PrepareItemInput(ActivityInput):
 
     backlog: BlobRef
     item: ItemState
-    share: Amounts | None  # what the run may spend; None when no run is to start
+    share: Amounts  # what the run may spend
     reports: dict[int, BlobRef] = Field(default_factory=dict)  # of the checks that it has broken
     pages: tuple[BlobRef, ...] = ()  # without merging: where the items in its `after` are
 
@@ -231,27 +318,64 @@ class PreparedItem(Record):
     checks: tuple[ExtraCheck, ...]
     conversations: dict[str, SavedConversation] = Field(default_factory=dict)  # by node
     dependencies: Merge | None = None
-    ticket: Ticket | None = None
+    ticket: Ticket
+
+
+class WaitForItemInput(Record):
+    """The input of the activity that waits for an item's run, and reads how it ended."""
+
+    backlog: BlobRef
+    item: ItemState
+    share: Amounts
+
+
+class ItemResult(Record):
+    """How an item's run ended. It passed if there is no `failure`."""
+
+    spent: Spend = Field(default_factory=Spend)
+    patch: BlobRef | None  # the winner's, or else the work that the next run goes on from
+    failure: Failure | None = None
+    ran_short: bool = False  # it used up its share, and reached no other limit
+    no_verdict: bool = False  # its workspace could not be prepared, so nothing was judged
+    output: Output | None = None
+    checks: tuple[str, ...] = ()
+    waived: tuple[ConcernKind, ...] = ()
+    report: BlobRef | None = None
 
 
 class LoadChecksInput(ActivityInput):
-    """The input of the activity that loads some of a backlog's checks."""
+    """The input of the activity that loads an item's graph, and some of the backlog's checks."""
 
     backlog: BlobRef
+    item: int
     checks: tuple[int, ...]
     reports: dict[int, BlobRef]  # by check
 
 
-class ReadRunInput(ActivityInput):
-    """The input of the activity that reads the result of an item's run."""
+class LoadedChecks(Record):
+    graph: Graph  # with no task
+    checks: tuple[ExtraCheck, ...]
 
-    run_id: str
+
+class LoadItemsInput(ActivityInput):
+    """The input of the activity that reads item states from pages."""
+
+    pages: tuple[BlobRef, ...]
+    indexes: tuple[int, ...]
 
 
 class StoreItemsInput(ActivityInput):
     """The input of the activity that puts item states in the blob store."""
 
     items: tuple[ItemState, ...]
+
+
+class MovePatchesInput(ActivityInput):
+    """The input of the activity that gives the same trees as patches against another base."""
+
+    old: Base
+    new: Base
+    patches: tuple[BlobRef | None, ...]
 
 
 class FinishBatchInput(ActivityInput):

@@ -1,7 +1,7 @@
 """What a person can ask of a batch, whether it is open or has ended."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from retinue.core.graph.models.part import Part
 from retinue.core.graph.values import Amount, TokenCount
 from retinue.core.payloads.agent import MAX_MESSAGE
 from retinue.core.records.record import BlobRef, Record
+from retinue.core.records.text import cut
 
 CHANGE_SIGNAL = "change"
 
@@ -69,6 +70,12 @@ class CheckEach(_Change):
 Change = Annotated[Retry | Drop | Add | Rebase | Resume | CheckEach, Field(discriminator="kind")]
 
 
+def starts_agents(change: Change) -> bool:
+    if isinstance(change, Resume):
+        return change.everything or change.budget != BatchBudget()
+    return isinstance(change, Retry | Add)
+
+
 class ChangeRecord(Record):
     """A change that a batch was sent. `note` says what it did, or why it was refused."""
 
@@ -76,3 +83,12 @@ class ChangeRecord(Record):
     at: datetime
     note: str
     refused: bool = False
+
+    @classmethod
+    def of(cls, change: Change | None, at: datetime, note: str, *, refused: bool) -> Self:
+        """Long texts are left out, since the items themselves have them."""
+        if isinstance(change, Add):
+            change = change.model_copy(update={"items": []})
+        elif isinstance(change, Retry):
+            change = change.model_copy(update={"text": cut(change.text, 500)})
+        return cls(change=change, at=at, note=cut(note, 1000), refused=refused)

@@ -23,7 +23,7 @@ from retinue.core.payloads.jobs import (
     Job,
     MergeJob,
 )
-from retinue.core.payloads.patches import Parents, PatchSummary
+from retinue.core.payloads.patches import Parents, PatchSummary, Picked
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.failure import Failure, stored_failure
@@ -119,6 +119,7 @@ class DelegationResult(Record):
     waivers: tuple[Waiver, ...] = ()  # of those concerns
     failed_check: int | None = None  # the index in `extra_checks`
     conflicts: tuple[str, ...] = ()  # of the merge that it started from
+    picked: tuple[Picked, ...] = ()  # for each change of a `PickJob`
     conversation: SavedConversation | None = None
     whole_reply: str | None = None  # if it was asked for, and `output` has only part of it
     review: Review | None = None  # a reviewer's

@@ -9,12 +9,12 @@ from retinue.core.graph.models.profile import McpServer
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.checks import BaseCheck, ExtraCheck, Resolves
 from retinue.core.payloads.commands import NodeCommand
-from retinue.core.payloads.patches import Parents
+from retinue.core.payloads.patches import Parents, Pick
 from retinue.core.payloads.review import CheckFindings
 from retinue.core.payloads.tools import ToolSchema
 from retinue.core.records.agent import RepoExtension
 from retinue.core.records.concerns import Waiver
-from retinue.core.records.record import Record
+from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.spend import PricedModel
 from retinue.core.records.text import Text
 from retinue.core.records.ticket import Task
@@ -89,7 +89,7 @@ class MergeJob(_Job):
 
     kind: Literal["merge"] = "merge"
     reply: Text = Text(text="")
-    # Check in the sandbox that merged. Only for a check of one stage.
+    # Check in the sandbox that merged. Only the batches of version 2 asked for that.
     checks_in_place: bool = False
 
     @model_validator(mode="after")
@@ -97,6 +97,14 @@ class MergeJob(_Job):
         if self.parents.merge is None:
             raise ValueError("a merge job must start from a Merge")
         return self
+
+
+class PickJob(_Job):
+    """Apply changes to a tree, one after another, and leave out each that conflicts."""
+
+    kind: Literal["pick"] = "pick"
+    onto: BlobRef | None
+    picks: tuple[Pick, ...]
 
 
 class CheckJob(_Job):
@@ -107,7 +115,7 @@ class CheckJob(_Job):
     on_base: bool = False  # judge the base itself
 
 
-Job = Annotated[AgentJob | CommandJob | MergeJob | CheckJob, Field(discriminator="kind")]
+Job = Annotated[AgentJob | CommandJob | MergeJob | PickJob | CheckJob, Field(discriminator="kind")]
 
 
 def is_lead(job: Job) -> bool:
@@ -120,7 +128,7 @@ def is_worker(job: Job) -> bool:
 
 
 def only_checks(job: Job) -> bool:
-    return isinstance(job, MergeJob | CheckJob)
+    return isinstance(job, MergeJob | PickJob | CheckJob)
 
 
 def checks_the_base(job: Job) -> bool:

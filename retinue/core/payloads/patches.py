@@ -136,19 +136,53 @@ class MergeResult(Record):
 
     def instructions(self) -> str:
         """What to add to the task of a worker that starts from this merge. Empty if it is clean."""
-        if not self.conflicts:
-            return ""
-        return "\n".join(
-            [
-                "Your workspace holds several patches that were merged with conflicts:",
-                *(f"- {conflict}" for conflict in self.conflicts),
-                "Resolve each conflict so that the intent of both sides is kept, and remove every "
-                "conflict marker (<<<<<<<, ======= and >>>>>>>). Where a conflict cannot be "
-                f"written as markers, each side's version of the file is in {CONFLICTS_FOLDER}/. "
-                "Put the right version in place, then delete that folder. "
-                "Your work is invalid while any marker or that folder remains.",
-            ]
+        return how_to_resolve(self.conflicts)
+
+
+def how_to_resolve(conflicts: Sequence[str]) -> str:
+    if not conflicts:
+        return ""
+    return "\n".join(
+        [
+            "Your workspace holds several patches that were merged with conflicts:",
+            *(f"- {conflict}" for conflict in conflicts),
+            "Resolve each conflict so that the intent of both sides is kept, and remove every "
+            "conflict marker (<<<<<<<, ======= and >>>>>>>). Where a conflict cannot be "
+            f"written as markers, each side's version of the file is in {CONFLICTS_FOLDER}/. "
+            "Put the right version in place, then delete that folder. "
+            "Your work is invalid while any marker or that folder remains.",
+        ]
+    )
+
+
+class Picked(Record):
+    """A tree with one more change. With conflicts, it holds their markers in `paths`."""
+
+    tree: BlobRef | None
+    conflicts: tuple[str, ...] = ()  # as git describes them
+    paths: tuple[str, ...] = ()
+
+
+class Pick(Record):
+    """The change from `start` to `patch`, to be applied to another tree as in a cherry-pick."""
+
+    name: str  # conflict markers show it
+    start: BlobRef | None
+    patch: BlobRef | None
+
+    def without_merging(self, onto: BlobRef | None) -> Picked | None:
+        """The result, if two of the three trees are the same."""
+        if self.patch in (self.start, onto):
+            return Picked(tree=onto)
+        return Picked(tree=self.patch) if self.start == onto else None
+
+    def merge(self, onto: BlobRef | None) -> Merge:
+        revisions = (
+            Revision(id="(start)", patch=self.start),
+            Revision(id="(landed)", patch=onto, parents=("(start)",)),
+            Revision(id=self.name, patch=self.patch, parents=("(start)",)),
         )
+        return Merge(heads=("(landed)", self.name), revisions=revisions)
 
 
 class MergePatchesInput(ActivityInput):

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from retinue.core.payloads.delegation import DelegationResult
-from retinue.core.records.outcome import NoWinner, Winner
 from retinue.core.records.record import Record
 from retinue.core.records.waits import ModelWait
 
@@ -22,13 +21,6 @@ class Execution(Record):
 
     workflow_id: str
     run_id: str
-
-
-class RunEnd(Record):
-    """`result` is None if the `GraphRun` left no outcome, and `reason` then says why."""
-
-    result: Winner | NoWinner | None = None
-    reason: str = ""
 
 
 class WorkerEnd(Record):

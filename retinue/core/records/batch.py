@@ -36,4 +36,5 @@ class BatchOutcome(Record):
 
     @property
     def succeeded(self) -> bool:
-        return all(item.status in ("landed", "passed") for item in self.items)
+        """Whether every item landed or passed, except those that were dropped."""
+        return all(item.status in ("landed", "passed", "dropped") for item in self.items)

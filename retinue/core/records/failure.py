@@ -17,6 +17,10 @@ FailureKind = Literal[
     "budget",  # the job's tokens, dollars or turns are spent
     "model-access",  # the provider refused the key, lacks credit, or does not know the model
     "cancelled",
+    "conflict",  # a batch's item does not merge with the items that have landed
+    "duplicate",  # the change of a batch's item is already in the tree
+    "blocked",  # an item that it comes after did not land
+    "dropped",  # a person took it out of its batch
     "error",  # anything else: the agent, its model, its sandbox or its time limit
 ]
 

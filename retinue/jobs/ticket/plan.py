@@ -11,7 +11,7 @@ from retinue.core.backlog.plan import check_batch_id
 from retinue.core.errors import BadInput, RetinueError
 from retinue.core.graph.errors import InvalidGraph
 from retinue.core.graph.models.graph import Graph
-from retinue.core.graph.rules import parse_graph
+from retinue.core.graph.rules import parse_graph, without_agents
 from retinue.core.payloads.batch import BatchInput
 from retinue.core.payloads.checks import BaseResult, GraphCheckInput
 from retinue.core.payloads.origin import RunOrigin
@@ -19,7 +19,7 @@ from retinue.core.records.ids import check_run_id
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
-from retinue.jobs.check import run_check, start_check, without_agents
+from retinue.jobs.check import run_check, start_check
 from retinue.jobs.hosting import warn_if_no_host
 from retinue.jobs.ticket.base import BaseState, read_base
 from retinue.jobs.ticket.graph import Job, job_of

@@ -36,12 +36,12 @@ def test_items_cannot_need_different_installs(install):
 def test_each_item_has_the_ceiling_that_its_params_give_it():
     data = graph(params={"most": {"type": "integer"}}, budget={"maxTokens": "${params.most}"})
     items = items_with("most", 5_000, 9_000, 5_000)
-    given = parse_input({"graph": data, "items": [], "budget": {"maxUsd": 3}})
+    given = parse_input({"graph": data, "items": []})
 
-    plan = make_plan(given, make_backlog(data, items, None), BlobRef(digest="", size=0), items[0])
+    plan = make_plan(make_backlog(data, items, None), BlobRef(digest="", size=0), 0, {}, given)
 
-    assert plan.ceiling == {"tokens": 5_000, "nanodollars": 10**9}
-    assert plan.ceilings == {1: {"tokens": 9_000, "nanodollars": 10**9}}
+    assert plan.ceiling == {"tokens": 5_000}
+    assert plan.ceilings == {1: {"tokens": 9_000}}
 
 
 def test_a_check_that_items_share_is_listed_once():

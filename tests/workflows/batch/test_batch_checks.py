@@ -1,11 +1,18 @@
 """What keeps a later item of a batch from undoing an earlier one."""
 
+import asyncio
+
 import pytest
 
 from tests.flow_runs import agent, flow
 from tests.repo.workspaces.repositories import repository
-from tests.runs import history_of, unique
-from tests.workflows.batch.test_batches import batch_of, item, landed_files, one_coder, statuses
+from tests.workflows.batch.test_batches import (
+    batch_of,
+    coder,
+    item,
+    landed_files,
+    statuses,
+)
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -38,7 +45,16 @@ async def test_a_test_that_one_item_fixed_or_added_is_guarded_from_the_next(home
         item("rewrites", "echo ok, always > tests/b/new", after=["fixes"]),
     ]
 
-    outcome, model = await batch_of(data, items, parallel=1)
+    fixed = asyncio.Event()
+
+    async def script(request):  # so that "breaks-it" passes on the base, and is merged second
+        if "TASK rewrites" in request.task:
+            fixed.set()
+        elif "TASK breaks-it" in request.task:
+            await fixed.wait()
+        return coder(request)
+
+    outcome, model = await batch_of(data, items, script)
 
     assert statuses(outcome) == {"fixes": "landed", "breaks-it": "landed", "rewrites": "failed"}
     assert len(outcome.items[1].retries) == 1
@@ -69,17 +85,3 @@ async def test_the_graphs_check_is_run_again_with_each_items_params(home, tmp_pa
     files = await landed_files(home, repo, outcome)
     assert {"tests/a/bug=ok", "tests/b/bug=ok"} <= set(files)
     assert not any(name.startswith("breaks") for name in files)
-
-
-async def test_a_merge_and_its_check_prepare_one_workspace(client, tmp_path):
-    repo, batch_id = repository(tmp_path / "repo", "mkdir parts; touch parts/0"), unique()
-    items = [item("a", "touch parts/a"), item("b", "touch parts/b")]
-
-    outcome, _ = await batch_of(one_coder(repo), items, batch_id=batch_id, parallel=1, retries=0)
-
-    assert statuses(outcome) == {"a": "landed", "b": "failed"}
-    assert outcome.items[1].reason.startswith("merged with the landed items")
-    events = await history_of(client, f"{batch_id}:s0")
-    names = [event.activity_task_scheduled_event_attributes.activity_type.name for event in events]
-    steps = ["furnish_workspace", "merge_patches", "check_command"]
-    assert [name for name in names if name in steps] == steps

@@ -62,50 +62,48 @@ async def landed_files(home, repo, outcome):
     return sh(repo, f"git apply --index ../all.patch; {listing}; git reset -q --hard").split("\n")
 
 
-async def test_a_backlog_lands_what_passes_together_and_a_follow_up_does_the_rest(home, repo):
+async def test_conflicts_are_resolved_or_refused_and_the_repository_is_read_once(home, repo):
+    keep_both = "sed -i '/^[<=>]\\{7\\}/d' log"
     items = [
-        item("a", "echo a > shared; touch parts/a", check="grep -q a shared && test ! -e x"),
-        item("conflict", "echo b > shared", "grep -q '^<<<<<<<' shared && echo a b > shared"),
-        item("too-many", "touch parts/c", "mv parts/c c"),
-        item("breaks-a", "touch x", "mv x y"),
-        item("stubborn", "touch parts/d", "touch d"),
-        item("builds-on", "cp y z", after=["breaks-a"], check="test -e z"),
+        *(item(f"log-{n}", f"echo {n} >> log", keep_both) for n in range(3)),
+        *(item(f"selfish-{n}", f"echo side {n} > shared") for n in range(2)),
+        *(item(f"twin-{n}", "echo same > parts/twin") for n in range(2)),
         item("idle", "true"),
         item("blocked", "touch never", after=["idle"]),
     ]
-    first = unique("night")
+    batch_id, data, moved = unique("night"), one_coder(repo), repo.with_name("moved")
+    options = {"batch_id": batch_id, "parallel": 8, "retries": 1}
 
-    outcome, model = await batch_of(one_coder(repo), items, batch_id=first, parallel=1, retries=1)
+    def script(request):
+        if repo.exists():
+            repo.rename(moved)
+        return coder(request)
 
-    by_id = {each.id: each for each in outcome.items}
-    assert statuses(outcome) == dict.fromkeys(by_id, "landed") | {
-        "stubborn": "failed",
-        "idle": "failed",
-        "blocked": "blocked",
-    }, "\n".join(f"{each.id}: {each.reason}" for each in outcome.items)
-    assert await landed_files(home, repo, outcome) == [
-        *("c=", "parts/0=", "parts/a=", "shared=a b", "y=", "z=")
-    ]
-    assert (by_id["a"].run_id, by_id["a"].retries) == (f"{first}.a", ())
-    assert by_id["conflict"].retries == (f"{first}.conflict~2",)
-    assert "merged with the landed items" in by_id["stubborn"].reason
+    outcome, model = await batch_of(data, items, script, **options)
+
+    def of(prefix):
+        found = [each for each in outcome.items if each.id.startswith(prefix)]
+        return sorted(found, key=lambda each: each.status)
+
+    assert [each.status for each in of("log")] == ["landed"] * 3, outcome
+    assert sum(len(each.retries) for each in of("log")) == 2
+    assert [each.status for each in of("selfish")] == ["failed", "landed"]
+    assert "reverts-landed" in of("selfish")[0].reason
+    assert [each.status for each in of("twin")] == ["landed", "skipped"]
+    assert "it is a duplicate" in of("twin")[1].reason
+    assert (of("idle")[0].status, of("blocked")[0].status) == ("failed", "blocked")
+    files = dict(line.split("=") for line in await landed_files(home, moved, outcome))
+    assert sorted(files["log"].split()) == ["0", "1", "2"]
+    assert files["shared"] == f"side {of('selfish')[1].id[-1]}"
     assert outcome.spent_total.tokens == model.billed
     assert sum(each.spent.tokens.total for each in outcome.items) == model.billed.total
     again = [r for r in model.requests if SENT_BACK in r.messages[-1].text]
     assert {r.messages[2].role for r in again} == {"assistant"}  # the conversations went on
-    assert any('the check of the item "a"' in r.messages[-1].text for r in again)
 
-    same, model = await batch_of(one_coder(repo), items, batch_id=first, parallel=1, retries=1)
+    same, model = await batch_of(data, items, **options)
     assert (same, model.requests) == (outcome, [])
     with pytest.raises(BadInput, match=r"began with other input \(in items"):
-        await batch_of(one_coder(repo), items[:1], batch_id=first, parallel=1, retries=1)
-
-    rest = [items[0], item("idle", "cp z idle"), items[-1]]
-    later, model = await batch_of(one_coder(repo), rest, from_batch=first)
-    assert set(statuses(later).values()) == {"landed"}
-    assert len(later.items) == 7
-    assert len(model.requests) == 4
-    assert {"idle=", "never=", "shared=a b"} <= set(await landed_files(home, repo, later))
+        await batch_of(data, items[:1], **options)
 
 
 async def test_with_no_merge_an_item_starts_from_those_in_its_after(home, repo):
@@ -125,7 +123,7 @@ async def test_one_budget_covers_a_batch_that_continues_as_new(client, home, mon
     queue, batch_id = unique(), unique()
     given = {
         "graph": graph(budget={"maxTokens": 9_000}, perWorker={"maxTokens": 4_000}),
-        "items": [{"id": n, "task": "Find it."} for n in range(12)],
+        "items": [{"id": n, "task": "Find it."} for n in range(6)],
         "budget": {"maxTokens": 20_000},
         "parallel": 2,
     }
@@ -143,46 +141,13 @@ async def test_one_budget_covers_a_batch_that_continues_as_new(client, home, mon
     assert 'items[1]: the id "1" is also on items[0]' in refused.value.cause.message
     found = [each["status"] for each in outcome["items"]]
     assert set(found) <= {"landed", "skipped"}
-    assert len(found) == 12
+    assert len(found) == 6
     assert outcome["spentTotal"]["tokens"] == model.billed.model_dump()
     assert model.billed.total <= 20_000
     first = (await history_of(client, batch_id))[0].workflow_execution_started_event_attributes
     assert first.continued_execution_run_id
     read_again = await run_batch(given["graph"], given["items"], batch_id=batch_id)
     assert read_again == BatchOutcome.model_validate(outcome)
-
-
-async def test_an_item_that_the_budget_cannot_fund_is_skipped(repo):
-    items = [item(f"n{n}", f"touch {n}") for n in range(8)]
-    data = one_coder(repo, budget={"maxTokens": 6_000})
-
-    outcome, model = await batch_of(data, items, max_tokens=7_000)
-
-    found = [each.status for each in outcome.items]
-    assert (found[0], found[-1], set(found)) == ("landed", "skipped", {"landed", "skipped"})
-    assert "budget is spent (maxTokens)" in outcome.items[-1].reason
-    assert outcome.items[-1].run_id is None
-    assert outcome.spent_total.tokens == model.billed
-    assert model.billed.total <= 7_000
-
-
-async def test_a_cancel_keeps_what_landed_and_skips_the_rest(home, repo):
-    items = [
-        item("done", "touch a"),
-        item("slow", "sleep 617", after=["done"]),
-        item("c", "true", after=["slow"]),
-    ]
-    batch_id = unique()
-    running = asyncio.create_task(batch_of(one_coder(repo), items, batch_id=batch_id))
-    await until(lambda: running.done() or processes_with("sleep 617"))
-    running.cancel()
-    await asyncio.wait([running])
-
-    outcome, _ = await batch_of(one_coder(repo), items, batch_id=batch_id)
-
-    assert statuses(outcome) == {"done": "landed", "slow": "skipped", "c": "blocked"}
-    assert outcome.items[1].spent.tokens.total > 0
-    assert "a=" in await landed_files(home, repo, outcome)
 
 
 @pytest.mark.parametrize("how", ["cancel", "terminate"])

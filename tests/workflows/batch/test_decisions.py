@@ -1,67 +1,220 @@
-"""What a batch decides, with fake activities."""
+"""A batch's workflow carries out its decisions. The activities are fakes."""
 
-from retinue.activities import MERGE_PATCHES, MODEL_TURN
+import asyncio
+
+import pytest
+
+import retinue
+from retinue import BadInput, Host
+from retinue.activities import CHECK_COMMAND, MERGE_PATCHES, MODEL_TURN
 from retinue.core.errors import RetinueError
+from retinue.core.payloads.batch_changes import Resume
+from retinue.core.payloads.checks import CheckResult, Evidence
+from retinue.core.records.outcome import Verdict
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
+from retinue.jobs.batch_changes import finish, new_caps
+from retinue.jobs.hosting import BatchWork
+from retinue.journal import batch_start
+from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.connection import connect
 from retinue.storage.blobs.directory import DirectoryStore
-from tests.fake_activities import TURN, files_in
+from retinue.workflows.batch import graph_batch
+from tests.core.graph.flow_samples import choice, route
+from tests.fake_activities import HOST, TURN, files_in, run_name
+from tests.flow_runs import agent
 from tests.needs import until
+from tests.runs import unique
 
 
 def statuses(outcome):
     return {item.id: item.status for item in outcome.items}
 
 
-def chain(*names):
-    """Items that each start from the one before, and have their own name as their check."""
-    return [
-        {"id": name, "check": name, "after": list(names[:n][-1:])} for n, name in enumerate(names)
-    ]
+async def landed(outcome, home):
+    return await files_in(outcome.patch, DirectoryStore(home / "blobs"))
 
 
-async def test_the_item_that_broke_an_earlier_check_goes_back_and_not_the_last_one(fakes, home):
-    fakes.work = lambda name, files: files - {"c"} | {name} if name == "c~2" else files | {name}
+async def view_of(batch_id):
+    home = Home(load_settings())
+    return await Batch(batch_id, await connect(home), home.blobs()).view()
+
+
+async def item_when(batch_id, name, condition):
+    """Wait until the journal shows an item in some state."""
+
+    async def holds():
+        try:
+            view = await view_of(batch_id)
+        except RetinueError:
+            return False
+        return condition(view.item(name).state)
+
+    await until(holds)
+
+
+def answer_together(fakes, count):
+    """So that the first `count` items all start from the base, and must be merged."""
+    answer = fakes[MODEL_TURN]
+
+    async def together(args):
+        await until(lambda: len(fakes.inputs(MODEL_TURN)) >= count)
+        return answer(args)
+
+    fakes[MODEL_TURN] = together
+
+
+async def test_the_item_that_broke_an_earlier_check_goes_back_and_no_other(fakes, home):
+    fakes.work = lambda name, files: files - {"c"} | {name}
     fakes.passes = lambda command, files: command != "a" or "c" not in files
+    items = [{"id": "a", "check": "a"}, *({"id": name, "after": ["a"]} for name in "bcd")]
 
-    outcome = await fakes.batch(chain("a", "b", "c", "d"), parallel=1)
+    outcome = await fakes.batch(items, fakes.graph(check={"onBase": "pass"}))
 
     assert set(statuses(outcome).values()) == {"landed"}
     assert [item.id for item in outcome.items if item.retries] == ["c"]
-    assert await files_in(outcome.patch, DirectoryStore(home / "blobs")) == {"a", "b", "c~2", "d"}
+    assert await landed(outcome, home) == {"a", "b", "c~2", "d"}
     assert outcome.spent_total.tokens.total == 5 * TURN.tokens.total
+    assert [args.stage for args in fakes.inputs(CHECK_COMMAND)].count("base") == 1
 
 
-async def test_nothing_lands_on_a_tree_whose_check_gave_no_verdict(fakes, home):
-    def passes(command, files):
-        if command == "a" and "b" in files:
-            raise RetinueError("the sandbox is gone")
-        return True
+async def test_a_merge_and_a_check_with_no_verdict_are_tried_again_with_no_model_call(fakes, home):
+    merge, failures = fakes[MERGE_PATCHES], ["check", "merge"]
 
-    fakes.passes = passes
+    def fail_once(step):
+        if failures[-1:] == [step]:
+            raise RetinueError(f"the sandbox of the {failures.pop()} is gone")
 
-    outcome = await fakes.batch(chain("a", "b"))
-
-    assert statuses(outcome)["a"] == "landed"
-    assert statuses(outcome)["b"] != "landed"
-    assert "the sandbox is gone" in outcome.items[1].reason
-    assert await files_in(outcome.patch, DirectoryStore(home / "blobs")) == {"a"}
-
-
-async def test_a_merge_whose_sandbox_fails_is_tried_again_with_no_new_model_call(fakes):
-    merge, answer = fakes[MERGE_PATCHES], fakes[MODEL_TURN]
-
-    def merge_at_the_third_try(args):
-        if len(fakes.inputs(MERGE_PATCHES)) < 3:
-            raise RetinueError("the sandbox is gone")
-        return merge(args)
-
-    async def answer_together(args):  # so that both start from the base, and one must be merged
-        await until(lambda: len(fakes.inputs(MODEL_TURN)) >= 2)
-        return answer(args)
-
-    fakes[MERGE_PATCHES], fakes[MODEL_TURN] = merge_at_the_third_try, answer_together
+    fakes[MERGE_PATCHES] = lambda args: fail_once("merge") or merge(args)
+    fakes.passes = lambda command, files: len(files) < 2 or not fail_once("check")
+    answer_together(fakes, 2)
 
     outcome = await fakes.batch(["a", "b"])
 
-    assert statuses(outcome) == {"a": "landed", "b": "landed"}
-    assert len(fakes.inputs(MERGE_PATCHES)) >= 3
+    assert (statuses(outcome), failures) == ({"a": "landed", "b": "landed"}, [])
+    assert fakes.inputs(CHECK_COMMAND)[-1].patch == outcome.patch
+    assert [args.patch for args in fakes.inputs(CHECK_COMMAND)].count(outcome.patch) == 2
     assert len(fakes.inputs(MODEL_TURN)) == 2
+
+
+async def test_a_check_that_cannot_run_on_the_base_stops_the_batch_before_any_spend(fakes):
+    fakes[CHECK_COMMAND] = lambda args: CheckResult(
+        verdict=Verdict(False, "pytest: not found"), evidence=Evidence(exit_code=127)
+    )
+
+    with pytest.raises(BadInput, match=r"cannot run on the base(.|\n)*pytest: not found"):
+        await fakes.batch(["a", "b"], fakes.graph(check={"onBase": None}))
+
+    assert not fakes.inputs(MODEL_TURN)
+
+
+@pytest.mark.parametrize("how", ["resume", "from"])
+async def test_what_had_passed_at_a_cancel_is_merged_with_no_model_call(how, fakes, home):
+    batch_id = unique()
+    fakes[MERGE_PATCHES], merge = lambda args: asyncio.sleep(600), fakes[MERGE_PATCHES]
+    answer_together(fakes, 2)
+    running = asyncio.create_task(fakes.batch(["a", "b"], batch_id=batch_id))
+    await until(lambda: fakes.inputs(MERGE_PATCHES))
+    running.cancel()
+    await asyncio.wait([running])
+    cancelled = await fakes.batch(["a", "b"], batch_id=batch_id)
+    fakes[MERGE_PATCHES] = merge
+
+    if how == "from":
+        outcome = await fakes.batch(["a", "b"], from_batch=batch_id)
+    else:
+        outcome = await finish(BatchWork(None, batch_id, (Resume(),)), HOST)
+
+    assert sorted(statuses(cancelled).values()) == ["landed", "skipped"]
+    assert await landed(outcome, home) == {"a", "b"}
+    assert len(fakes.inputs(MODEL_TURN)) == 2
+
+
+async def test_a_follow_up_sends_back_a_landed_item_whose_task_was_rewritten(fakes, home):
+    await fakes.batch(["a", "b"], batch_id=(first := unique()), parallel=1)
+
+    outcome = await fakes.batch([{"id": "a", "task": "Do more."}, "b"], from_batch=first)
+
+    assert await landed(outcome, home) == {"a", "a~2", "b"}
+    assert "Do more." in fakes.inputs(MODEL_TURN)[-1].new[-1]["content"]
+
+
+async def test_an_item_that_runs_short_keeps_its_work_and_a_higher_cap_continues_it(fakes, home):
+    """The coder works, and the budget then has nothing left for the second node."""
+    graph, batch_id = fakes.graph([agent("coder"), agent("tidy")], route("coder", "tidy")), unique()
+
+    short = await fakes.batch(["a", "b"], graph, batch_id=batch_id, max_tokens=1_000, parallel=1)
+    outcome = await finish(BatchWork(None, batch_id, new_caps(None, 20_000)), HOST)
+
+    assert statuses(short) == {"a": "skipped", "b": "skipped"}
+    assert "the batch's budget is spent (maxTokens)" in short.items[0].reason
+    assert short.items[1].run_id is None
+    assert await landed(outcome, home) == {"a", "a~2", "b"}
+    assert fakes.inputs(MODEL_TURN)[1].new[-1]["content"].startswith("You were stopped")
+
+
+async def test_an_item_at_a_gate_says_so_and_lets_the_next_one_run(fakes, client, home):
+    gate = {"id": "ship", "question": "Ship it?", "choices": ["yes"]}
+    yes = choice("ship", "yes", {"finish": "shipped"})
+    graph, batch_id = fakes.graph(None, route("coder", "ship"), yes, gates=[gate]), unique()
+    running = asyncio.create_task(fakes.batch(["a", "b"], graph, batch_id=batch_id, parallel=1))
+
+    for name in "ab":
+        await item_when(batch_id, name, lambda item: item.waits_for)
+    for name in "ab":
+        decision = {"gate": "ship", "choice": "yes", "by": "me"}
+        await client.get_workflow_handle(f"{batch_id}.{name}").execute_update("decide", decision)
+
+    assert await landed(await running, home) == {"a", "b"}
+
+
+async def test_changes_reach_an_open_batch_that_continues_as_new_and_pages_its_items(
+    fakes, client, home, monkeypatch
+):
+    monkeypatch.setenv("RETINUE_HISTORY_EVENTS", "1")
+    for module in (graph_batch, batch_start):
+        monkeypatch.setattr(module, "PAGE_ITEMS", 1)
+    batch_id, answer = unique(), fakes[MODEL_TURN]
+    fakes[MODEL_TURN] = lambda args: asyncio.sleep(600) if run_name() == "slow" else answer(args)
+    items = ["slow", "a", "b", "c", {"id": "d", "after": ["slow"]}]
+    running = asyncio.create_task(fakes.batch(items, batch_id=batch_id, parallel=2))
+    await item_when(batch_id, "c", lambda item: item.stage == "landed")
+    handle = client.get_workflow_handle(batch_id)
+
+    await handle.signal("change", {"kind": "drop", "item": "a"})
+    await handle.signal("change", {"kind": "add", "items": [{"id": "e", "task": "Do e."}]})
+    await handle.signal("change", {"kind": "add", "items": [{"id": "e", "task": "Other."}]})
+    await handle.signal("change", {"kind": "dance"})
+    await item_when(batch_id, "a", lambda item: item.stage == "dropped")
+    outcome = await retinue.drop(f"{batch_id}.slow", **HOST)
+
+    assert outcome == await running
+    assert outcome.succeeded
+    assert [item.id for item in outcome.items if item.status == "dropped"] == ["slow", "a", "d"]
+    assert await landed(outcome, home) == {"b", "c", "e"}
+    changes = (await view_of(batch_id)).progress.changes
+    assert [record.refused for record in changes] == [False, False, True, True, False]
+    assert 'already has an item "e"' in changes[2].note
+
+
+async def test_any_client_goes_on_with_an_ended_batch_and_a_repeat_acts_once(fakes, client, home):
+    batch_id, queue = unique(), unique()
+    first = await fakes.batch(["a", "b"], batch_id=batch_id, parallel=1)
+    ended = await client.get_workflow_handle(batch_id).describe()
+    retry = {"kind": "retry", "item": "a", "text": "Rename it.", "id": "click-1"}
+
+    async with Host(task_queue=queue, **HOST):
+        for _ in range(2):  # the second time, `ended` is no longer the last execution
+            handle = await client.start_workflow(
+                "GraphBatch",
+                {"continues": ended.run_id},
+                id=batch_id,
+                task_queue=queue,
+                start_signal="change",
+                start_signal_args=[retry],
+            )
+            outcome = retinue.BatchOutcome.model_validate(await handle.result())
+
+    assert await landed(outcome, home) == {"a", "a~2", "b"}
+    assert outcome.spent_total.tokens.total == first.spent_total.tokens.total + TURN.tokens.total
+    assert fakes.inputs(MODEL_TURN)[-1].new[-1]["content"].endswith("Added later:\nRename it.")

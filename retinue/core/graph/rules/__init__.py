@@ -22,7 +22,14 @@ from retinue.core.graph.rules.options import option_problems
 from retinue.core.graph.rules.team import team_problems
 from retinue.core.graph.rules.walk import all_edges, all_nodes, graphs_in
 
-__all__ = ["Known", "blocked_mcp_servers", "parse_graph", "stored_graph", "unknown_names"]
+__all__ = [
+    "Known",
+    "blocked_mcp_servers",
+    "parse_graph",
+    "stored_graph",
+    "unknown_names",
+    "without_agents",
+]
 
 
 def parse_graph(data: object, known: Known | None = None) -> Graph:
@@ -96,3 +103,17 @@ def _expand_grants(tools: object) -> None:
     """In a lead's `tools`, replace each bare grant, such as `observe_agent`, by its full name."""
     if isinstance(tools, dict) and {"spawn_worker", SPAWN_GRANT} & tools.keys():
         tools.update({GRANT_PREFIX + name: tools.pop(name) for name in GRANTS if name in tools})
+
+
+def without_agents(graph: Graph, check: object) -> Graph:
+    """A graph that needs no model, and has `check` in the workspace of `graph`."""
+    return parse_graph(
+        {
+            "nodes": [{"id": "check", "command": "true"}],
+            "entry": ["check"],
+            "deliverable": {"check": check},
+            "budget": {},
+            "sandbox": graph.sandbox,
+            "workspace": graph.workspace,
+        }
+    )

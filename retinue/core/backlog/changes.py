@@ -1,0 +1,203 @@
+"""What a retry, a drop, a rebase or a higher cap does to a batch's state."""
+
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
+
+from retinue.core.backlog.merge_queue import MergeQueue
+from retinue.core.backlog.plan import caps_in
+from retinue.core.backlog.stages import DONE, Stages
+from retinue.core.budget.account import KEYS, amount_of, in_words
+from retinue.core.errors import BadInput
+from retinue.core.graph.errors import nearest, quoted
+from retinue.core.payloads.batch import UNFINISHED, BatchPlan, BatchState, ItemState
+from retinue.core.payloads.batch_changes import Drop, Resume, Retry
+from retinue.core.payloads.workspace import Base
+from retinue.core.records.failure import Failure
+from retinue.core.records.text import one_line
+
+
+class NothingToDo(Exception):
+    """The batch is already as a change asks. The message says so."""
+
+
+class Changes:
+    """Each method returns what to tell the person, or raises `BadInput` and changes nothing.
+
+    A change can reach any item, so it needs all of them. `state` has no pages here.
+    """
+
+    def __init__(self, state: BatchState, items: list[ItemState]) -> None:
+        self._state, self._items = state, items
+        self._stages = Stages(state)
+        self._queue = MergeQueue(self._stages)
+
+    def retry(self, change: Retry) -> str:
+        text = change.text.strip()
+        if change.item is None:
+            lost = [
+                it for it in self._items if self._state.stages[it.index] in ("failed", "skipped")
+            ]
+            if not lost:
+                raise NothingToDo("no item has failed or was skipped, so nothing is tried again")
+            for item in _in_landing_order(lost):
+                self._try_again(item, text)
+            return f"trying again: {_names(lost)}"
+        item = self._find(change.item)
+        name = quoted(item.id)
+        if item.stage in (*UNFINISHED, *DONE) and text in ("", *item.requests[-1:]):
+            said = "has that request already" if text else "needs a request to be tried again"
+            raise NothingToDo(f"{name} is {item.stage}, and {said}")
+        if item.index in self._state.reserved:
+            raise BadInput(
+                f"{name} has a run open; wait for it to end, or send it a message with "
+                "`retinue steer`"
+            )
+        others = self._withdraw([item])
+        item.keeps_place = item.position is not None and item.index in self._state.queue
+        self._try_again(item, text)
+        what = "is merged again" if item.has_passed else "goes back to its author"
+        return f"{name} {what}{_checked_again(others)}"
+
+    def drop(self, change: Drop) -> str:
+        item = self._find(change.item)
+        if item.stage == "dropped":
+            raise NothingToDo(f"{quoted(item.id)} is already dropped")
+        gone = {item.index: Failure(kind="dropped", message="it was dropped")}
+        after = self._state.plan.after
+        for index in TopologicalSorter(after).static_order():
+            lost = [self._items[other].id for other in after.get(index, ()) if other in gone]
+            if lost and self._items[index].stage != "dropped":
+                message = f"it comes after {quoted(lost[0])}, which was dropped"
+                gone[index] = Failure(kind="dropped", message=message)
+        dropped = [self._items[index] for index in gone]
+        others = self._withdraw(dropped)
+        for each in dropped:
+            each.position = None
+            self._stages.finish(each, "dropped", gone[each.index])
+        too = f", and what comes after it: {_names(dropped[1:])}" if dropped[1:] else ""
+        return f"dropped {quoted(item.id)}{too}{_checked_again(others)}"
+
+    def add(self, plan: BatchPlan, ids: list[str]) -> str:
+        """`plan` has the new items at its end."""
+        added = [ItemState(index=len(self._items) + n, id=name) for n, name in enumerate(ids)]
+        self._items += added
+        self._state.plan = plan
+        self._state.stages += ["waiting"] * len(added)
+        return f"added {_names(added)}"
+
+    def rebase(self, base: Base) -> str:
+        state = self._state
+        assert state.base is not None
+        if base.commit == state.base.commit:
+            raise NothingToDo(f"the batch is already on {(base.commit or '')[:12]}")
+        others = self._withdraw([item for item in self._items if item.stage == "landed"])
+        self._queue.dissolve()
+        for item in self._items:
+            if item.run_ids:
+                item.base, item.outdated = item.base or state.base, True
+                item.own_report = item.resolves = None
+        state.base, state.failing = base, {}
+        return f"moved to {(base.commit or '')[:12]}{_checked_again(len(state.queue) or others)}"
+
+    def resume(self, change: Resume) -> str:
+        state, caps = self._state, caps_in(change.budget)
+        for channel, cap in caps.items():
+            used = amount_of(state.spent, channel)
+            if cap <= used and cap != state.plan.caps.get(channel):
+                raise BadInput(
+                    f"the batch has spent {in_words(channel, used)} already; its cap "
+                    f"({KEYS[channel]}) counts from its start, so give a higher one"
+                )
+        skipped = [
+            item
+            for item in self._items
+            if state.stages[item.index] == "skipped"
+            and (caps or change.everything or item.has_passed)
+        ]
+        if not skipped and state.plan.caps | caps == state.plan.caps and not change.everything:
+            raise NothingToDo("no item is left to go on with")
+        state.plan = state.plan.model_copy(update={"caps": state.plan.caps | caps})
+        for item in _in_landing_order(skipped):
+            self._go_on(item)
+        said = [f"the cap is now {in_words(channel, cap)}" for channel, cap in caps.items()]
+        return "; ".join([*said, f"going on with {_names(skipped) or 'the batch'}"])
+
+    def check_each(self) -> str:
+        if not self._state.plan.merge:
+            raise BadInput("this batch merged nothing, so each item's run has its checked tree")
+        landed = (item for item in self._items if item.stage == "landed")
+        due = [item for item in landed if not item.alone or item.alone.failure]
+        if not due:
+            raise NothingToDo("each landed item has been checked alone")
+        self._state.to_check_alone = [item.index for item in due]
+        return f"checking alone: {_names(due)}"
+
+    def _find(self, item_id: str) -> ItemState:
+        by_id = {item.id: item for item in self._items}
+        if item_id not in by_id:
+            raise BadInput(f"the batch has no item {quoted(item_id)}.{nearest(item_id, by_id)}")
+        return by_id[item_id]
+
+    def _try_again(self, item: ItemState, text: str) -> None:
+        was_judged = item.stage in ("failed", "needs-input")
+        item.returns = 0
+        if text or was_judged:
+            item.spent_before_retry = item.spent
+            self._stages.send_back(item, item.failure if was_judged else None, text)
+        else:
+            self._go_on(item)
+
+    def _go_on(self, item: ItemState) -> None:
+        if not item.has_passed:
+            item.failure = None
+            self._stages.set(item, "waiting")
+        elif self._state.plan.merge:
+            self._stages.enqueue(item)
+        else:
+            item.position = self._state.landed_count
+            self._state.landed_count += 1
+            self._stages.finish(item, "passed")
+
+    def _withdraw(self, items: list[ItemState]) -> int:
+        """Go back to the last checked tree without these items, and queue the items after it.
+
+        Returns how many other items that queues.
+        """
+        state = self._state
+        if any(item.stage in ("landed", "merged") for item in items):
+            self._queue.dissolve()
+        places = [it.position for it in items if it.stage == "landed" and it.position is not None]
+        if not places:
+            return 0
+        landed = _in_landing_order(item for item in self._items if item.stage == "landed")
+        kept = [item for item in landed if (item.position or 0) < min(places)]
+        while kept and not kept[-1].ends_group:
+            kept.pop()
+        duplicates = [item for item in self._items if state.stages[item.index] == "duplicate"]
+        behind, state.queue = state.queue, []
+        for item in (*landed[len(kept) :], *duplicates):
+            item.tree = item.report = item.alone = None
+            item.ends_group, item.returns = False, 0
+            self._stages.enqueue(item)
+        state.queue += behind
+        state.landed_tree, state.landed_count = kept[-1].tree if kept else None, len(kept)
+        state.reports, state.last_landed, state.to_check_alone = {}, [], []
+        self._queue.keep_reports(kept)
+        still_there = {None, *(item.tree for item in kept)}
+        for item in (self._items[index] for index in state.reserved):
+            item.outdated = item.outdated or item.merge_base not in still_there
+        return len(landed) - len(kept) - len(places)
+
+
+def _in_landing_order(items: Iterable[ItemState]) -> list[ItemState]:
+    return sorted(items, key=lambda item: (item.position is None, item.position or 0))
+
+
+def _names(items: list[ItemState]) -> str:
+    more = f" and {len(items) - 20:,} more" if len(items) > 20 else ""
+    return one_line(", ".join(quoted(item.id) for item in items[:20]), 2000) + more
+
+
+def _checked_again(count: int) -> str:
+    items = "1 item is" if count == 1 else f"{count:,} items are"
+    return f"; {items} merged and checked again" if count else ""

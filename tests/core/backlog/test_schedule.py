@@ -1,0 +1,62 @@
+"""What starts, and with how much of the budget."""
+
+import random
+
+import pytest
+
+from retinue.core.errors import BadInput
+from retinue.core.payloads.batch import ItemWaits, Wait
+from retinue.core.payloads.batch_changes import BatchBudget, Resume
+from tests.core.backlog.simulation import CALL, Simulation
+
+
+@pytest.mark.parametrize("ceiling", [None, 500, 5_000])
+def test_a_small_cap_finishes_some_items_and_a_higher_one_the_rest(ceiling):
+    batch = Simulation(6, cost=440, cap=1_500, ceiling=ceiling).play()
+
+    assert len(batch.landed) == 3
+    assert "budget is spent (maxTokens)" in batch.state.no_more_runs
+    with pytest.raises(BadInput, match="has spent 1,500 tokens already"):
+        batch.change("resume", Resume(budget=BatchBudget(max_tokens=1_000)))
+
+    batch.change("resume", Resume(budget=BatchBudget(max_tokens=6 * 440)))
+    assert len(batch.play().landed) == 6  # so nothing was paid for twice
+
+
+def test_no_item_is_skipped_while_the_cap_can_pay_for_all():
+    for seed in range(100):
+        chance = random.Random(seed)
+        count, cost = chance.randint(1, 12), CALL * chance.randint(1, 30)
+        batch = Simulation(
+            count,
+            seed,
+            parallel=chance.randint(1, 8),
+            cost=cost,
+            cap=count * cost + chance.randrange(3 * cost),
+            ceiling=chance.choice([None, cost, 10 * cost]),
+        ).play()
+
+        assert len(batch.landed) == count, seed
+
+
+def test_a_generous_cap_keeps_every_slot_busy():
+    capped, free = (Simulation(20, cap=cap, ceiling=500).play() for cap in (5_000, None))
+
+    assert capped.now == free.now
+
+
+def test_an_item_that_reaches_its_own_ceiling_fails():
+    batch = Simulation(2, cost=100, ceiling=50, cap=1_000).play()
+
+    assert [(item.stage, len(item.run_ids)) for item in batch.items] == [("failed", 1)] * 2
+
+
+@pytest.mark.parametrize(("kind", "open_runs"), [("gate", 2), ("approval", 2), ("credit", 1)])
+def test_an_item_that_waits_for_a_person_gives_up_its_slot(kind, open_runs):
+    batch = Simulation(3, parallel=1).play(until=lambda: True)
+
+    batch.schedule.run_waits(ItemWaits(run_id="0~1", wait=Wait(kind=kind)))
+    batch.play(until=lambda: True)
+
+    assert len(batch.runs) == open_runs
+    assert batch.items[0].waits_for.kind == kind
