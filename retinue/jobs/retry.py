@@ -32,7 +32,7 @@ from retinue.jobs.batch_changes import find_item, finish, new_caps
 from retinue.jobs.hosting import BatchWork, RunWork, submit
 from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
 from retinue.journal.commits import MAX_SECTION, message_for_worker, report_of
-from retinue.journal.origin import conversations_of
+from retinue.journal.origin import conversations_of, unreviewed_in
 from retinue.journal.view import View
 from retinue.repo.workspaces.pinning import pin
 from retinue.repo.workspaces.rebasing import against_new_base
@@ -204,7 +204,9 @@ class _EarlierRun:
             added = f"\n\n## A later request\n\n{request}"
         redo = Redo(replaces=self.execution, request=request, winner=await self._last_winner())
         origin = self._next_origin(redo, added)
-        if lost and not question:
+        if not request and (unreviewed := unreviewed_in(self.view, self.graph)):
+            origin = origin.model_copy(update={"unreviewed": unreviewed})
+        elif lost and not question:
             reason = lost.failure.reason if lost.failure else lost.detail
             origin = _with_follows(origin, reason=cut(reason, MAX_SECTION))
         return RunWork(self._next_graph(caps, added), self.run.id, origin=origin)
@@ -305,6 +307,7 @@ class _EarlierRun:
             "patch": patch,
             "conversations": conversations,
             "follows": follows,
+            "unreviewed": None,
             "spent": view.spent.model_copy(
                 update={"iterations": 0}
             ),  # its workers are counted anew

@@ -1,7 +1,9 @@
 """What a later run takes over from a finished one."""
 
 from retinue.core.errors import BadInput
+from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.agent import SavedConversation
+from retinue.core.payloads.origin import Unreviewed
 from retinue.core.records.outcome import Winner
 from retinue.core.records.record import BlobRef
 from retinue.journal.view import Agent, View
@@ -36,3 +38,15 @@ def conversations_of(view: View, worker: Agent | None) -> dict[str, SavedConvers
         for each in (*view.workers.values(), *filter(None, [worker]))
         if each.settled and each.settled.conversation
     }
+
+
+def unreviewed_in(view: View, graph: Graph) -> Unreviewed | None:
+    """For a run that ended between its coder's check and a review, as when the reviewer failed."""
+    result = view.outcome.result if view.outcome else None
+    replies = [(it.node, end) for it in view.workers.values() if (end := it.settled) and end.output]
+    if isinstance(result, Winner) or not replies or len(graph.entry) != 1:
+        return None
+    (node, last), author = replies[-1], graph.any_node(graph.entry[0].node)
+    if not (node == author.id and last.valid and last.output and graph.is_reviewed(author)):
+        return None
+    return Unreviewed(node=node, report=last.output.content)

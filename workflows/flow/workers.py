@@ -9,12 +9,14 @@ from retinue.core.budget.account import KEYS, Amounts
 from retinue.core.budget.pool import Pool
 from retinue.core.graph.errors import quoted
 from retinue.core.graph.models.budget import DEFAULT_MAX_TURNS
+from retinue.core.graph.models.check import Check
 from retinue.core.graph.models.graph import CommandNode, Node
 from retinue.core.graph.params import MAX_VALUE_BYTES
 from retinue.core.graph.prompts import directive_text
 from retinue.core.payloads.commands import NodeCommand
 from retinue.core.payloads.flow import FlowFailure, Visit
 from retinue.core.payloads.jobs import (
+    CheckJob,
     Checks,
     CommandJob,
     Job,
@@ -22,6 +24,7 @@ from retinue.core.payloads.jobs import (
 from retinue.core.payloads.review import REPLY_SCHEMA
 from retinue.core.payloads.team import WorkerRequest
 from retinue.core.records.spend import Spend
+from retinue.core.records.text import Text, fenced
 from retinue.core.records.ticket import Task
 from retinue.workflows.common import visibility
 from retinue.workflows.flow import briefs, revisions, shares
@@ -163,40 +166,57 @@ class FlowWorkers:
         may_win = not graph.is_flow and not visit.scope  # it is the join of a lead's map
         check = self._launcher.final_check if may_win else node.check
         assert not callable(check)
+        checks = Checks(check=check, reviewed=graph.is_reviewed(node))
         if isinstance(node, CommandNode):
             item = visit.brief.item and _as_variable(visit.brief.item)
             return CommandJob(
                 task=Task(text=briefs.input_for(visit, task)),
                 parents=parents,
-                checks=Checks(check=check, reviewed=graph.is_reviewed(node)),
+                checks=checks,
                 read_only=node.read_only,
                 command=NodeCommand(command=node.command, timeout_ms=node.timeout_ms, item=item),
             )
-        message = briefs.message_for(state, visit, task)
-        if visit.resume and visit.directive:  # the conversation keeps its first system prompt
-            message = f"{directive_text(graph, visit.directive)}\n\n{message}"
+        origin = self._launcher.origin
+        if (done := origin.unreviewed) and done.node == node.id and not visit.brief.sources:
+            again = Task(text="Check the patch again, for its review.")
+            return CheckJob(
+                task=again, parents=parents, checks=checks, reply=Text(text=done.report)
+            )
         job = self._launcher.agent_job(
             node,
-            Task(text=message),
+            self._review_task(visit) if node.reviews else self._task(visit, check),
             parents,
             check,
             resume=visit.resume,
             directive=visit.directive,
             max_turns=max_turns,
             is_routed=True,
-        )
-        origin = self._launcher.origin
+        ).replacing(checks=checks)
         if not node.reviews:
-            if origin.checks and check == graph.deliverable.check and not visit.resume:
-                commands = "".join(f"\n    {each.command}" for each in origin.checks)
-                job = job.replacing(task=job.task.with_notice(f"These must also pass:{commands}"))
-            return job.replacing(checks=job.checks.replacing(reviewed=graph.is_reviewed(node)))
-        ticket = origin.ticket
+            return job
         findings = visit.brief.sources[0].findings
-        asked = Task(text=briefs.ticket_for(state, visit, ticket.text if ticket else task))
-        return job.model_copy(
-            update={"task": asked, "review": findings, "output_schema": REPLY_SCHEMA}
-        )
+        return job.model_copy(update={"review": findings, "output_schema": REPLY_SCHEMA})
+
+    def _task(self, visit: Visit, check: Check | None) -> Task:
+        graph, extra = self._graph, self._launcher.origin.checks
+        message = briefs.message_for(self._flow.state, visit, graph.deliverable.describe)
+        if visit.resume and visit.directive:  # the conversation keeps its first system prompt
+            message = f"{directive_text(graph, visit.directive)}\n\n{message}"
+        if extra and check == graph.deliverable.check and not visit.resume:
+            commands = "".join(f"\n    {each.command}" for each in extra)
+            return Task(text=message, notices=(f"These must also pass:{commands}",))
+        return Task(text=message)
+
+    def _review_task(self, visit: Visit) -> Task:
+        """Only people's words. Why earlier work was refused may quote its author."""
+        origin = self._launcher.origin
+        ticket = origin.ticket.text if origin.ticket else self._graph.deliverable.describe
+        task = Task(text=briefs.ticket_for(self._flow.state, visit, ticket))
+        if not (origin.follows and origin.follows.task):
+            return task
+        how = "is done already" if origin.follows.accepted else "this change must also do"
+        earlier = fenced(origin.follows.task)
+        return task.with_notice(f"It follows an earlier ticket, which {how}:\n\n{earlier}")
 
 
 def _as_variable(item: str) -> str | None:

@@ -73,6 +73,13 @@ class FollowUp(Record):
         return "\n\n".join(part for part in parts if part)
 
 
+class Unreviewed(Record):
+    """Says that the origin's patch has passed its check, but has had no verdict of a reviewer."""
+
+    node: str  # the author
+    report: str  # its last reply
+
+
 class RunOrigin(Record):
     """The key `$origin` in the input of a `GraphRun`. Patches are against `base`."""
 
@@ -86,6 +93,7 @@ class RunOrigin(Record):
     base_result: BaseResult | None = None  # of the deliverable's check, which is not run again
     resolves: Resolves | None = None
     follows: FollowUp | None = None
+    unreviewed: Unreviewed | None = None  # then the patch is checked and reviewed as it is
     spent: Spend = Field(default_factory=Spend)  # by earlier executions; the budget counts it
     ticket: Ticket | None = None  # by default, the text of `deliverable.describe`
     batch: WaitForWorkflowInput | None = None  # the run is cancelled if this closes
