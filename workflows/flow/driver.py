@@ -16,7 +16,7 @@ from retinue.core.payloads.checks import (
 )
 from retinue.core.payloads.commands import StoreTextInput
 from retinue.core.payloads.delegation import DelegationInput
-from retinue.core.payloads.flow import FlowFailure, FlowState, Visit
+from retinue.core.payloads.flow import FlowFailure, FlowState, Passed, Visit
 from retinue.core.payloads.gates import GateDecision, find_gate
 from retinue.core.payloads.jobs import (
     CheckJob,
@@ -24,7 +24,7 @@ from retinue.core.payloads.jobs import (
     MergeJob,
 )
 from retinue.core.payloads.team import WorkerRequest
-from retinue.core.records.concerns import unwaived
+from retinue.core.records.concerns import Waiver, unwaived
 from retinue.core.records.outcome import (
     GateResult,
     LedgerRow,
@@ -34,6 +34,7 @@ from retinue.core.records.outcome import (
     Reason,
     Winner,
 )
+from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import Text, cut, json_size
 from retinue.core.records.ticket import Task
@@ -194,27 +195,34 @@ class FlowDriver:
         check = self._launcher.final_check
         delegation = self._check_input("deliverable.check", output.heads, reply, check)
         patch = delegation.job.parents.patch
-        passed, waivers = state.passed, delegation.job.checks.waivers
-        # A command check reads only the patch, so it need not run twice on the same one.
-        known = (
-            isinstance(check, CommandCheck)
-            and passed is not None
-            and passed.patch == patch
-            and self._graph.any_node(passed.node).check == check
-            and not unwaived(passed.concerns, (*passed.waivers, *waivers))
-        )
+        waivers = delegation.job.checks.waivers
+        known = self._has_passed(check, patch, waivers)
         has_commands = isinstance(check, CommandCheck) or self._launcher.origin.checks
         if delegation.job.parents.merge or (has_commands and not known):
             self._start(_FINAL_CHECK, delegation)
             return
         out = Output(content=reply.text, whole_content=reply.whole, patch=patch)
         verdict: CheckVerdict = CheckPassed()
-        if known and passed:
-            state.concerns, state.waivers = passed.concerns, (*passed.waivers, *waivers)
+        if known:
+            state.concerns, state.waivers = known.concerns, (*known.waivers, *waivers)
         else:
             judged = await judge(runner, delegation, out, lambda *w: state.warnings.extend(w))
-            verdict = judged.verdict
+            verdict, state.concerns, state.waivers = judged.verdict, judged.concerns, judged.waivers
         self._conclude(verdict, out, None)
+
+    def _has_passed(
+        self, check: Check, patch: BlobRef | None, waivers: tuple[Waiver, ...]
+    ) -> Passed | None:
+        """A command check reads only the patch, so it need not run twice on the same one."""
+        passed = self._state.passed
+        if not (isinstance(check, CommandCheck) and passed and passed.patch == patch):
+            return None
+        node = self._graph.any_node(passed.node)
+        # A reviewed node's check has left its concerns open.
+        is_open = self._graph.is_reviewed(node) and unwaived(
+            passed.concerns, passed.waivers + waivers
+        )
+        return passed if node.check == check and not is_open else None
 
     def _final_check_ended(self, handle: WorkerHandle) -> None:
         if (result := handle.result) and result.output:

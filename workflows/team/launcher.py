@@ -74,11 +74,11 @@ def with_origin(job: Job, node: str, origin: RunOrigin, graph: Graph) -> Job:
         )
     # What the user has waived for the deliverable, no node's own check refuses.
     job = job.replacing(checks=checks.replacing(waivers=(*checks.waivers, *waivers_of(final))))
-    if is_worker(job) and isinstance(job, AgentJob) and not job.resume:
+    if is_worker(job) and isinstance(job, AgentJob) and not (job.resume or job.review):
         if origin.follows:
             job = job.replacing(task=job.task.with_notice(origin.follows.notice()))
         saved = origin.conversations.pop(node, None)
-        if saved and saved.harness == job.harness and not job.review:
+        if saved and saved.harness == job.harness:
             job = job.resuming(saved)
     return job
 
