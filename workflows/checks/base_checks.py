@@ -156,9 +156,10 @@ class BaseChecks:
                 continue
             if (known := self._results.get(self._ids[each])) and known.check:
                 how = "passes" if known.check.valid else "fails"
+                output = f": {known.reason}" if known.check.exit_code or known.failure else "."
                 return (
                     f"The work will be checked with this command: {each.command}\n"
-                    f"Before any change, the check {how}: {known.reason}"
+                    f"Before any change, the check {how}{output}"
                 )
         return ""
 

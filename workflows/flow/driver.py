@@ -49,7 +49,7 @@ from retinue.workflows.flow.steps import Flow
 from retinue.workflows.flow.workers import FlowWorkers
 from retinue.workflows.sandbox.workspace import summarize_patch
 from retinue.workflows.team import ledger
-from retinue.workflows.team.launcher import DelegationLauncher
+from retinue.workflows.team.launcher import DelegationLauncher, with_origin
 from retinue.workflows.team.team import Team, WorkerHandle
 
 _FINAL_CHECK = "check"  # the key of the child that merges and checks the output
@@ -206,6 +206,8 @@ class FlowDriver:
         if known:
             state.concerns, state.waivers = known.concerns, (*known.waivers, *waivers)
         else:
+            job = with_origin(delegation.job, delegation.node, self._launcher.origin, self._graph)
+            delegation = delegation.starting(job, None)
             judged = await judge(runner, delegation, out, lambda *w: state.warnings.extend(w))
             verdict, state.concerns, state.waivers = judged.verdict, judged.concerns, judged.waivers
         self._conclude(verdict, out, None)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 from retinue.checks.comparison import listed
 from retinue.core.errors import BadInput
+from retinue.core.graph.models.workspace import Workspace
 from retinue.core.payloads.checks import BaseResult, Evidence
 from retinue.jobs.ticket.graph import Job
+from retinue.repo.services import missing_service
 
 _OWN_CHECK = "Give a command that tests the project, with --check COMMAND"
 
@@ -27,6 +29,7 @@ def read_base(
 
     A command that the user has `given` is trusted to test something.
     """
+    missing = _missing_service(job, evidence)
     if evidence is None or evidence.exit_code is None or result.cannot_run(job.check):
         raise BadInput(
             f"the check does not run to its end on the base: {result.reason}\n"
@@ -35,6 +38,7 @@ def read_base(
     tests, command, left_out = evidence.tests, job.check.command, evidence.left_out_linters
     if tests and (failing := tests.failed if tests.failed.count else tests.tolerated).count:
         found = f"{tests.passed} passed, {failing.count} failed: {listed(failing)}"
+        found = f"{missing}. {found}" if missing else found
         if job.check.may_fail == "base":
             goal = f"{_proof(job)}. Tests that fail now may go on failing"
             return BaseState(found, goal, left_out=left_out)
@@ -58,6 +62,17 @@ def read_base(
         )
     found = f"passes ({tests.headline()})" if tests else "passes"
     return BaseState(found, _proof(job), left_out=left_out)
+
+
+def _missing_service(job: Job, evidence: Evidence | None) -> str | None:
+    """Names a server that some tests could not reach. Without it most tests must still pass."""
+    if not (evidence and evidence.exit_code):
+        return None
+    services = Workspace.model_validate(job.workspace).services
+    missing, tests = missing_service(evidence.output, services), evidence.tests
+    if missing and not (tests and tests.passed > tests.failed.count + tests.tolerated.count):
+        raise BadInput(f"the tests fail on the base, and no model was called: {missing}")
+    return missing
 
 
 def _proof(job: Job) -> str:

@@ -29,6 +29,7 @@ class Job:
     harness: str
     attempts: int
     budget: dict[str, Any]
+    failing_linters: tuple[str, ...] | None = None  # on the base; None if it has not been checked
 
     @property
     def installs(self) -> bool:
@@ -136,11 +137,11 @@ def _about_the_check(job: Job) -> str:
     check = job.check
     lines = [
         "Your change is judged in a fresh sandbox by these commands. Run them before you finish:",
-        *(f"  {command}" for command in check.commands()),
+        *(f"  {command}" for command in check.commands(without=job.failing_linters or ())),
     ]
     if check.may_fail == "base":
         lines.append("Tests that already fail may go on failing. No other test may fail.")
-    if check.lint:
+    if check.lint and job.failing_linters is None:
         lines.append("A linter that fails without your change too is left out.")
     if check.new_tests and "no-proof" not in check.waive:
         lines.append(

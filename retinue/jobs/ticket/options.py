@@ -156,6 +156,9 @@ class TicketOptions:
         # With no reviewer, only the tests that fail now can show that one ticket was done.
         if check.has_report and (review_model or not task):
             check = check.model_copy(update={"may_fail": "base"})
+        # With no report and no reviewer, nothing else would notice a weakened test.
+        if not (check.has_report or review_model or "changed-tests" in self.waive):
+            check = check.model_copy(update={"protect_existing": found.test_paths})
         job = Job(
             task=task,
             workspace=workspace,
@@ -198,6 +201,8 @@ class TicketOptions:
         # With no reviewer, a command that the earlier work does not pass yet is proof enough.
         if not check.new_tests and (review_model or (accepted and not self.check)):
             changes["new_tests"] = (await self._detect(workspace)).test_paths or _USUAL_TESTS
+        if "changed-tests" in self.waive and check.protect_existing == check.new_tests:
+            changes["protect_existing"] = ()
         other_models = self.model or self.review_model
         return replace(
             earlier,

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import structlog
 from temporalio.converter import PayloadCodec
 
 from retinue.core.backlog.plan import check_batch_id
@@ -32,6 +33,8 @@ from retinue.runtime.client.connection import Temporal, connect
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.options import HostOptions
+
+log = structlog.get_logger()
 
 # The option behind each key of the graph that an error may name. The first that matches counts.
 _OPTIONS = {
@@ -164,6 +167,9 @@ class Planner:
         graph = parse_graph(job.graph())
         try:
             outcome, view = await self._check_the_base(graph, job, found)
+            if found.commit and view.pinned and view.pinned.commit != found.commit:
+                log.warning("the repository moved to another commit meanwhile; planning again")
+                return await self._plan(task)
             result, base = self._read(job, found, outcome, view)
         except BadInput as error:
             if not self.draft or isinstance(error, InvalidGraph):
@@ -171,6 +177,7 @@ class Planner:
             self.observer.unusable(error)
             return TicketPlan(job.graph())
         self.observer.checked(base)
+        job = replace(job, failing_linters=base.left_out)
         # Making a failing check pass is proof enough. In a batch only the first item can do that.
         if base.must_mend and (task or not job.review_model):
             job = replace(job, check=job.check.model_copy(update={"new_tests": ()}))

@@ -27,10 +27,13 @@ UNPRICED = Model(provider="openai", default="my-own-model")
 PYTHON = "touch pyproject.toml; mkdir tests; echo 'def test(): pass' > tests/test_it.py"
 
 
-def base(check, exit_code, tests=None, *, task="Do it.", given=False, has_test_files=True):
+def base(
+    check, exit_code, tests=None, output="", *, task="Do it.", given=False, has_test_files=True
+):
     job = Job(task, {}, {}, check, PRICED, PRICED, "cli-base", 3, {})
     evidence = Evidence(
         exit_code=exit_code,
+        output=output,
         tests=None if tests is None else compare(check, JUnitReport(tests=tests), None),
         report=None if tests is None else BlobRef(digest="sha256:0", size=1),
     )
@@ -68,6 +71,15 @@ def test_a_check_that_could_judge_nothing_is_refused(arguments, keywords, messag
         base(*arguments, **keywords)
 
 
+def test_a_missing_service_is_named_and_stops_the_work_if_most_tests_need_it():
+    refused = "Error 111 connecting to localhost:6379. Connection refused."
+    some = {"a": "failed", "b": "passed", "c": "passed"}
+
+    assert "--service redis" in base(TOLERANT, 1, some, refused).found
+    with pytest.raises(BadInput, match="--service redis"):
+        base(TOLERANT, 1, some | {"b": "failed"}, refused)
+
+
 @pytest.fixture
 def options(tmp_path):
     return TicketOptions(repo=str(repository(tmp_path / "r", PYTHON)))
@@ -90,6 +102,15 @@ async def test_with_no_reviewer_one_ticket_must_mend_the_failing_tests(options):
     assert (await job_for(options)).check.may_fail == "base"
     assert (await job_for(options, review=False)).check.may_fail == ()
     assert (await job_for(options, task="", review=False)).check.may_fail == "base"
+
+
+async def test_tests_are_protected_where_no_report_and_no_reviewer_would_notice_a_change(options):
+    plain = replace(options, check="make test")
+
+    assert (await job_for(plain, review=False)).check.protect_existing == ("tests/",)
+    assert not (await job_for(plain, review=False, waive=("changed-tests",))).check.protect_existing
+    assert not (await job_for(plain)).check.protect_existing
+    assert not (await job_for(options, review=False)).check.protect_existing
 
 
 async def test_the_coder_is_told_its_limits_and_each_command_but_not_the_reviewers_schema(options):
