@@ -11,6 +11,7 @@ import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -78,6 +79,7 @@ class RepoFiles:
     texts: Mapping[str, str]
     folders: Sequence[str] = ()  # below the top, where a project may be
     commit: str | None = None
+    committed: date | None = None
     folder: str = "."  # of these files, in the repository
     _top: "RepoFiles | None" = None
     _folders_seen: dict[str, "RepoFiles"] = field(default_factory=dict, init=False, repr=False)
@@ -85,6 +87,17 @@ class RepoFiles:
     @property
     def top(self) -> "RepoFiles":
         return self._top or self
+
+    def released_before(self, earliest: date = date.min) -> date | None:
+        """The day before which a dependency that is not locked should have been released.
+
+        A later release may have broken the project. It is the first of a month, so that the commits
+        of one month share an install, and None for a commit of this month.
+        """
+        if (committed := self.top.committed) is None:
+            return None
+        day = max(earliest, (committed.replace(day=28) + timedelta(days=4)).replace(day=1))
+        return day if day <= datetime.now(UTC).date() else None
 
     def under(self, folder: str) -> "RepoFiles":
         """The files as seen from a folder. The top's version files apply there too."""
@@ -94,7 +107,7 @@ class RepoFiles:
             paths, folders = _inside(folder, self.paths), _inside(folder, self.folders)
             place = folder if self.folder == "." else f"{self.folder}/{folder}"
             self._folders_seen[folder] = RepoFiles(
-                paths, shared | own, folders, None, place, self.top
+                paths, shared | own, folders, folder=place, _top=self.top
             )
         return self._folders_seen.get(folder, self)
 
@@ -225,7 +238,9 @@ async def _read_commit(git: Git, commit: str, asked: Sequence[str]) -> RepoFiles
         content = answer.read(int(size) + 1) if size.isdigit() else b""
         if kind[1:] == [b"blob"]:
             contents[path] = _decoded(content[:-1])
-    return RepoFiles(paths, contents, folders, commit)
+    seconds = await git.text("show", "--no-patch", "--no-show-signature", "--format=%ct", commit)
+    committed = datetime.fromtimestamp(min(int(seconds or 0), 2**32), UTC).date()
+    return RepoFiles(paths, contents, folders, commit, committed)
 
 
 def _folders(paths: Sequence[str], asked: Sequence[str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-from dataclasses import replace
 
 from retinue.repo.detection.files import RepoFiles
 from retinue.repo.detection.plan import Plan, Tests
@@ -34,10 +33,10 @@ def plan_go(files: RepoFiles) -> Plan | None:
     )
     used = re.findall(r"(?m)^(?:use)?\s*(\.\S*)", files.text("go.work"))
     plan.covers = [posixpath.normpath(folder) for folder in used]
-    tests = Tests("go test")
+    if not files.has("*_test.go"):
+        return plan
+    plan.tests = [Tests(f"go test {packages}")]
     if re.search(r"^(tool)?\s+gotest\.tools/gotestsum\s*$", module, re.MULTILINE):
-        tests = Tests("go tool gotestsum --junitfile junit.xml", "junit.xml")
-    if files.has("*_test.go"):
-        some = f"{tests.command} {_PACKAGES_OF_FILES}"
-        plan.tests = [replace(tests, command=f"{tests.command} {packages}", files_command=some)]
+        start = "go tool gotestsum --junitfile junit.xml"
+        plan.tests = [Tests(f"{start} {packages}", "junit.xml", f"{start} {_PACKAGES_OF_FILES}")]
     return plan

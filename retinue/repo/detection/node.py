@@ -130,10 +130,10 @@ def _add_install(plan: Plan, files: RepoFiles, package: Any) -> str:
         plan.outer_inputs = copied
         return "yarn"
     install = "npm install --no-audit --no-fund"
-    locked = files.has("/package-lock.json", "/npm-shrinkwrap.json")
-    plan.run = [
-        f"npm ci --no-audit --no-fund || {install}" if locked else f"{install} --no-package-lock"
-    ]
+    if files.has("/package-lock.json", "/npm-shrinkwrap.json"):
+        plan.run = [f"npm ci --no-audit --no-fund || {install}"]
+    else:
+        plan.run = [plan.as_of(files.released_before(), f"{install} --no-package-lock", "--before")]
     return "npm"
 
 
@@ -215,7 +215,7 @@ def _with_report(plan: Plan, call: Call) -> tuple[str, str]:
     first = [*call.variables, *words[:start]]
     arguments = [word for word in words[start:] if not word.startswith("--watch")]
     if runner == "vitest":
-        flags = ["--reporter=default", "--reporter=junit", "--outputFile.junit=junit.xml"]
+        flags = ["--reporter=default --no-color --reporter=junit --outputFile.junit=junit.xml"]
         first += ["run"]
         arguments = [word for word in arguments if word not in ("run", "watch")]
         # Its arguments only select among the files of its settings, so more of them do no harm.

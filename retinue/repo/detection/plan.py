@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 
 from retinue.repo.detection.scripts import Call, quoted
 
@@ -46,6 +47,16 @@ class Plan:
     covers: list[str] = field(default_factory=list)  # folders that are no projects of their own
     guesses: list[str] = field(default_factory=list)  # for a person: each guess and its source
     left_out: list[str] = field(default_factory=list)  # for a person: what will not be checked
+
+    def as_of(self, day: date | None, line: str, option: str) -> str:
+        """An install command that prefers releases from before `day`, which `option` takes.
+
+        It falls back, since an index may have no dates, and a patch may need a newer release.
+        """
+        if day is None:
+            return line
+        self.guesses.append(f"installed with releases from before {day}, as the commit is older")
+        return f"{line} {option}={day}T00:00:00Z || {line}"
 
     def in_folder(self, folder: str, *, own_path: bool) -> "Plan":
         """This plan, for a project that is in `folder`.

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -28,7 +29,7 @@ _MANIFESTS = ("/pyproject.toml", "/setup.py", "/setup.cfg", "/uv.lock", "/poetry
 _COMPILED = ("*.c", "*.h", "*.cc", "*.cpp", "*.hpp", "*.pyx", "*.pxd", "*.rs", "Cargo.*")
 _TEST_FILES = ("test_*.py", "*_test.py", "test*.py")
 _VENV = "python -m venv .venv"
-_NEW_PIP = "pip install 'pip>=25.1'"  # the first with --group
+_NEW_PIP = "pip install --upgrade pip"  # for --group and --uploaded-prior-to
 
 
 _PYTEST = "python -m pytest -q --continue-on-collection-errors --junitxml=junit.xml"
@@ -188,6 +189,13 @@ def _flags(flag: str, names: Iterable[str]) -> list[str]:
     return [word for name in names for word in (flag, name)]
 
 
+def _released_before(plan: Plan, files: RepoFiles) -> date | None:
+    """Packages support Python 3.12 from 2024 on, and each later version a year later."""
+    assert plan.runtime is not None
+    minor = int(plan.runtime.versions[0].partition(".")[2])
+    return files.released_before(date(2012 + min(minor, 99), 1, 1))
+
+
 def _within(tool: str, wanted: Any) -> str:
     """The conda-forge package, in the range of versions that the project requires."""
     text = wanted.replace(" ", "") if isinstance(wanted, str) else ""
@@ -208,9 +216,10 @@ def _with_uv(plan: Plan, files: RepoFiles, project: Any) -> None:
     plan.tools.append(_within("uv", at(settings, "required-version")))
     plan.env = {"UV_PYTHON": DEFAULT_VERSION, "UV_NO_CACHE": "1", "UV_LINK_MODE": "copy"}
     plan.inputs += ["pyproject.toml"] if workspace else []
-    plan.run = [sync]
     if files.has("/uv.lock"):  # a patch may change a manifest and not the lock file
         plan.run = [f"{sync} --frozen", f"git diff --quiet HEAD -- '*pyproject.toml' || {sync}"]
+    else:
+        plan.run = [plan.as_of(_released_before(plan, files), sync, "--exclude-newer")]
     plan.guesses.append(_installed("uv", extras, groups))
 
 
@@ -250,20 +259,20 @@ def _with_pip(plan: Plan, files: RepoFiles, project: Any) -> None:
         packages = _runner_dependencies(files, project)
         plan.inputs += files.present("/tox.ini")
     plan.env = {"PIP_NO_CACHE_DIR": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
-    plan.run = [_VENV, *([_NEW_PIP] if groups else [])]
     siblings = _siblings(files)
     plan.outer_inputs = [
         joined(each, name) for each in siblings for name in files.top.under(each).find(*_MANIFESTS)
     ]
     editable = [posixpath.relpath(folder, files.folder) + "/" for folder in siblings]
-    if editable and lists:
-        plan.run.append(shlex.join(["pip", "install", *_flags("-e", editable)]))
-    # A file with hashes cannot share a command with anything else.
-    plan.run += [shlex.join(["pip", "install", "-r", path]) for path in lists]
+    installs = [_flags("-e", editable)] if editable and lists else []
+    installs += [["-r", path] for path in lists]  # a file with hashes needs a command of its own
     if _is_package(files, project):
         editable.append(f".[{','.join(extras)}]" if extras else ".")
-    wanted = [*_flags("-e", editable), *_flags("--group", groups), *packages, "pytest"]
-    plan.run.append(shlex.join(["pip", "install", *wanted]))
+    installs.append([*_flags("-e", editable), *_flags("--group", groups), *packages, "pytest"])
+    day = _released_before(plan, files)
+    plan.run = [_VENV, *([_NEW_PIP] if groups or day else [])]
+    for words in installs:
+        plan.run.append(plan.as_of(day, f"pip install {shlex.join(words)}", "--uploaded-prior-to"))
     plan.guesses.append(_installed("pip", extras, groups, lists))
 
 
@@ -367,8 +376,7 @@ def _add_tests(plan: Plan, files: RepoFiles, project: Any) -> None:
 def _tests(files: RepoFiles, tested: RepoFiles, ignored: Sequence[str]) -> Tests:
     settings = "".join(text for path, text in files.texts.items() if not path.startswith("."))
     if files.has("/manage.py") and not re.search("pytest.django", settings):
-        modules = r"$(printf '%s\n' {files} | sed 's/\.py$//; s|/|.|g')"
-        return Tests("python manage.py test", files_command=f"python manage.py test {modules}")
+        return Tests("python manage.py test")
     command = _PYTEST
     if not tested.has(*_TEST_FILES[:2]) and "python_files" not in settings:
         command += " -o 'python_files=test*.py'"  # the names that unittest finds

@@ -147,6 +147,12 @@ def test_the_installer_has_a_version_that_the_project_accepts(settings, tool):
     assert found.workspace["install"]["tools"][1] == tool
 
 
+def test_django_and_gotestsum_have_their_own_commands():
+    assert found_in(PYTHON | {"manage.py": ""}).check == {"command": "python manage.py test"}
+    check = found_in(GO | {"go.mod": "module m\ntool gotest.tools/gotestsum\n"}).check
+    assert (check["junit"], "{files}" in check["filesCommand"]) == ("junit.xml", True)
+
+
 def test_a_requirement_that_no_version_fits_is_named():
     found = found_in(PYTHON | {"pyproject.toml": PROJECT + 'requires-python = "<3"'})
     assert "the requirement of Python <3, which none of" in found.left_out[0]
@@ -279,6 +285,19 @@ async def test_projects_are_found_in_folders_or_in_the_folder_that_is_named(tmp_
     named = await detect(Workspace(repo=str(repo / "libs/core")))
     assert (named.check["folder"], named.check["command"]) == ("libs/core", "go test ./...")
     assert "projects" not in named.check
+
+
+async def test_an_older_commit_first_tries_the_releases_of_its_time(tmp_path):
+    repo = repository(tmp_path / "repo", "mkdir tests; touch tests/test_a.py")
+
+    async def last_install(when):
+        sh(repo, f"GIT_COMMITTER_DATE='{when}' git commit -q --amend --no-edit")
+        return (await detect(Workspace(repo=str(repo)))).workspace["install"]["run"][-1]
+
+    dated = "pip install pytest --uploaded-prior-to={}T00:00:00Z || pip install pytest"
+    assert await last_install("2025-12-31 12:00 +0000") == dated.format("2026-01-01")
+    assert await last_install("2019-05-05 12:00 +0000") == dated.format("2024-01-01")
+    assert await last_install("") == "pip install pytest"
 
 
 async def test_init_asks_for_a_test_command_that_it_cannot_guess(cli, tmp_path):
