@@ -131,7 +131,8 @@ class RepoFiles:
         try:
             return parse(self.texts[path]) if path in self.texts else None
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"cannot read the repository's {path}: {error}") from None
+            whole = posixpath.normpath(f"{self.folder}/{path}")
+            raise BadInput(f"cannot read the repository's {whole}: {error}") from None
 
 
 def ini(text: str) -> dict[str, dict[str, str]]:

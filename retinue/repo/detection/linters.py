@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from retinue.core.errors import BadInput
 from retinue.repo.detection.ci import Job
 from retinue.repo.detection.files import RepoFiles
 from retinue.repo.detection.scripts import Call, calls_in, quoted
@@ -129,8 +130,11 @@ def in_ci(files: RepoFiles, jobs: Sequence[Job], left_out: list[str]) -> Iterato
                 run = f"{start} {given} {step.inputs.get('src', '.')}"
             elif re.search("lint", action):
                 left_out.append(unknown(action, job.source))
-            calls = calls_in(files, run, posixpath.normpath(step.folder), job.source)
-            yield from linters_among(calls, left_out)
+            try:
+                calls = calls_in(files, run, posixpath.normpath(step.folder), job.source)
+                yield from linters_among(calls, left_out)
+            except BadInput as error:
+                left_out.append(f"the linters of a step of {job.source}: {error}")
 
 
 def as_call(line: str, source: str) -> Call:

@@ -44,6 +44,7 @@ class Plan:
     run_for_tests: list[str] = field(default_factory=list)  # the same for install commands
     test_paths: list[str] = field(default_factory=list)  # gitignore patterns
     lint: list[Call] = field(default_factory=list)
+    launcher: tuple[str, ...] = ()  # of the project's programs
     covers: list[str] = field(default_factory=list)  # folders that are no projects of their own
     guesses: list[str] = field(default_factory=list)  # for a person: each guess and its source
     left_out: list[str] = field(default_factory=list)  # for a person: what will not be checked
@@ -82,7 +83,8 @@ class Plan:
             return Tests(start + tests.command, tests.junit, files_command, within(tests.folder))
 
         def linting(call: Call) -> Call:
-            return replace(call, folder=within(call.folder), before=first_from(call.folder))
+            before = first_from(call.folder)
+            return replace(call, folder=within(call.folder), before=before, launcher=self.launcher)
 
         label = "" if folder == "." else f"{folder}/: "
         return replace(

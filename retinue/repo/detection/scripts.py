@@ -36,6 +36,7 @@ class Call:
     source: str = ""  # the file that it was first found in
     variables: tuple[str, ...] = ()  # the NAME=VALUE words before it
     needs: tuple[str, ...] = ()  # what its task runner would install for it, as pip's arguments
+    launcher: tuple[str, ...] = ()  # the words that find its program, if PATH does not
     before: str = ""  # shell commands that prepare for it
 
     @property
@@ -44,7 +45,7 @@ class Call:
 
     @property
     def line(self) -> str:
-        return " ".join((*self.variables, *self.words))
+        return " ".join((*self.variables, *self.launcher, *self.words))
 
 
 def quoted(folder: str) -> str:

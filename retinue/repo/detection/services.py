@@ -20,7 +20,7 @@ _EXTENSIONS = ("postgis", "pgvector")  # images whose conda-forge packages have 
 _OLDEST = {"postgres": 13, "redis": 7}  # older builds do not install beside a current Python
 _OTHER_SERVERS = re.compile(
     "mysql|mariadb|mongo|rabbitmq|kafka|elasticsearch|opensearch|memcached|mssql|minio|localstack"
-    "|clickhouse|cassandra|nats"
+    "|clickhouse|cassandra|nats|(postgres(?!t)|redis)(?!.*(exporter|commander|insight))"
 )
 _RELATED = {
     "postgres": re.compile(r"^PG|POSTGRES|DATABASE|(^|_)DB(_|=)|=postgres", re.IGNORECASE),
@@ -61,7 +61,7 @@ def find_services(files: RepoFiles, jobs: Sequence[Job], asked: Sequence[str]) -
     )
     for job in (*tests_first, *_compose_files(files, found.left_out)):
         for container in (*job.services, *filter(None, map(_started_by, job.steps))):
-            image = container.image.rpartition("/")[2].partition("@")[0].partition(":")[0]
+            image = container.image.lower().rpartition("/")[2].partition("@")[0].partition(":")[0]
             kind = next((kind for kind in _IMAGES if _IMAGES[kind].fullmatch(image)), None)
             if kind and kind not in kinds:
                 kinds.add(kind)

@@ -67,6 +67,9 @@ def test_python_is_installed_as_the_project_declares(texts, command):
         (package("bun test") | {"bun.lock": ""}, "bun install", "bun run test"),
         (package("tsc && vitest"), "--no-package-lock", "; tsc && vitest run --reporter=default"),
         (package("jest") | {"yarn.lock": ""}, "jest-junit@", " jest --reporters=default"),
+        (package("mocha") | {"yarn.lock": "__metadata:"}, "yarn install", "yarn exec mocha --rep"),
+        (package("vitest test/audit"), "npm install", "vitest run test/audit"),
+        (package("sh all.sh") | {"all.sh": "if a; then jest; fi"}, "npm install", "npm run test"),
         (package("jest || jest -i"), "npm install", "npm run test"),
         (
             package(scripts={"pretest": "tsc", "test": "tap", "posttest": "npm audit"}),
@@ -208,7 +211,7 @@ def test_each_project_of_a_language_has_its_own_environment_and_sees_its_sibling
     assert install["tools"] == ["python=3.11"]
     assert install["run"][-1].endswith("; pip install -e ../../api/ -e . pytest)")
     broken, java = found.left_out
-    assert broken.startswith("the project in broken/: cannot read the repository's package.json")
+    assert broken.startswith("the project in broken/: cannot read the repository's broken/")
     assert "'java', whose languages are not detected" in java
 
 

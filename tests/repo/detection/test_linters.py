@@ -77,6 +77,11 @@ def test_the_linters_of_a_test_script_run_apart_from_its_tests():
     assert found.check["lint"] == [f"cd web && {each}" for each in linters]
 
 
+def test_no_step_after_the_runner_is_dropped():
+    found = found_in(package("mocha && tsc && node dist/more-tests.js && eslint --fix ."))
+    assert found.check["lint"] == ["tsc && node dist/more-tests.js && eslint ."]
+
+
 def test_hooks_run_at_their_own_versions_and_the_rest_are_named():
     hooks = f"""
         repos:
