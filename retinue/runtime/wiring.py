@@ -20,6 +20,7 @@ from retinue.host.bridge.gateway import Gateway
 from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.host.context import HostContext, HostRegistry
+from retinue.host.executions import has_tasks_due
 from retinue.host.notifier import Notifier
 from retinue.host.run_queue import RunQueue
 from retinue.host.slots import SandboxSlots
@@ -125,7 +126,10 @@ async def build_context(
             home.secret(), gateway, functools.partial(WorkflowSession, client, blobs)
         ),
         slots=slots_of(home),
-        run_queue=RunQueue(settings.max_runs or max(64, 2 * settings.max_sandboxes)),
+        run_queue=RunQueue(
+            settings.max_runs or max(64, 2 * settings.max_sandboxes),
+            functools.partial(has_tasks_due, client),
+        ),
         notifier=Notifier(settings.notify_url) if settings.notify_url else None,
         answered=home.folder("answered"),
         scratch=home.folder("scratch"),
