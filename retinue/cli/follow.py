@@ -24,6 +24,7 @@ from retinue.jobs.hosting import (
     BatchWork,
     Started,
     Work,
+    change_if_hosted,
     hosting,
     ids_without_host,
     submit,
@@ -48,6 +49,14 @@ async def start_and_follow(
 ) -> int:
     """Start or resume the work, show it until it ends, and return the exit status."""
     signals = signals or Signals()
+    changes = isinstance(work, BatchWork) and work.changes and work
+    if changes and (note := await change_if_hosted(settings, changes)):
+        if as_json:
+            output.print_json({"id": work.id, "note": note}, indent=None)
+        else:
+            name = shlex.quote(changes.id)
+            output.print_lines(output.plain(note), f"To follow the batch: retinue watch {name}")
+        return 0
     if remote:
         saved.refuse_for_remote()
         started = await submit(settings, work, signals.listen)

@@ -1,5 +1,6 @@
 """The one path to start or resume a run or a batch, here or on a shared host."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -143,6 +144,32 @@ async def _submit_run(
         await follow_up.require_same_source(run.id, work.from_run, temporal)
         await run_handle.require_same_graph(run.id, work.graph, temporal)
     return Started(run, run.outcome, earlier)
+
+
+async def change_if_hosted(settings: Settings, work: BatchWork) -> str | None:
+    """If a host serves this open batch, have it make the changes, and return what it says."""
+    home = Home(settings)
+    batch = Batch(work.id, await connect(home), home.blobs())
+    saved = SavedOptionsStore(home).of(work.id) or SavedOptions(run_id=work.id)
+
+    async def is_hosted() -> bool:
+        found = await batch_handle.describe_batch(work.id, batch.temporal)
+        if found is None or found.close_time:
+            return False
+        if found.task_queue.startswith(home.private_queues):
+            return not await _lost_its_host(saved, home, batch.temporal)
+        return bool(await pollers_of(batch.temporal.client, found.task_queue))
+
+    if not await is_hosted():
+        return None
+    expected = await batch.send(*work.changes)
+    while True:
+        was_hosted = await is_hosted()
+        if (answer := batch.answer_in(await batch.view())) is not None:
+            return answer or expected
+        if not was_hosted:
+            return None
+        await asyncio.sleep(0.25)
 
 
 async def warn_if_no_host(temporal: Temporal, queue: str) -> None:

@@ -4,7 +4,9 @@ Either starts a new execution under the run's id, so its result replaces the ear
 is sent a change instead.
 """
 
+import asyncio
 import math
+import os
 import shlex
 from dataclasses import dataclass
 from typing import Self, Unpack
@@ -16,6 +18,7 @@ from retinue.core.budget.account import amount_of, caps_of, in_words
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
+from retinue.core.graph.models.workspace import Workspace
 from retinue.core.payloads.agent import MAX_MESSAGE
 from retinue.core.payloads.batch_changes import Change, Rebase, Retry
 from retinue.core.payloads.origin import EarlierCommit, FollowUp, LastWinner, Redo, RunOrigin
@@ -34,6 +37,7 @@ from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
 from retinue.journal.commits import MAX_SECTION, message_for_worker, report_of
 from retinue.journal.origin import conversations_of, unreviewed_in
 from retinue.journal.view import View
+from retinue.repo.workspaces import check_source
 from retinue.repo.workspaces.pinning import pin
 from retinue.repo.workspaces.rebasing import against_new_base
 from retinue.runtime.client import run_handle
@@ -126,9 +130,20 @@ async def plan_rebase(
     if found := await find_item(settings, name, codec):
         if found[1] is not None:
             raise BadInput(f'all the items of a batch share one base; rebase "{found[0].id}"')
+        await _require_ref(found[0], onto)
         return _of_batch(found[0], Rebase(onto=onto), caps)
     run = await _EarlierRun.find(settings, name, codec)
     return Plan(await run.rebase(onto, caps), run.is_remote)
+
+
+async def _require_ref(batch: Batch, onto: str | None) -> None:
+    """In a repository that is on this machine. For any other, the batch's host refuses the ref."""
+    repo = ((await batch.view()).backlog.graph.get("workspace") or {}).get("repo")
+    if onto and isinstance(repo, str) and await asyncio.to_thread(os.path.isdir, repo):
+        try:
+            await check_source(Workspace(repo=repo, ref=onto), allowed=None)
+        except BadInput as error:
+            raise BadInput(str(error).replace("workspace.ref", "--onto")) from None
 
 
 def _of_batch(batch: Batch, change: Change, caps: Caps) -> Plan:

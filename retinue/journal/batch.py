@@ -16,7 +16,6 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.core.errors import BadInput, Unavailable
 from retinue.core.payloads.batch import BATCH_WORKFLOW, Backlog, BatchProgress, ItemState
-from retinue.core.payloads.batch_changes import ChangeRecord
 from retinue.core.payloads.run import INVALID_GRAPH
 from retinue.core.records.record import BlobRef
 from retinue.journal.batch_view import BatchView
@@ -65,10 +64,6 @@ class BatchReader:
         return BatchView(
             batch_id=self._id, backlog=self._backlog, progress=progress, ended=self.ended
         )
-
-    @property
-    def changes(self) -> tuple[ChangeRecord, ...]:
-        return self._progress.changes if self._progress else ()
 
     async def take(self, progress: BatchProgress) -> None:
         earlier = self._progress

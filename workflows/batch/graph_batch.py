@@ -6,8 +6,8 @@ and gives their answers to those functions one at a time.
 
 import asyncio
 import json
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -155,34 +155,42 @@ class GraphBatch:
         given = inputs[0] if len(inputs) == 1 else None
         with failing_the_run():
             text = json.dumps(given, default=repr)
-            self._take(state := await self.runner.run(PREPARE_BATCH, text, "validate the batch"))
+            self._take(await self.runner.run(PREPARE_BATCH, text, "validate the batch"))
         self._publish(whole=True)
         is_first = not (isinstance(given, dict) and "continues" in given)
         try:
-            await self._configure(needs_agents=is_first)
-            state.base = await installed_base(state, self._inner_runner())
-            self._publish(whole=True)
-            state.base_result = state.base_result or await check_base(
-                state, state.base, self.runner
-            )
+            await self._prepare(is_first=is_first)
         except FailureError as error:
             if is_first:
                 raise
             self._cannot_work = reason_of(error)  # it ends as it was, and says why to each change
         self._publish(whole=True)
 
-    async def _configure(self, *, needs_agents: bool) -> None:
-        """A host with no model key can still merge and check."""
+    async def _prepare(self, *, is_first: bool) -> None:
+        """A later execution can merge and check with no model key, and no result on the base."""
         state, graph = self.state, self.state.plan.graph
-        try:
+
+        @contextmanager
+        def needed_by_agents() -> Iterator[None]:
+            try:
+                yield
+            except FailureError as error:
+                if is_first:
+                    raise
+                self._cannot_run_agents = reason_of(error)
+
+        with needed_by_agents():
             state.config = await configure(self.runner, graph, state.version)
-        except FailureError as error:
-            if needs_agents:
-                raise
-            self._cannot_run_agents = reason_of(error)
+        if state.config is None:
             only_the_check = without_agents(graph, graph.deliverable.check)
             state.config = await configure(self.runner, only_the_check, state.version)
         self._take(state)
+        state.base = await installed_base(state, self._inner_runner())
+        self._publish(whole=True)
+        with needed_by_agents():
+            state.base_result = state.base_result or await check_base(
+                state, state.base, self.runner
+            )
 
     def _take(self, state: BatchState) -> None:
         if state.config:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from retinue.core.backlog import shares
 from retinue.core.backlog.stages import Stages, waits_for_person
 from retinue.core.budget.account import Amounts
-from retinue.core.payloads.batch import ItemResult, ItemState, ItemWaits, Shortage
+from retinue.core.payloads.batch import ItemResult, ItemState, ItemWaits
 from retinue.core.records.failure import Failure
 
 # Unfinished items are in the workflow's state, which must fit in one payload.
-_MOST_QUEUED = 100
+_MOST_WAITING = 100  # for the merge queue, or to go back to their authors
 _MOST_OPEN = 256
 _PATIENCE = 3600  # seconds for which a run that cannot prepare its workspace is started again
 
@@ -67,7 +67,7 @@ class Schedule:
         """Charge a run. `stopping` means that the batch has been cancelled, or has ended."""
         stages, state, failure = self._stages, self._stages.state, result.failure
         share = state.reserved.pop(item.index)
-        had_less = share != shares.ceiling_left(state, item)
+        shortage = shares.shortage(state, item, share, result.spent) if result.ran_short else None
         item.spent += result.spent
         state.spent += result.spent
         item.patch, item.waits_for, item.shortage = result.patch, None, None
@@ -81,8 +81,8 @@ class Schedule:
             stages.finish(item, "needs-input", failure)
         elif stopping and (failure.kind == "cancelled" or result.ran_short or result.no_verdict):
             stages.finish(item, "skipped", CANCELLED)
-        elif result.ran_short and had_less:
-            item.shortage = Shortage(share=share, spent=result.spent)
+        elif shortage:
+            item.shortage = shortage
             item.failure = Failure(kind="budget", message="it waits for budget; its work is kept")
             stages.set(item, "waiting")
         elif result.no_verdict and (state.base_result or state.spent.tokens.total):
@@ -128,8 +128,9 @@ class Schedule:
             can_start = item.stage == "waiting" and self._can_start(item, now)
             if can_start and not self._would_conflict_again(item):
                 yield item
-        index = -1
-        while len(line) < _MOST_QUEUED and not (state.no_more_runs or state.unloaded):
+        behind = (it for it in state.active if it not in state.reserved)
+        index, count = -1, sum(map(stages.dependencies_are_in, behind))
+        while count < _MOST_WAITING and not (state.no_more_runs or state.unloaded):
             try:
                 index = state.stages.index("waiting", index + 1)
             except ValueError:

@@ -5,7 +5,8 @@ item half way, so until then the first items get the most.
 """
 
 from retinue.core.budget.account import KEYS, Amounts, Channel, amount_of, in_words
-from retinue.core.payloads.batch import BatchState, ItemState
+from retinue.core.payloads.batch import BatchState, ItemState, Shortage
+from retinue.core.records.spend import Spend
 
 
 def ceiling_left(state: BatchState, item: ItemState) -> Amounts:
@@ -63,6 +64,22 @@ def _range(
     return (least, most) if ceiling is None else (min(least, ceiling), min(most, ceiling))
 
 
+def shortage(state: BatchState, item: ItemState, share: Amounts, spent: Spend) -> Shortage | None:
+    """For a run that used up `share`, before it is charged. None if that was its own ceiling."""
+    ceiling, total = ceiling_left(state, item), item.spent + spent
+
+    def room(channel: Channel) -> float:
+        return (share[channel] - amount_of(spent, channel)) / amount_of(total, channel)
+
+    # It stopped in the unit in which it had least left, beside what it had used.
+    used = [channel for channel in share if amount_of(total, channel)]
+    channels = [min(used, key=room)] if used else list(share)
+    lacking = {
+        channel: share[channel] for channel in channels if share[channel] != ceiling.get(channel)
+    }
+    return Shortage(share=lacking, spent=spent) if lacking else None
+
+
 def used_up(state: BatchState, item: ItemState) -> Channel | None:
     """With no run open: the cap that has too little left for this item, if any."""
     left, short = free(state), item.shortage
@@ -73,14 +90,12 @@ def used_up(state: BatchState, item: ItemState) -> Channel | None:
         return lowest
     if short is None:
         return None
-    spent = {channel: amount_of(short.spent, channel) for channel in left}
-    ceiling = ceiling_left(state, item)
-    limited = [c for c in left if c in short.share and short.share[c] - spent[c] != ceiling.get(c)]
-    if any(left[c] > short.share[c] - spent[c] for c in limited):
+    spent = {channel: amount_of(short.spent, channel) for channel in short.share}
+    if any(left[channel] > share - spent[channel] for channel, share in short.share.items()):
         return None  # more is free than it had when it stopped
     # A lead's worker gets only a part of a run's budget, so a run can stop with much of it left.
-    worth_another_run = short.spent.tokens.total and all(left[c] >= 2 * spent[c] for c in limited)
-    return None if worth_another_run or not limited else lowest
+    has_much = all(0 < 2 * amount <= left[channel] for channel, amount in spent.items())
+    return None if has_much else next(iter(short.share))
 
 
 def spent_in_words(state: BatchState, channel: Channel) -> str:

@@ -131,7 +131,7 @@ class Alone(Record):
 class Shortage(Record):
     """A run that the batch gave less than the item's ceiling, and that stopped for lack of it."""
 
-    share: Amounts
+    share: Amounts  # only in the unit that it lacked
     spent: Spend
 
 

@@ -41,15 +41,20 @@ class Batch(Handle[BatchOutcome]):
         return await read_batch(self.temporal.client, self.blobs, self.id)
 
     async def outcome(self) -> BatchOutcome:
-        """Wait for the batch to end, however it does, or to refuse a change that was sent here."""
+        """Wait for the batch to end. It raises `BadInput` if a change sent here was refused."""
         async with aclosing(follow_batch(self.temporal.client, self.blobs, self.id)) as changes:
             async for reader in changes:
-                for record in reader.changes:
-                    if record.refused and record.change and record.change.id in self._sent:
-                        raise BadInput(record.note)
                 if reader.ended and (view := reader.view):
+                    self.answer_in(view)
                     return view.outcome()
         return (await self.view()).outcome()
+
+    def answer_in(self, view: BatchView) -> str | None:
+        """What the batch says of the changes that were sent here, once it has them all."""
+        records = [it for it in view.progress.changes if it.change and it.change.id in self._sent]
+        if refused := next((record for record in records if record.refused), None):
+            raise BadInput(refused.note)
+        return "; ".join(it.note for it in records) if len(records) >= len(self._sent) else None
 
     async def send(self, *changes: Change) -> str:
         """Have the batch make changes, and return what they will do. It needs no host.

@@ -4,9 +4,11 @@ import random
 
 import pytest
 
+from retinue.core.backlog import schedule
 from retinue.core.errors import BadInput
-from retinue.core.payloads.batch import ItemWaits, Wait
+from retinue.core.payloads.batch import ItemResult, ItemWaits, Wait
 from retinue.core.payloads.batch_changes import BatchBudget, Resume
+from retinue.core.records.failure import Failure
 from tests.core.backlog.simulation import CALL, Simulation
 
 
@@ -60,3 +62,32 @@ def test_an_item_that_waits_for_a_person_gives_up_its_slot(kind, open_runs):
 
     assert len(batch.runs) == open_runs
     assert batch.items[0].waits_for.kind == kind
+
+
+def test_a_ceiling_in_tokens_fails_an_item_though_it_had_only_a_share_of_the_dollars():
+    batch = Simulation(2, cost=100, ceiling=50)
+    batch.state.plan = batch.state.plan.model_copy(update={"caps": {"nanodollars": 10**9}})
+
+    assert [item.stage for item in batch.play().items] == ["failed"] * 2
+    assert batch.state.no_more_runs is None
+
+
+def test_new_items_wait_while_the_merge_queue_is_far_behind(monkeypatch):
+    monkeypatch.setattr(schedule, "_MOST_WAITING", 10)
+    batch, sizes = Simulation(40, parallel=8, own_checks=False, check_seconds=1_000), []
+
+    batch.play(until=lambda: sizes.append(len(batch.state.active)))
+
+    assert len(batch.landed) == 40
+    assert 10 <= max(sizes) <= 10 + 8
+
+
+def test_a_run_whose_setup_fails_starts_again_only_if_setup_has_worked():
+    failure = Failure(kind="setup", message="the mirror is down")
+    for failing, stage in [(0, "failed"), (1, "landed")]:
+        batch = Simulation(2, parallel=1)
+        batch.play(until=lambda batch=batch, failing=failing: failing in batch.runs)
+        result = ItemResult(patch=batch.items[failing].patch, failure=failure, no_verdict=True)
+        batch.runs[failing] = (batch.now + 1, result)
+
+        assert batch.play().items[failing].stage == stage

@@ -8,17 +8,18 @@ import retinue
 from retinue import BadInput, Host
 from retinue.activities import CHECK_COMMAND, MERGE_PATCHES, MODEL_TURN
 from retinue.core.errors import RetinueError
-from retinue.core.payloads.batch_changes import Resume
+from retinue.core.payloads.batch_changes import Drop, Resume
 from retinue.core.payloads.checks import CheckResult, Evidence
 from retinue.core.records.outcome import Verdict
 from retinue.host.config.home import Home
 from retinue.host.config.settings import load_settings
 from retinue.jobs.batch_changes import finish, new_caps
-from retinue.jobs.hosting import BatchWork
+from retinue.jobs.hosting import BatchWork, change_if_hosted
 from retinue.journal import batch_start
 from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.connection import connect
 from retinue.storage.blobs.directory import DirectoryStore
+from retinue.testing import Call, Reply, ScriptedModel
 from retinue.workflows.batch import graph_batch
 from tests.core.graph.flow_samples import choice, route
 from tests.fake_activities import HOST, TURN, files_in, run_name
@@ -181,13 +182,13 @@ async def test_changes_reach_an_open_batch_that_continues_as_new_and_pages_its_i
     await item_when(batch_id, "c", lambda item: item.stage == "landed")
     handle = client.get_workflow_handle(batch_id)
 
-    await handle.signal("change", {"kind": "drop", "item": "a"})
+    said = await change_if_hosted(load_settings(), BatchWork(None, batch_id, (Drop(item="a"),)))
     await handle.signal("change", {"kind": "add", "items": [{"id": "e", "task": "Do e."}]})
     await handle.signal("change", {"kind": "add", "items": [{"id": "e", "task": "Other."}]})
     await handle.signal("change", {"kind": "dance"})
-    await item_when(batch_id, "a", lambda item: item.stage == "dropped")
     outcome = await retinue.drop(f"{batch_id}.slow", **HOST)
 
+    assert said == 'dropped "a"; 2 items are merged and checked again'
     assert outcome == await running
     assert outcome.succeeded
     assert [item.id for item in outcome.items if item.status == "dropped"] == ["slow", "a", "d"]
@@ -218,3 +219,24 @@ async def test_any_client_goes_on_with_an_ended_batch_and_a_repeat_acts_once(fak
     assert await landed(outcome, home) == {"a", "a~2", "b"}
     assert outcome.spent_total.tokens.total == first.spent_total.tokens.total + TURN.tokens.total
     assert fakes.inputs(MODEL_TURN)[-1].new[-1]["content"].endswith("Added later:\nRename it.")
+
+
+async def test_an_item_that_asks_goes_on_from_its_question_once_it_is_answered(fakes, home):
+    del fakes[MODEL_TURN]
+    coder, batch_id = agent("coder"), unique()
+    coder["profile"]["tools"] = {"ask_question": True}
+    ask = Reply(calls=[Call("ask_question", {"question": "Days or weeks?"})])
+
+    async with ScriptedModel(
+        lambda r: "Done." if "Weeks." in r.messages[-1].text else ask
+    ) as model:
+        host = {"backend": "process", "providers": {"openai": model.endpoint}}
+        items = ["a", {"id": "b", "task": "Weeks.", "after": ["a"]}]
+        asked = await fakes.batch(items, fakes.graph([coder]), batch_id=batch_id, **host)
+        answered = await retinue.retry(f"{batch_id}.a", "Weeks.", **host)
+
+    assert statuses(asked) == {"a": "needs-input", "b": "blocked"}
+    assert asked.items[0].reason == "it asks: Days or weeks?"
+    assert statuses(answered) == {"a": "landed", "b": "landed"}
+    assert model.requests[1].messages[-1].text.startswith("The answer to your question:\nWeeks.")
+    assert any(message.role == "assistant" for message in model.requests[1].messages)
