@@ -22,6 +22,7 @@ from retinue.cli import (
     run,
     server,
     show,
+    ui,
 )
 
 app = typer.Typer(
@@ -63,6 +64,7 @@ for group in (
     ls,
     show,
     report,
+    ui,
     export,
     control,
     init,

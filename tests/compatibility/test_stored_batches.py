@@ -74,6 +74,15 @@ def test_the_batches_of_a_home_are_shown_reported_exported_and_applied(restored,
 
     assert {item["id"]: item["status"] for item in OPEN["items"]} == OPEN_STATUSES
     assert "echo a b > shared" in retinue("logs", "finished.conflict~2")
+    for item, commit in (("conflict", "finished~"), ("builds-on", "finished")):
+        own = sh(restored.repo, f"git show --format= --full-index {commit}")
+        assert retinue("patch", f"finished.{item}").strip() == own
+    assert "+b\n" in retinue("patch", "finished.conflict", "s0")
+    sent_back = retinue("show", "finished.conflict")
+    assert "CONFLICT (content): Merge conflict in shared" in sent_back
+    assert not any(words in sent_back for words in ("Resolve each", "retinue apply"))
+    assert re.search(r"^open .* no host ", retinue("ls"), re.MULTILINE)
+    assert "retinue resume open" in retinue("show", "open")
     assert "echo running > running" in retinue("logs", "open.running")
     assert "echo first other > shared" in retinue("logs", "open.sent-back~2")
 

@@ -1,7 +1,7 @@
 """The view model of a run, an item or a batch, as a terminal shows it."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from rich.text import Text
 
@@ -51,7 +51,10 @@ def batch_headline(batch: BatchReport) -> Text:
     return plain(batch.tally + "".join(others), f"bold {STYLES[batch.tone]}")
 
 
-def item_table(items: Sequence[ItemReport], *, reasons: bool) -> list[Text]:
+def item_table(
+    items: Sequence[ItemReport], *, reasons: bool, explained: Collection[str] = ()
+) -> list[Text]:
+    """`explained` names the items whose reasons are printed elsewhere."""
     cells = [
         (
             each.item.id,
@@ -66,7 +69,7 @@ def item_table(items: Sequence[ItemReport], *, reasons: bool) -> list[Text]:
     lines = [plain(f"  {header}", "dim")]
     for each, row in zip(items, rows, strict=True):
         lines.append(plain(f"  {row}", "dim" if each.status == "waiting" else STYLES[each.tone]))
-        notes = [each.reason] if reasons and each.reason else []
+        notes = [each.reason] if reasons and each.reason and each.name not in explained else []
         for need in each.sent_back if reasons and each.tone == "good" else ():
             notes.append(f"Sent back earlier. {need.title}: {one_line(need.text, 200)}")
         lines += [plain(indented(note, 4), "dim") for note in notes]
@@ -115,7 +118,8 @@ def _item(item: ItemReport) -> Lines:
 def _batch(batch: BatchReport) -> Lines:
     base, needs = batch.view.progress.base, batch.needs
     yield from (batch_headline(batch), "")
-    yield from item_table(sorted(batch.items, key=lambda each: each.state.index), reasons=True)
+    items = sorted(batch.items, key=lambda each: each.state.index)
+    yield from item_table(items, reasons=True, explained={it.name for it in needs[:_MOST_NEEDS]})
     yield ""
     for need in needs[:_MOST_NEEDS]:
         yield from _need(need, f"{need.name}: ", with_steps=True, longest=600)

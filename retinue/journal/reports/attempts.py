@@ -80,8 +80,9 @@ class Attempt:
         if tests := evidence.tests:
             groups += [
                 ("Failed", "bad", tests.failed),
-                ("Missing", "bad", tests.missing),
-                ("Skipped, but must run", "bad", tests.wrongly_skipped),
+                ("Not run, but must pass", "bad", tests.not_run),
+                ("Missing", "warn", tests.missing),
+                ("Skipped, but not on the base", "warn", tests.wrongly_skipped),
                 ("No test matches", "bad", tests.unmatched),
                 ("Failed, as mayFail allows", "warn", tests.tolerated),
                 ("Fixed", "good", tests.fixed),

@@ -153,7 +153,10 @@ class ItemReport:
         elif run and self.state.stage != "dropped":
             of_run = (each for each in run.needs if each.kind in ("gate", "approval", "waiver"))
             found += of_run
-        return [replace(each, name=self.name, ticket=self.title) for each in found]
+        return [
+            each if each is self.waiting else replace(each, name=self.name, ticket=self.title)
+            for each in found
+        ]
 
     @property
     def steps(self) -> list[Step]:
@@ -188,8 +191,8 @@ class ItemReport:
 
     def _changes(self, *, asks: bool) -> list[Step]:
         state, name, records = self.state, self.name, self.batch.progress.changes
-        earlier = sum(getattr(each.change, "item", None) == self.item.id for each in records)
-        seen, found = (state.stage, state.run_ids, earlier), []
+        earlier = [it.at for it in records if getattr(it.change, "item", None) == self.item.id]
+        seen, found = (state.stage, state.run_ids, earlier[-1:]), []
         if asks:
             found.append(steps.answer(name, seen))
         elif self.is_final and state.stage != "blocked":
@@ -214,6 +217,10 @@ class BatchReport:
     @property
     def name(self) -> str:
         return self.view.batch_id
+
+    @property
+    def title(self) -> str:
+        return counted(len(self.items), "item")
 
     @property
     def counts(self) -> list[tuple[str, Tone, int]]:
@@ -322,12 +329,12 @@ class BatchReport:
         adding = command("add", name, then="ITEMS")
         found.append(Step("add", name, adding, "add tickets", len(self.items)))
         if not self.view.ended:
-            found.append(steps.cancel(name, len(progress.changes)))
+            found.append(steps.cancel(name, self._seen))
         return found
 
     @property
     def _seen(self) -> object:
-        return self.view.ended, len(self.view.progress.changes)
+        return self.view.ended, [each.at for each in self.view.progress.changes[-1:]]
 
     @property
     def _retry_all(self) -> Step:
@@ -338,11 +345,14 @@ class BatchReport:
         name = self.name
         if self.waiting:
             yield self.waiting
+        for last in self.view.progress.changes[-1:]:
+            if last.refused:
+                yield Need("failure", name, "The last change was refused", text=last.note)
         if (failure := self.view.progress.waiting) and not self.view.ended:
             heading = "The merge queue has no verdict, and tries again"
             yield Need("waiting", name, heading, text=failure.message, output=failure.output)
         skipped = [each.state for each in self.items if each.status == "skipped"]
-        unfinished = [it for it in skipped if not it.failure or str(it.failure.kind) != "duplicate"]
+        unfinished = [it for it in skipped if not it.failure or it.failure.kind != "duplicate"]
         if unfinished:
             heading = f"{counted(len(unfinished), 'item')} did not finish"
             need = Need("failure", name, heading, text=unfinished[0].reason or "")

@@ -37,6 +37,7 @@ def environment_of(loader: BaseLoader) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
+        below_title=text.below_title,
         cache_share=text.cache_share,
         cost=text.cost,
         counted=text.counted,

@@ -61,6 +61,10 @@ class RunReport:
         return title(self.started.task)
 
     @property
+    def spent(self) -> Spend:
+        return self.view.spent
+
+    @property
     def winner(self) -> Winner | None:
         result = self.view.outcome.result if self.view.outcome else None
         return result if isinstance(result, Winner) else None
@@ -174,10 +178,23 @@ class RunReport:
     def reading_steps(self) -> list[Step]:
         """How to find out more about a run that has no winner."""
         found = [steps.read("logs", "read what happened", self.source)]
-        authors = (it for it in self.workers if it.agent.harness and not it.agent.read_only)
-        if names := [it.name for it in authors if it.agent.settled and it.agent.settled.patch]:
-            found.append(steps.read("patch", "read the last attempt", self.source, names[-1]))
+        if last := self.unaccepted:
+            found.append(steps.read("patch", "read the last attempt", self.source, last.name))
         return found
+
+    @property
+    def unaccepted(self) -> Attempt | None:
+        """With no winner, the attempt that last changed the patch."""
+        firsts: dict[BlobRef, Attempt] = {}
+        for each in self.workers if self.view.ended and not self.winner else ():
+            settled = each.agent.settled
+            if settled and settled.patch and settled.patch != self.view.inherited:
+                firsts[settled.patch] = firsts.pop(settled.patch, each)
+        return next(reversed(firsts.values()), None)
+
+    @property
+    def latest_changes(self) -> Changes | None:
+        return self.changes or (self.unaccepted.changes if self.unaccepted else None)
 
     def _deciding(self) -> list[e.Settled]:
         """The results of all the workers that judged the last patch."""

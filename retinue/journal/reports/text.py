@@ -34,6 +34,12 @@ def title(task: str, width: int = 120) -> str:
     return one_line(re.sub(r"^#+\s", "", clean(task.strip().partition("\n")[0])), width)
 
 
+def below_title(task: str) -> str:
+    """What `title` leaves out. If the first line is too long for a title, that is all of it."""
+    first, _, rest = task.strip().partition("\n")
+    return rest.strip() if title(first) == title(first, len(first) + 1) else task
+
+
 def gist(failure: Failure | None, width: int = 240) -> str:
     """A failure's first line and, if more follows, its last line."""
     if failure is None:

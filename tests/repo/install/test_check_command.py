@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("home")
 CHECK = "cat ~/built; cat answer; grep -qx 42 answer"
 
 
-async def test_it_checks_the_base_a_patch_file_and_a_runs_patch(cli, repo, no_indexes):
+async def test_it_checks_the_base_a_patch_file_and_a_runs_patch(cli, client, repo, no_indexes):
     data = installing(repo, "echo built | tee ~/built", CHECK, workspace={"setup": "echo ready"})
     outcome, _ = await run_scripted(team("echo 40 > answer", FIX), data)
     file = cli.write("graph.json", data)
@@ -27,6 +27,9 @@ async def test_it_checks_the_base_a_patch_file_and_a_runs_patch(cli, repo, no_in
         *("", "The check fails on the base", "  the check's command exited with status 1"),
     ]
     assert base.out.startswith("== install\n  Using the cached install")
+    checks = client.list_workflows("WorkflowType = 'GraphCheck'")
+    latest = max([each async for each in checks], key=lambda each: each.start_time)
+    assert "[check] 41" in (await cli("logs", latest.id)).out
 
     patch = cli.write("fix.patch", sh(repo, f"{FIX}; git diff; git checkout -q answer") + "\n")
     fixed = await cli("check", file, "--patch", patch)
