@@ -5,6 +5,7 @@ import json
 from collections import OrderedDict
 from graphlib import TopologicalSorter
 
+import structlog
 from pydantic_core import to_json
 from temporalio import activity
 from temporalio.service import RPCError
@@ -27,6 +28,7 @@ from retinue.core.backlog.schedule import CANCELLED, Schedule
 from retinue.core.backlog.stages import Stages
 from retinue.core.backlog.tasks import task_for, ticket_for
 from retinue.core.graph.models.check import CommandCheck, RefCheck
+from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.batch import (
     Backlog,
@@ -46,6 +48,7 @@ from retinue.core.payloads.batch import (
     WaitForItemInput,
 )
 from retinue.core.payloads.checks import ExtraCheck
+from retinue.core.payloads.origin import Unreviewed
 from retinue.core.payloads.patches import Merge, Revision
 from retinue.core.payloads.waiting import WaitForWorkflowInput
 from retinue.core.records.batch import BatchOutcome
@@ -57,8 +60,11 @@ from retinue.host.server_errors import workflow_not_found
 from retinue.journal import batch_runs, batch_start, reading
 from retinue.journal import entries as e
 from retinue.journal.batch import PAGE, BatchReader, items_in, read_ended_batch
+from retinue.journal.origin import unreviewed_in
 from retinue.journal.view import View
 from retinue.repo.workspaces.rebasing import against_new_base
+
+log = structlog.get_logger()
 
 _INLINE_ITEMS = 1_000_000  # bytes
 _REPLY = 1_500  # bytes of a winner's reply that are kept, for its commit message
@@ -76,6 +82,7 @@ async def prepare_batch(text: str) -> BatchState:
         case data:
             given = backlogs.parse_input(data)
     checked = await batch_start.check_batch(batch_id, given, host.client, host.blobs)
+    log.info("the batch's spending caps", batch=batch_id, caps=checked.caps.in_words())
     return await batch_start.first_state(given, checked, host.blobs)
 
 
@@ -112,6 +119,7 @@ async def prepare_item(args: PrepareItemInput) -> PreparedItem:
         checks=_extra_checks(backlog, state, args.reports),
         conversations=await _conversations(state),
         ticket=ticket_for(item, state),
+        unreviewed=await _unreviewed(state, graph),
         dependencies=_merge_of(item.after, backlog, finished) if args.pages else None,
     )
 
@@ -207,6 +215,16 @@ async def _conversations(item: ItemState) -> dict[str, SavedConversation]:
         if found := batch_runs.conversations_in(View(run_id, await _journal(run_id))):
             return found
     return {}
+
+
+async def _unreviewed(item: ItemState, graph: Graph) -> Unreviewed | None:
+    """Unless a person has asked for more, a patch that lacks only its review needs no coder."""
+    if not (item.run_ids and any(node.reviews for node in graph.agents.values())):
+        return None
+    run_id = item.run_ids[-1]
+    if any(sent.request and sent.run_id == run_id for sent in item.sent_back):
+        return None
+    return unreviewed_in(View(run_id, await _journal(run_id)), graph)
 
 
 def _merge_of(heads: tuple[str, ...], backlog: Backlog, finished: list[ItemState]) -> Merge:

@@ -86,13 +86,15 @@ def batch(
         from retinue.cli.render.fix import PlanPrinter, planning
         from retinue.core.backlog.plan import parse_input
         from retinue.core.errors import BadInput
+        from retinue.core.payloads.batch import Item
         from retinue.host.config.home import Home
         from retinue.jobs.batch import items_from
         from retinue.jobs.hosting import BatchWork
         from retinue.jobs.saved_options import SavedOptions
         from retinue.jobs.ticket.options import TicketOptions
         from retinue.jobs.ticket.plan import Planner
-        from retinue.runtime.client.batch_handle import Batch, new_batch_id
+        from retinue.journal.batch_start import caps_for
+        from retinue.runtime.client.batch_handle import Batch, describe_batch, new_batch_id
         from retinue.runtime.client.connection import connect
 
         if len(files) > 2:
@@ -118,16 +120,21 @@ def batch(
                 "from": from_batch,
             }
         )
+        printer = PlanPrinter(to_stderr=as_json)
         if len(files) == 1:
             planner = Planner(
                 settings=settings,
                 options=TicketOptions.of(**ticket),
                 host=None if remote else lambda: saved.options(settings),
                 needs_key=not script,
-                observer=PlanPrinter(to_stderr=as_json),
+                observer=printer,
             )
             with planning():
                 given = await planner.complete(given, batch_id)
+        if batch_id is None or not await describe_batch(batch_id, await connect(home)):
+            assert isinstance(given.items, list)
+            caps, default = await caps_for(given, Item.model_validate(given.items[0]))
+            printer.caps(caps | default)
         asked = BatchWork(given, new_batch_id() if batch_id is None else batch_id)
         return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
 

@@ -21,6 +21,8 @@ from retinue.core.backlog.plan import (
     require_same_workspace,
 )
 from retinue.core.backlog.stages import DONE, Stages
+from retinue.core.budget.account import caps_of
+from retinue.core.budget.defaults import BatchCaps
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import quoted
 from retinue.core.payloads.batch import (
@@ -42,6 +44,7 @@ from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend
 from retinue.journal.batch import PAGE, items_in, read_batch
 from retinue.journal.batch_view import BatchView
+from retinue.models.resolution import resolve_model
 from retinue.storage.agent_log import BlobSource
 from retinue.storage.blobs.store import BlobStore
 
@@ -55,6 +58,7 @@ class CheckedBatch:
     backlog: Backlog
     first: Item  # of those that were given
     earlier: BatchView | None
+    caps: BatchCaps  # with the defaults
 
 
 async def check_batch(
@@ -65,14 +69,24 @@ async def check_batch(
     kept = _done_in(earlier, merge=given.merge) if earlier else None
     items, warnings = await _items(given.items, "the batch", kept, blobs)
     backlog = await asyncio.to_thread(make_backlog, given.graph, items, kept)
-    return CheckedBatch(backlog.model_copy(update={"warnings": warnings}), items[0], earlier)
+    caps, default = await caps_for(given, items[0])
+    backlog = backlog.model_copy(update={"warnings": warnings, "default_budget": default.item})
+    return CheckedBatch(backlog, items[0], earlier, caps | default)
+
+
+async def caps_for(given: BatchInput, first: Item) -> tuple[BatchCaps, BatchCaps]:
+    """The caps that the input gives, and the default ones that apply beside them."""
+    graph = await asyncio.to_thread(graph_for, given.graph, first)
+    caps = BatchCaps(caps_in(given.budget), caps_of(graph.budget))
+    models = [await resolve_model(node.profile.model, None) for node in graph.agents.values()]
+    return caps, caps.defaults(priced=all(model.rates is not None for model in models))
 
 
 async def first_state(given: BatchInput, checked: CheckedBatch, blobs: BlobStore) -> BatchState:
     backlog, earlier = checked.backlog, checked.earlier
     first = [item.id for item in backlog.items].index(checked.first.id)
     stored = await blobs.put(backlog.model_dump_json().encode())
-    plan = make_plan(backlog, stored, first, caps_in(given.budget), given)
+    plan = make_plan(backlog, stored, first, checked.caps.total, given)
     items = _carried_over(earlier, backlog) if earlier else _unstarted(backlog)
     state = _state_of(plan, items)
     if earlier:

@@ -147,6 +147,7 @@ class ItemRunner:
             base_result=base_result_for(self.stages, item.index),
             resolves=item.resolves,
             ticket=prepared.ticket,
+            unreviewed=None if notice else prepared.unreviewed,  # a conflict needs its author
             batch=WaitForWorkflowInput(
                 workflow_id=info.workflow_id, first_run_id=info.first_execution_run_id
             ),

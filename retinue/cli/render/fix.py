@@ -10,6 +10,7 @@ from retinue.cli.render.check import print_check_output
 from retinue.cli.render.live import without_routine_events
 from retinue.cli.render.output import print_lines
 from retinue.cli.signals import cancelling_on_signals
+from retinue.core.budget.defaults import BatchCaps
 from retinue.core.errors import BadInput
 from retinue.core.records.text import one_line, printable
 from retinue.jobs.ticket.base import BaseState
@@ -46,6 +47,10 @@ class PlanPrinter(PlanObserver):
         cap = ("Spending cap", f"{' and '.join(caps)} (change it with {option})")
         lines = setup_lines(job, notes, left_out)
         self.tell(*([*_rows(task), *lines, *_rows(cap)] if job.task else lines))
+
+    def caps(self, caps: BatchCaps) -> None:
+        option = "--max-usd" if "nanodollars" in caps.total | caps.item else "--max-tokens"
+        self.tell(*_rows(("Spending cap", f"{caps.in_words()} (set the total with {option})")))
 
     def will_check(self) -> None:
         self.tell("Building the environment and running the check, with no model...")

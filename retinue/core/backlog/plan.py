@@ -70,6 +70,7 @@ def make_backlog(graph: dict[str, Any], items: Sequence[Item], kept: Backlog | N
         checks=tuple(table.checks),
         checks_of=tuple(numbers.values()),
         budgets=budgets,
+        default_budget=kept.default_budget if kept else {},
     )
 
 
@@ -139,7 +140,7 @@ def make_plan(
     """`stored` is the backlog's blob, and `first` the item whose check runs on the base."""
     graph = graph_for(backlog.graph, backlog.items[first], "The items of a batch.")
     index_of = {item.id: index for index, item in enumerate(backlog.items)}
-    ceiling = caps_of(graph.budget)
+    own, default = caps_of(graph.budget), backlog.default_budget
     return BatchPlan(
         backlog=stored,
         graph=graph,
@@ -151,8 +152,8 @@ def make_plan(
         },
         checks_of=backlog.checks_of,
         caps=caps,
-        ceiling=ceiling,
-        ceilings={index: own for index, own in backlog.budgets.items() if own != ceiling},
+        ceiling=default | own,
+        ceilings={index: default | it for index, it in backlog.budgets.items() if it != own},
         parallel=options.parallel,
         merge=options.merge,
         retries=options.retries,

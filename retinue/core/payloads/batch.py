@@ -11,7 +11,7 @@ from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.batch_changes import BatchBudget, Change, ChangeRecord
 from retinue.core.payloads.checks import BaseResult, ExtraCheck, Resolves
 from retinue.core.payloads.deployment import ActivityInput
-from retinue.core.payloads.origin import RunOrigin
+from retinue.core.payloads.origin import RunOrigin, Unreviewed
 from retinue.core.payloads.patches import Merge
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.workspace import Base
@@ -77,6 +77,7 @@ class Backlog(Record):
     checks: tuple[ExtraCheck, ...]  # each distinct one, which everything else names by its index
     checks_of: tuple[tuple[int, ...], ...]  # by item. The graph's command, if any, comes first
     budgets: dict[int, Amounts]  # the graph's, with each item's params
+    default_budget: Amounts = Field(default_factory=dict)  # of an item, beside the graph's
     warnings: tuple[str, ...] = ()  # what was left out when the items were read
 
 
@@ -319,6 +320,7 @@ class PreparedItem(Record):
     conversations: dict[str, SavedConversation] = Field(default_factory=dict)  # by node
     dependencies: Merge | None = None
     ticket: Ticket
+    unreviewed: Unreviewed | None = None
 
 
 class WaitForItemInput(Record):
