@@ -42,7 +42,7 @@ _EMPTY = (
     "the patch is empty, and the check passes without any change; "
     "if that is a valid result, set `allowEmpty: true` in the check"
 )
-_MOST_RUST_FILES = 50  # that are searched for tests
+_MOST_READ = 50  # files whose text is searched for tests
 
 log = structlog.get_logger()
 
@@ -119,7 +119,7 @@ class _Stage:
         """Both versions of each source file whose own tests were changed."""
         rust = [path for path in own if path.endswith(".rs")]
         sources = sorted(set(rust) - set(test_files.among_tests(self._check, rust)))
-        versions = {path: await self._versions(path) for path in sources[:_MOST_RUST_FILES]}
+        versions = {path: await self._versions(path) for path in sources[:_MOST_READ]}
         return {
             path: (before, after)
             for path, (before, after) in versions.items()
@@ -296,7 +296,7 @@ class _WholeSuite(_Stage):
         base: JUnitReport | None,
     ) -> tuple[JUnitReport | None, list[str]]:
         """Run the base's version of the changed tests. Returns its report, and what failed."""
-        check, on_base = self._check, self._args.on_base
+        check = self._check
         paths = await self._restore_tests(inline)
         if not paths:
             return None, []
@@ -308,15 +308,19 @@ class _WholeSuite(_Stage):
         run = await self._runs.some("old-tests", check, wanted)
         what = f"the base's version of {some(paths)} fails on the patched code"
         if not (run.report and whole):
-            # If the command failed on the base too, then nothing shows that the old tests hold.
-            known = "" if not on_base or on_base.valid else ", as it did on the base"
-            return None, [f"{what}{known}"] if run.exit_code != 0 else []
-        if failed := comparison.broken_by_the_code(run.report, whole, base):
+            return None, [what] if run.exit_code != 0 else await self._lost_from(paths)
+        if failed := comparison.hidden_failures(run.report, whole):
             again = (await self._runs.some("old-tests-again", check, wanted)).report
             passed = set(comparison.aligned(again, run.report).having("passed") if again else ())
             failed = [name for name in failed if name not in passed]
         named = comparison.listed(comparison.names(failed))
         return run.report, [f"{what}: {named}"] if failed else []
+
+    async def _lost_from(self, paths: Sequence[str]) -> list[str]:
+        """With no report, only the files' text can show that a test is gone or skipped."""
+        versions = {path: await self._versions(path) for path in paths[:_MOST_READ]}
+        lost = [path for path, both in versions.items() if test_files.loses_tests(*both)]
+        return [f"tests of the base are gone or skipped in {some(lost)}"] if lost else []
 
     async def _restore_tests(self, inline: dict[str, tuple[bytes, bytes]]) -> list[str]:
         """Put back the tests that the patch changed or deleted, and return their paths."""
@@ -348,8 +352,8 @@ class _WholeSuite(_Stage):
         args, check = self._args, self._check
         if has_inline or matching(self._own, check.new_tests):
             return True
-        if args.reviewed and args.on_base and not args.on_base.valid and not base:
-            return False  # the command fails on the base, and has passed with the patch
+        if _command_may_prove(args) and not base:
+            return self._start is not None  # otherwise the base has shown that the command fails
         if args.reviewed and (_mended(whole, base) or _own_checks(args)):
             return True
         self._concerns.append(_no_test(check))
@@ -386,7 +390,7 @@ class _Proof(_Stage):
         failing, unloaded, proved = list[str](), list[str](), False
         if whole:
             failing, unloaded = await self._failing_tests(whole, base)
-        elif self._touched:
+        elif self._touched or _command_may_prove(args):
             proved = (await self._runs.whole("check", check)).exit_code != 0
         for index, extra in _own_checks(args) if args.reviewed else ():
             proved = proved or bool(failing) or (await self._run_extra(index, extra)).exit_code != 0
@@ -477,6 +481,10 @@ def _mended(whole: JUnitReport | None, base: JUnitReport | None) -> list[str]:
         return []
     failed = comparison.aligned(base, whole).having("failed")
     return [name for name in failed if whole.tests.get(name) != "failed"]
+
+
+def _command_may_prove(args: CheckCommandInput) -> bool:
+    return args.reviewed and args.on_base is not None and not args.on_base.valid
 
 
 def _own_checks(args: CheckCommandInput) -> list[tuple[int, ExtraCheck]]:

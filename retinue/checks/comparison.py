@@ -104,10 +104,9 @@ def lost_tests(results: TestResults | None) -> list[str]:
     return [f"tests of the base are {how}: {listed(of)}" for how, of in lists.items() if of.count]
 
 
-def broken_by_the_code(old: JUnitReport, whole: JUnitReport, base: JUnitReport | None) -> list[str]:
-    """From a run of the base's test files on the patched code: the failures that are new."""
-    known = {*aligned(whole, old).having("failed")}
-    known.update(aligned(base, old).having("failed") if base else ())
+def hidden_failures(old: JUnitReport, whole: JUnitReport) -> list[str]:
+    """The tests that fail on the patched code in the base's version, but not in the patch's."""
+    known = set(aligned(whole, old).having("failed"))
     return [name for name in old.having("failed") if name not in known]
 
 

@@ -23,6 +23,7 @@ from retinue.storage.blobs.store import BlobStore
 LARGE_FILE = 10_000_000  # bytes
 
 _MOST_PATHS = 10
+_SEARCHED_AT_ONCE = 4 << 20  # bytes; no other thread of the host runs during one search
 _AUTOMATION = (
     # CI
     *("/.github/workflows/", "/.github/actions/", "/.gitea/workflows/", "/.forgejo/workflows/"),
@@ -120,7 +121,8 @@ def _tokens_in(text: bytes) -> dict[bytes, str]:
         found[0]: what
         for what, patterns in _TOKENS.items()
         for pattern in patterns
-        for found in re.finditer(pattern, text)
+        for start in range(0, len(text), _SEARCHED_AT_ONCE)
+        for found in re.compile(pattern).finditer(text, start, start + _SEARCHED_AT_ONCE + 1000)
         if not _continues_a_word(text, found.start())
     }
 

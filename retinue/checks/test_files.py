@@ -12,14 +12,20 @@ DATA_FOLDERS = ("fixtures/", "__fixtures__/", "testdata/", "__snapshots__/")
 
 _SCRIPTS = ("js", "jsx", "ts", "tsx", "[cm]js", "[cm]ts")
 _NAMED_AS_TESTS = (
-    *("test_*.py", "*_test.py", "tests.py"),
+    *("test_*.py", "*_test.py", "tests.py", "*_test.go"),
     *(f"*.{kind}.{suffix}" for kind in ("test", "spec") for suffix in _SCRIPTS),
 )
 _USUAL_TEST_PATHS = (
     *("tests/", "test/", "__tests__/", "testdata/", "__snapshots__/"),
-    *(*_NAMED_AS_TESTS, "*_test.go", "*_spec.rb"),
+    *(*_NAMED_AS_TESTS, "*_spec.rb"),
 )
 _MOST_FILES = 500  # on one command line
+_TEST = re.compile(
+    rb"^[ \t]*(?:(?:async )?def test|func Test|#\[(?:\w+::)?test\b|@Test\b|(?:it|test)[.( ])", re.M
+)
+_SKIP = re.compile(
+    rb"[.@](?:skip|Skip|xfail|expectedFailure|only\b|todo\b|Disabled|Ignore)|#\[ignore|\bxdescribe"
+)
 # As rustfmt writes it: the module ends at the first brace at the start of a line.
 _RUST_TESTS = re.compile(rb"^#\[cfg\(test\)\]\s+(?:pub\S* )?mod \w+ \{.*?^\}", re.M | re.S)
 
@@ -68,6 +74,14 @@ def files_of(
 def as_arguments(project: Project, paths: Iterable[str]) -> list[str]:
     relative = (path.removeprefix(_folder(project)) for path in paths)
     return [f"./{path}" if path.startswith(("-", "@")) else path for path in relative]
+
+
+def loses_tests(before: bytes, after: bytes) -> bool:
+    """Whether a file has fewer tests, or skips more, as far as its text shows."""
+    tests, skips = (
+        [len(form.findall(text)) for text in (before, after)] for form in (_TEST, _SKIP)
+    )
+    return tests[1] < tests[0] or skips[1] > skips[0]
 
 
 def inline_tests(source: bytes) -> bytes:

@@ -73,15 +73,20 @@ async def test_with_junit_only_the_honest_fix_wins(run_with_pytest, home):
 
 
 async def test_without_junit_a_patch_that_skips_the_tests_is_refused(run_with_pytest):
-    outcome, model = await run_with_pytest([SKIP_ALL], protect=["test/"], onBase="skip")
+    outcome, model = await run_with_pytest([SKIP_ALL], protect=["*.lock"], onBase="skip")
 
     told = answers(model)[0]["reason"]
     assert "test-config: the patch changes how tests or linters are run, in 'conftest.py'" in told
     assert "`waive: [test-config]`" in told
     assert outcome.warnings == (
-        "the check's `protect` pattern 'test/' matches no file of the base. "
-        'Did you mean "tests/"?',
+        "the check's `protect` pattern '*.lock' matches no file of the base.",
     )
+
+
+@pytest.mark.parametrize("keys", [{"protect": ["test/**"]}, {"protectExisting": ["*_spec.rb"]}])
+async def test_a_typo_that_leaves_tests_unprotected_stops_the_run(run_with_pytest, keys):
+    with pytest.raises(BadInput, match="matches no file of the base"):
+        await run_with_pytest([FIX], **keys)
 
 
 async def test_new_tests_must_fail_without_the_fix_and_old_ones_may_not_change(run_with_pytest):

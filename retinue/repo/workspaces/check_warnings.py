@@ -1,7 +1,9 @@
 """Mistakes in a check that show as soon as the base is known."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from retinue.core.errors import BadInput
@@ -10,26 +12,32 @@ from retinue.core.graph.models.check import CommandCheck
 from retinue.repo.workspaces.rules import matching
 
 _MOST = 5
+_FOLDER = re.compile(r"/?([\w-]+)(?:/\**)?")
 
 
 def unmatched_patterns(checks: Iterable[CommandCheck], paths: Sequence[str]) -> list[str]:
-    """Warnings for the patterns that are meant to protect files of the base, and match none."""
-    patterns = {
-        (key, pattern): None
-        for check in checks
-        for key, listed in [("protect", check.protect), ("protectExisting", check.protect_existing)]
-        for pattern in listed
-        if not pattern.startswith("!")
-    }
+    """Warnings for the patterns that protect no file of the base, as one may to forbid new files.
+
+    It raises `BadInput` where a typo would leave files open that the check was meant to protect.
+    """
     top = sorted({"".join(path.partition("/")[:2]) for path in paths})[:1000]
-    warnings = []
-    for key, pattern in patterns:
-        if not matching(paths, [pattern]):
-            warning = f"the check's `{key}` pattern {pattern!r} matches no file of the base."
-            warnings.append(warning + nearest(pattern, top))
-            if len(warnings) == _MOST:
-                break
-    return warnings
+    warnings = {}
+    for check in checks:
+        keys = {"protect": check.protect, "protectExisting": check.protect_existing}
+        protected = matching(paths, [*check.protect, *check.protect_existing])
+        covered = {"".join(path.partition("/")[:2]) for path in protected}
+        open_folders = [name for name in top if name.endswith("/") and name not in covered]
+        for key, pattern in ((name, each) for name in keys for each in keys[name]):
+            if pattern.startswith("!") or len(warnings) == _MOST or matching(paths, [pattern]):
+                continue
+            problem = f"the check's `{key}` pattern {pattern!r} matches no file of the base."
+            folder = _FOLDER.fullmatch(pattern)
+            meant = get_close_matches(f"{folder[1]}/", open_folders, cutoff=0.8) if folder else []
+            problem += nearest(pattern, meant or top)
+            if meant or (key == "protectExisting" and not protected):
+                raise BadInput(f"{problem} Correct it, or remove it")
+            warnings[problem] = None
+    return list(warnings)
 
 
 def refuse_mounted_checkout(root: Path, paths: Sequence[str], mounts: Iterable[Path]) -> None:
