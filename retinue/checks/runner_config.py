@@ -49,6 +49,7 @@ _CONFIG_FILES = (
 )
 _TASK_FILES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
 _SCRIPT = re.compile(r".*\.sh|(run|check|verify|ci)[^/]*|tests?(\.\w+)?")
+_RUNNER = re.compile(r"test|check|verify|lint")
 # Scripts of package.json that count even if no command names them.
 _PACKAGE_SCRIPT = re.compile(r"test|lint|check|format|type|^(pre|post)?install$|^prepare$")
 _PYTHON_TOOLS = (
@@ -92,21 +93,30 @@ async def changed_runner_config(
     commands: str, changed: Sequence[str], versions: Callable[[str], Awaitable[tuple[bytes, bytes]]]
 ) -> list[str]:
     """`versions` gives a file's content before and after the patch, empty where it is absent."""
-    words = {word.removeprefix("./") for word in re.findall(r"[\w./:-]+", commands)}
+    words = _words(commands)
     task_files = {file for word in words for file in _TASK_FILES.get(word, ())}
+    # A script whose output the command reads is the program under test.
+    read = re.findall(r"\$\([^)]{0,500}\)|[^|;&\n]{1,500}\|", commands.replace("||", ";"))
+    tested = {word for part in read for word in _words(part) if not _RUNNER.search(word)}
     by_name, data = set(config_files(changed)), set(matching(changed, DATA_FOLDERS))
     found, compared = [], 0
     for path in changed:
         name = PurePosixPath(path).name
-        # A command may name a script from a project's folder.
-        script = _SCRIPT.fullmatch(name) and any(f"/{path}".endswith(f"/{w}") for w in words)
-        if script or name in task_files or path in by_name:
+        # A command may name a script from a project's folder. A new one is the task's result.
+        named = _SCRIPT.fullmatch(name) and any(
+            f"/{path}".endswith(f"/{w}") for w in words - tested
+        )
+        if name in task_files or path in by_name or (named and (await versions(path))[0]):
             found.append(path)
         elif name in _MANIFESTS and path not in data:
             compared += 1
             if compared > _MOST_MANIFESTS or _settings_differ(name, words, *await versions(path)):
                 found.append(path)
     return found
+
+
+def _words(commands: str) -> set[str]:
+    return {word.removeprefix("./") for word in re.findall(r"[\w./:-]+", commands)}
 
 
 def _settings_differ(name: str, words: set[str], before: bytes, after: bytes) -> bool:

@@ -14,7 +14,10 @@ PACKAGE = b'{"scripts": {"test": "jest"}, "dependencies": {}}'
         ("src/unittest.py", b"", b"", False),
         ("src/app.py", b"", b"", False),
         ("tests/test_app.py", b"", b"", False),
-        ("scripts/all.sh", b"", b"", True),
+        ("scripts/all.sh", b"old", b"new", True),
+        ("scripts/all.sh", b"", b"new", False),
+        ("answer.sh", b"old", b"new", False),
+        ("test.sh", b"old", b"new", True),
         ("scripts/other.sh", b"", b"", False),
         ("Makefile", b"", b"", True),
         ("pyproject.toml", PROJECT, PROJECT.replace(b'"a"', b'"a", "b"'), False),
@@ -37,4 +40,5 @@ async def test_only_changes_to_how_tests_run_are_named(path, before, after, coun
         return before, after
 
     command = "make build && ./scripts/all.sh tests/test_app.py src/app.py"
+    command += ' || test "$(sh answer.sh)" = 42; sh test.sh | tail'
     assert await changed_runner_config(command, [path], versions) == [path] * counts

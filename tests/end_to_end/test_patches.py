@@ -91,14 +91,14 @@ async def test_a_patch_that_does_not_apply_is_an_invalid_output(repo):
     assert "src/durations.py" in row.reason
 
 
-async def test_a_failing_setup_downs_the_worker_before_its_first_model_call(repo):
+async def test_a_failing_setup_ends_the_run_before_its_first_model_call(repo):
     setup = {"setup": ["true", "echo no such package; exit 3"]}
     outcome, model = await run_scripted(team(MEND), job(repo, workspace=setup))
 
     assert outcome.result.reason == "setup-failed"
     for part in ("workspace.setup[1]", "exited 3", "ends:\nno such package"):
-        assert part in outcome.ledger[0].reason
-    assert all(map(is_lead, model.requests))
+        assert part in outcome.result.detail
+    assert not model.requests
 
 
 def relay_race(*commands):
