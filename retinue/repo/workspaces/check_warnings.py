@@ -21,7 +21,7 @@ def unmatched_patterns(checks: Iterable[CommandCheck], paths: Sequence[str]) -> 
     It raises `BadInput` where a typo would leave files open that the check was meant to protect.
     """
     top = sorted({"".join(path.partition("/")[:2]) for path in paths})[:1000]
-    warnings = {}
+    warnings: dict[str, None] = {}
     for check in checks:
         keys = {"protect": check.protect, "protectExisting": check.protect_existing}
         protected = matching(paths, [*check.protect, *check.protect_existing])
