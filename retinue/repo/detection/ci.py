@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from packaging.version import Version
+
 from retinue.core.errors import BadInput
 from retinue.repo.detection.files import WORKFLOWS, RepoFiles, at, items, strings, texts, yaml_data
 
 _CHECKS_A_CHANGE = {"push", "pull_request", "merge_group", "workflow_call"}
+_PIN = re.compile(r"(\w[\w.-]*)([=~]=)\$\{\{\s*matrix\.([\w-]+)\s*\}\}(\.[0*]|)")
 _RELEASES = re.compile(r"release|publish|deploy|autofix")
 
 
@@ -43,6 +46,7 @@ class Job:
     steps: list[Step]
     env: dict[str, str]
     services: list[Container]
+    pins: dict[str, str] = field(default_factory=dict)  # by package: its newest in the matrix
 
 
 def read_jobs(files: RepoFiles, left_out: list[str]) -> list[Job]:
@@ -108,7 +112,19 @@ def _actions_job(path: str, name: str, data: Any) -> Job:
         for label in strings(at(job, "services"))
         if (service := at(job, "services", label))
     ]
-    return Job(path, name, steps, mapping(known["env"]), services)
+    return Job(path, name, steps, mapping(known["env"]), services, _pins(job))
+
+
+def _pins(job: Any) -> dict[str, str]:
+    matrix, pins = at(job, "strategy", "matrix"), {}
+    scripts = (texts(step).get("run", "") for step in items(at(job, "steps")))
+    for line in re.findall("pip install .*", "\n".join(scripts)):
+        for package, operator, key, end in _PIN.findall(line):
+            values = [*items(at(matrix, key)), *(at(e, key) for e in items(at(matrix, "include")))]
+            numbers = [str(each) for each in values if type(each) in (str, int)]
+            if versions := [each for each in numbers if re.fullmatch(r"\d{1,9}(\.\d{1,9})*", each)]:
+                pins[package] = f"{package}{operator}{max(versions, key=Version)}{end}"
+    return pins
 
 
 def _gitlab(path: str, data: Any) -> Iterator[Job]:

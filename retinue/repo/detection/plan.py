@@ -1,6 +1,7 @@
 """What is guessed for one project of a repository."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -49,15 +50,19 @@ class Plan:
     guesses: list[str] = field(default_factory=list)  # for a person: each guess and its source
     left_out: list[str] = field(default_factory=list)  # for a person: what will not be checked
 
-    def as_of(self, day: date | None, line: str, option: str) -> str:
-        """An install command that prefers releases from before `day`, which `option` takes.
+    def as_of(self, day: date | None, line: str, option: str, pins: Sequence[str] = ()) -> str:
+        """An install command that prefers `pins`, and releases from before `day` (with `option`).
 
         It falls back, since an index may have no dates, and a patch may need a newer release.
         """
-        if day is None:
-            return line
-        self.guesses.append(f"installed with releases from before {day}, as the commit is older")
-        return f"{line} {option}={day}T00:00:00Z || {line}"
+        self.guesses += [f"installed with {pin}, the newest that CI tests with" for pin in pins]
+        if day:
+            self.guesses.append(
+                f"installed with releases from before {day}, as the commit is older"
+            )
+        pinned = " ".join([line, *map(shlex.quote, pins)])
+        tries = [f"{pinned} {option}={day}T00:00:00Z" if day else pinned, pinned, line]
+        return " || ".join(dict.fromkeys(tries))
 
     def in_folder(self, folder: str, *, own_path: bool) -> "Plan":
         """This plan, for a project that is in `folder`.

@@ -13,6 +13,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from retinue.core.errors import BadInput
+from retinue.repo.detection.ci import read_jobs
 from retinue.repo.detection.files import RepoFiles, at, ini, members, strings, texts
 from retinue.repo.detection.linters import as_call
 from retinue.repo.detection.plan import Plan, Runtime, Tests, joined, patterns_in
@@ -272,8 +273,20 @@ def _with_pip(plan: Plan, files: RepoFiles, project: Any) -> None:
     day = _released_before(plan, files)
     plan.run = [_VENV, *([_NEW_PIP] if groups or day else [])]
     for words in installs:
-        plan.run.append(plan.as_of(day, f"pip install {shlex.join(words)}", "--uploaded-prior-to"))
+        line, pins = (
+            f"pip install {shlex.join(words)}",
+            _pins(files) if words is installs[-1] else (),
+        )
+        plan.run.append(plan.as_of(day, line, "--uploaded-prior-to", pins))
     plan.guesses.append(_installed("pip", extras, groups, lists))
+
+
+def _pins(files: RepoFiles) -> list[str]:
+    """The dependencies whose version CI chooses. The project may not work with a later one."""
+    pins: dict[str, str] = {}
+    for job in read_jobs(files.top, []):
+        pins = {canonicalize_name(name): pin for name, pin in job.pins.items()} | pins
+    return [pins[name] for name in sorted(_required(files) & pins.keys())]
 
 
 def _siblings(files: RepoFiles) -> list[str]:

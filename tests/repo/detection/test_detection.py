@@ -3,7 +3,7 @@ import pytest
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.workspace import Workspace
 from retinue.repo.detection import detect
-from tests.repo.detection.projects import PROJECT, PYTHON, found_in, inside, package
+from tests.repo.detection.projects import PROJECT, PYTHON, found_in, inside, package, workflow
 from tests.repo.workspaces.repositories import repository, sh
 
 
@@ -154,6 +154,16 @@ def test_django_and_gotestsum_have_their_own_commands():
     assert found_in(PYTHON | {"manage.py": ""}).check == {"command": "python manage.py test"}
     check = found_in(GO | {"go.mod": "module m\ntool gotest.tools/gotestsum\n"}).check
     assert (check["junit"], "{files}" in check["filesCommand"]) == ("junit.xml", True)
+
+
+def test_a_dependency_first_gets_the_newest_version_that_ci_tests_with():
+    matrix = {"r": [5, "latest"], "include": [{"r": "10.1"}, {"r": 8}]}
+    step = "pip install redis==${{ matrix.r }} other==${{ matrix.r }}"
+    texts = {"pyproject.toml": PROJECT + 'dependencies = ["Redis>=5"]'}
+    found = found_in(PYTHON | texts | workflow(step, strategy={"matrix": matrix}))
+
+    usual = "pip install -e . pytest"
+    assert found.workspace["install"]["run"][-1] == f"{usual} redis==10.1 || {usual}"
 
 
 def test_a_requirement_that_no_version_fits_is_named():

@@ -7,7 +7,10 @@ import pytest
 from retinue.core.graph.errors import InvalidGraph
 from retinue.core.graph.models.service import Service
 from retinue.core.graph.rules import parse_graph
-from retinue.repo.services import missing_service
+from retinue.repo.services import missing_service, stopped_service
+from retinue.sandboxes.local.provider import LocalProvider
+from retinue.sandboxes.protocol import SandboxSpec
+from retinue.sandboxes.sandbox import Sandbox
 from tests.end_to_end.projects import patch_text
 from tests.repo.workspaces.repositories import repository
 from tests.runs import graph, run_scripted, team
@@ -67,6 +70,24 @@ async def test_a_service_that_fails_is_named_and_nothing_is_judged(repo, keys, w
 
     assert (outcome.result.reason, outcome.ledger[0].status) == ("setup-failed", "down")
     assert words in outcome.result.detail
+
+
+@pytest.mark.slow
+async def test_a_service_that_stops_later_is_told_from_the_projects_own_server(tmp_path):
+    provider = LocalProvider(tmp_path / "sandboxes")
+    sandbox = Sandbox(provider, await provider.create(SandboxSpec(key="services")))
+    try:
+        await sandbox.write("app.py", b"")
+        own = Service(name="api", run="uvicorn app:main", ready="false")
+        other = Service(name="db", run="memcached -p 1", ready="echo refused; test -e up")
+
+        failure = await stopped_service(sandbox, [own, other])
+        assert (failure.kind, failure.message) == ("setup", "the service db stopped answering")
+        assert failure.output == "refused"
+        await sandbox.write("up", b"")
+        assert await stopped_service(sandbox, [own, other]) is None
+    finally:
+        await provider.delete("services")
 
 
 @pytest.mark.usefixtures("home")
