@@ -113,13 +113,13 @@ def _add_install(plan: Plan, files: RepoFiles, package: Any) -> str:
         return "pnpm"
     if manager == "yarn" or (not manager and files.has("/yarn.lock")):
         version = version or ("4" if "__metadata:" in files.text("yarn.lock") else "1")
-        name = "yarn" if version.partition(".")[0] == "1" else "@yarnpkg/cli-dist"
-        plan.run = [
-            f"{INSTALL_GLOBALLY} {name}@{version}",
-            f"yarn install{again * (name == 'yarn')}",
-        ]
         plan.outer_inputs = copied
-        plan.launcher = () if name == "yarn" else ("yarn", "exec")  # it may keep no node_modules
+        if version.partition(".")[0] == "1":
+            plan.run = [f"{INSTALL_GLOBALLY} yarn@{version}", f"yarn install{again}"]
+        else:  # it does not repeat a download that a proxy failed, and may keep no node_modules
+            plan.run = [f"{INSTALL_GLOBALLY} @yarnpkg/cli-dist@{version}"]
+            plan.run.append("yarn install || yarn install")
+            plan.launcher = ("yarn", "exec")
         return "yarn"
     install = "npm install --no-audit --no-fund"
     if files.has("/package-lock.json", "/npm-shrinkwrap.json"):
