@@ -87,9 +87,9 @@ class _Action:
                 await run_detached("resume", step.name)
                 return f"{step.name} goes on in the background."
         if isinstance(self._report, RunReport):
-            return await self._redo_run()
+            return await self._redo_run(self._report)
         batch = Batch(self._owner, self._temporal, self._home.blobs())
-        return await self._hosted(await batch.send(self._change()))
+        return await self._hosted(f"{self._owner}: {await batch.send(self._change())}.")
 
     async def _answer_run(self) -> str:
         step = self._step
@@ -104,8 +104,13 @@ class _Action:
         await run.deny(str(step.state), self._text)
         return "Denied the call."
 
-    async def _redo_run(self) -> str:
+    async def _redo_run(self, run: RunReport) -> str:
         name = self._step.name
+        if run.view.scripted:  # an ended run does not keep its options
+            raise BadInput(
+                f"{name} had a scripted model, and from here it would get a real one. "
+                f"Use the command, with --script FILE: {self._step.command}"
+            )
         if self._step.action == "rebase":
             onto = (f"--onto={self._text}",) if self._text else ()
             await run_detached("rebase", name, options=onto)
