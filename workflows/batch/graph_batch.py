@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import ApplicationError, FailureError
 
 from retinue.activities import (
     CHANGE_BATCH,
@@ -52,6 +52,7 @@ from retinue.core.payloads.batch_changes import (
 )
 from retinue.core.payloads.status import Summary, name_of
 from retinue.core.payloads.tools import argument_errors
+from retinue.core.payloads.waiting import Event
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.failure import Failure
 from retinue.core.records.text import json_size
@@ -132,8 +133,12 @@ class GraphBatch:
             require_replayable(inputs[1].get("version", 2), oldest=3)
             self._take(BatchState.model_validate(inputs[1]))
         else:
-            with suppress(Stopped):
-                await self._begin(inputs)
+            try:
+                with suppress(Stopped):
+                    await self._begin(inputs)
+            except ApplicationError:
+                await self._notify("ended", "could not start")
+                raise
         if not hasattr(self, "_stages"):
             return None
         while True:
@@ -301,10 +306,9 @@ class GraphBatch:
                 if not step.scope.reasons:
                     record()
         for name in asking:
-            await notify(self.runner, "needs-person", f"The item {name} has a question.")
+            await self._notify("needs-person", f"has a question about the item {name}")
         if had_verdicts and self.state.waiting:
-            text = "The batch cannot check its merges, and keeps trying."
-            await notify(self.runner, "waits", text, once=f"{workflow.info().workflow_id} merges")
+            await self._notify("waits", "cannot check its merges, and keeps trying", once=True)
 
     def _watch(self, index: int) -> None:
         if index not in self._running:
@@ -477,7 +481,12 @@ class GraphBatch:
     async def _notify_of_end(self) -> None:
         tally = ui.tally(self.state)
         if self.state.no_more_runs:
-            text = f"The batch has spent its budget, with {tally}. Resume it with a higher cap."
-            await notify(self.runner, "waits-for-budget", text)
+            what = f"has spent its budget, with {tally}. Resume it with a higher cap"
+            await self._notify("waits-for-budget", what)
         else:
-            await notify(self.runner, "ended", f"The batch has ended: {ui.counts(self.state)}.")
+            await self._notify("ended", f"has ended: {ui.counts(self.state)}")
+
+    async def _notify(self, event: Event, what: str, *, once: bool = False) -> None:
+        name = workflow.info().workflow_id
+        text = f"The batch {name} {what}. For more: retinue show {name}"
+        await notify(self.runner, event, text, once=text if once else "")

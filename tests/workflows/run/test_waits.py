@@ -105,6 +105,7 @@ async def test_a_batch_waits_for_credit_says_so_once_and_goes_on(fakes, monkeypa
     assert [item.status for item in outcome.items] == ["landed"] * 3
     (told,) = [each for each in posted if each["event"] == "waits-for-credit"]
     assert told["text"].startswith(f"{name} is waiting for credit at openai")
+    assert posted[-1]["text"].startswith(f"The batch {name} has ended: 3 landed")
     assert "secret plan" not in str(posted)
     assert "private-part" not in str(await history_of(client, f"{name}.b"))
 
