@@ -40,6 +40,7 @@ from retinue.runtime.client.connection import Temporal
 from retinue.runtime.client.handle import Handle, describe_workflow
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.lifecycle import HostLifecycle
+from retinue.runtime.migration import Migrator
 from retinue.runtime.options import HostOptions
 from retinue.runtime.public_bridge import PublicBridge
 from retinue.runtime.wiring import build_registry, provider_of
@@ -306,6 +307,7 @@ class RunLauncher:
                 registry, backend=registry.provider(began_on or registry.backend.name)
             )
             await preflight(graph.model_copy(update={"workspace": None}), as_begun, found.id)
+            await Migrator(self.temporal, self.context).migrate(found)
         self.lifecycle.poll_private_queue(found.task_queue)
 
 

@@ -24,6 +24,7 @@ from retinue.runtime.client.run_proof import RequireProof
 from retinue.runtime.client.search import has_attributes
 from retinue.runtime.interceptor import HostInterceptor
 from retinue.runtime.leases import Keys, TakenOver
+from retinue.runtime.migration import Migrator
 from retinue.runtime.options import HostOptions
 from retinue.runtime.pollers import Pollers
 from retinue.runtime.public_bridge import PublicBridge
@@ -177,8 +178,10 @@ class HostLifecycle:
                 await asyncio.wait_for(self.sweep(), 10)
 
     async def _run_maintenance(self) -> None:
-        host = self.context
+        host, migrator = self.context, Migrator(self.temporal, self.context)
         while True:
+            if host.machine_queue:
+                await migrator.migrate_queue(self._queue)
             try:
                 await self.sweep()
                 await asyncio.to_thread(self._home.tidy)

@@ -20,7 +20,7 @@ from temporalio.client import (
     WorkflowHandle,
     WorkflowUpdateFailedError,
 )
-from temporalio.common import WorkflowIDReusePolicy
+from temporalio.common import WorkflowIDConflictPolicy, WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -255,16 +255,25 @@ def new_run_id() -> str:
 
 
 async def start_run(
-    run_id: str, graph: Graph, queue: str, temporal: Temporal, origin: RunOrigin | None = None
+    run_id: str,
+    graph: Graph,
+    queue: str,
+    temporal: Temporal,
+    origin: RunOrigin | None = None,
+    *,
+    replace: bool = False,
 ) -> None:
-    """Raises `WorkflowAlreadyStartedError` if the id is taken. Only a redo reuses one."""
+    """Raises `WorkflowAlreadyStartedError` if the id is taken. Only a redo reuses one.
+
+    With `replace`, an open execution is terminated in the same step.
+    """
     if holds_host_secret(graph.model_dump_json()):
         raise BadInput(
             "the graph holds one of this host's keys, which would be stored in the run's history. "
             "Remove it: models get their keys from the host, and MCP servers by a secret-ref"
         )
     limit, (summary, job) = graph.budget.deadline_ms, ui.of_start(graph)
-    reuse = WorkflowIDReusePolicy
+    reuse, if_open = WorkflowIDReusePolicy, WorkflowIDConflictPolicy
     try:
         await temporal.client.start_workflow(
             WORKFLOW,
@@ -274,6 +283,7 @@ async def start_run(
             id_reuse_policy=reuse.ALLOW_DUPLICATE
             if origin and origin.redo
             else reuse.REJECT_DUPLICATE,
+            id_conflict_policy=if_open.TERMINATE_EXISTING if replace else if_open.FAIL,
             execution_timeout=timedelta(days=1, milliseconds=limit) if limit else None,
             # How long a run is delayed if its host dies during a workflow task. Temporal extends it
             # when a long history takes longer to replay.
