@@ -55,6 +55,7 @@ def delete(
         from retinue.cli.render import output
         from retinue.core.errors import BadInput
         from retinue.host.config.home import Home
+        from retinue.jobs.saved_options import SavedOptionsStore
         from retinue.runtime.client import deletion
         from retinue.runtime.client.connection import connect
 
@@ -71,6 +72,7 @@ def delete(
             verb = "Would delete"
             if not dry_run:
                 gone = await deletion.delete(name, runs.get(name, ()), temporal)
+                SavedOptionsStore(Home(settings)).drop(name)
                 verb = "Deleted" if gone else "Temporal will delete"
             if not as_json:
                 output.print_lines(f"{verb} {name}")
