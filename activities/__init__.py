@@ -26,6 +26,7 @@ from retinue.core.payloads.batch import (
     WaitForItemInput,
 )
 from retinue.core.payloads.builtin_tools import ReadInstructionsInput
+from retinue.core.payloads.cases import Grade, GradedPatches, GradedPatchesInput, GradeInput
 from retinue.core.payloads.checks import (
     FUNCTION_TIMEOUT,
     CheckCommandInput,
@@ -263,6 +264,10 @@ LOAD_CHECKS = ActivitySpec[LoadChecksInput, LoadedChecks]("load_checks", LoadedC
 LOAD_ITEMS = ActivitySpec[LoadItemsInput, tuple[ItemState, ...]](
     "load_items", tuple[ItemState, ...], timeout=600
 )
+GRADED_PATCHES = ActivitySpec[GradedPatchesInput, GradedPatches](
+    "graded_patches", GradedPatches, timeout=3600
+)
+GRADE_CASE = ActivitySpec[GradeInput, Grade]("grade_case", Grade, timeout=600)
 MOVE_PATCHES = ActivitySpec[MovePatchesInput, list[BlobRef | None]](
     "move_patches", list[BlobRef | None], timeout=3600
 )

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import OrderedDict
+from functools import partial
 from graphlib import TopologicalSorter
 
 import structlog
@@ -13,6 +14,8 @@ from temporalio.service import RPCError
 from retinue.activities import (
     CHANGE_BATCH,
     FINISH_BATCH,
+    GRADE_CASE,
+    GRADED_PATCHES,
     LOAD_CHECKS,
     LOAD_ITEMS,
     MOVE_PATCHES,
@@ -22,11 +25,14 @@ from retinue.activities import (
     WAIT_FOR_ITEM,
 )
 from retinue.activities.waiting import result_of
+from retinue.checks import grading
+from retinue.checks.junit import JUnitReport
 from retinue.core.backlog import plan as backlogs
 from retinue.core.backlog.checks import numbered
 from retinue.core.backlog.schedule import CANCELLED, Schedule
 from retinue.core.backlog.stages import Stages
 from retinue.core.backlog.tasks import task_for, ticket_for
+from retinue.core.errors import BadInput
 from retinue.core.graph.models.check import CommandCheck, RefCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.agent import SavedConversation
@@ -47,6 +53,13 @@ from retinue.core.payloads.batch import (
     StoreItemsInput,
     WaitForItemInput,
 )
+from retinue.core.payloads.cases import (
+    Grade,
+    GradedPatches,
+    GradedPatchesInput,
+    GradeInput,
+    SuiteRun,
+)
 from retinue.core.payloads.checks import ExtraCheck
 from retinue.core.payloads.origin import Unreviewed
 from retinue.core.payloads.patches import Merge, Revision
@@ -62,6 +75,7 @@ from retinue.journal import entries as e
 from retinue.journal.batch import PAGE, BatchReader, items_in, read_ended_batch
 from retinue.journal.origin import unreviewed_in
 from retinue.journal.view import View
+from retinue.repo.workspaces.diffs import Diffs
 from retinue.repo.workspaces.rebasing import against_new_base
 
 log = structlog.get_logger()
@@ -111,7 +125,10 @@ async def change_batch(args: ChangeBatchInput) -> ChangedBatch:
 async def prepare_item(args: PrepareItemInput) -> PreparedItem:
     state, backlog = args.item, await _load(args.backlog)
     item = backlog.items[state.index]
-    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, item, task_for(item, state))
+    case = backlog.cases[state.index] if backlog.cases else None
+    if case and case.graph is None:
+        raise BadInput(case.problem)
+    graph = await _graph(backlog, state.index, task_for(item, state))
     finished = await items_in(args.pages, current_host().blobs)
     return PreparedItem(
         id=item.id,
@@ -120,6 +137,7 @@ async def prepare_item(args: PrepareItemInput) -> PreparedItem:
         conversations=await _conversations(state),
         ticket=ticket_for(item, state),
         unreviewed=await _unreviewed(state, graph),
+        patch=case.patch if case and case.upstream else None,
         dependencies=_merge_of(item.after, backlog, finished) if args.pages else None,
     )
 
@@ -129,7 +147,7 @@ async def wait_for_item(args: WaitForItemInput) -> ItemResult:
     item, backlog = args.item, await _load(args.backlog)
     run = WaitForWorkflowInput(workflow_id=item.run_ids[-1], first_run_id=item.execution)
     outcome, why_none = await result_of(run, Outcome)
-    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, backlog.items[item.index])
+    graph = await _graph(backlog, item.index)
     if not (outcome and isinstance(outcome.result, Winner)):
         journal = await _journal(run.workflow_id)
         return batch_runs.without_winner(item, graph, args.share, journal, why_none)
@@ -148,8 +166,7 @@ async def wait_for_item(args: WaitForItemInput) -> ItemResult:
 @activity.defn(name=LOAD_CHECKS.name)
 async def load_checks(args: LoadChecksInput) -> LoadedChecks:
     backlog = await _load(args.backlog)
-    item = backlog.items[args.item]
-    graph = await asyncio.to_thread(backlogs.graph_for, backlog.graph, item, "Check the tree.")
+    graph = await _graph(backlog, args.item, "Check the tree.")
     return LoadedChecks(graph=graph, checks=numbered(backlog, args.checks, args.reports))
 
 
@@ -167,6 +184,32 @@ async def store_items(args: StoreItemsInput) -> BlobRef:
 @activity.defn(name=MOVE_PATCHES.name)
 async def move_patches(args: MovePatchesInput) -> list[BlobRef | None]:
     return await against_new_base(args.old, args.new, args.patches, current_host().blobs)
+
+
+@activity.defn(name=GRADED_PATCHES.name)
+async def graded_patches(args: GradedPatchesInput) -> GradedPatches:
+    backlog, blobs = await _load(args.backlog), current_host().blobs
+    check, real = (
+        (await _graph(backlog, args.item)).deliverable.check,
+        backlog.cases[args.item].patch,
+    )
+    assert isinstance(check, CommandCheck)
+    diffs, tests = Diffs(blobs), partial(grading.graded_files, check)
+    patches = [await diffs.with_files_of(args.base, it, real, tests) for it in (None, args.patch)]
+    before, result = [await blobs.put(patch) if patch else None for patch in patches]
+    return GradedPatches(before=before, after=real, result=result)
+
+
+@activity.defn(name=GRADE_CASE.name)
+async def grade_case(args: GradeInput) -> Grade:
+    async def tested(run: SuiteRun) -> grading.Tested:
+        text = run.report and await current_host().blobs.get(run.report)
+        return grading.Tested(
+            run.exit_code, JUnitReport.model_validate_json(text) if text else None
+        )
+
+    before, after, *results = [await tested(it) for it in (args.before, args.after, *args.results)]
+    return await asyncio.to_thread(grading.grade, before, after, results)
 
 
 @activity.defn(name=FINISH_BATCH.name)
@@ -190,6 +233,11 @@ async def _load(ref: BlobRef) -> Backlog:
     if len(_backlogs) > _CACHED:
         _backlogs.popitem(last=False)
     return backlog
+
+
+async def _graph(backlog: Backlog, index: int, task: str | None = None) -> Graph:
+    data = (backlog.cases and backlog.cases[index].graph) or backlog.graph
+    return await asyncio.to_thread(backlogs.graph_for, data, backlog.items[index], task)
 
 
 def _extra_checks(

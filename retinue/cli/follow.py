@@ -10,7 +10,7 @@ import structlog
 
 from retinue.cli import background
 from retinue.cli.render import output
-from retinue.cli.render.batch import showing_batch
+from retinue.cli.render.batch import print_ended_batch, showing_batch
 from retinue.cli.render.live import showing
 from retinue.cli.render.result import print_result
 from retinue.cli.signals import LEFT_RUNNING, Signals
@@ -175,11 +175,7 @@ async def _conclude_batch(
         log.info("wrote the patch", file=str(saved.patch))
     elif saved.patch:
         log.warning("no change landed, so the patch file was left as it was", file=str(saved.patch))
-    if as_json:
-        output.print_json(outcome, indent=None)
-    else:
-        await print_result(settings, batch)
-    return 0 if outcome.succeeded else 1
+    return await print_ended_batch(settings, batch, outcome, as_json)
 
 
 async def _conclude_run(

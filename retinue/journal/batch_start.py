@@ -3,9 +3,11 @@
 import asyncio
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
 from temporalio.client import Client
 
 from retinue.core.backlog.changes import Changes, NothingToDo
@@ -38,6 +40,7 @@ from retinue.core.payloads.batch import (
     SentBack,
 )
 from retinue.core.payloads.batch_changes import Add, Change, CheckEach, Drop, Rebase, Resume, Retry
+from retinue.core.payloads.cases import CASES, Case
 from retinue.core.payloads.deployment import VERSION
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.record import BlobRef
@@ -69,6 +72,8 @@ async def check_batch(
     kept = _done_in(earlier, merge=given.merge) if earlier else None
     items, warnings = await _items(given.items, "the batch", kept, blobs)
     backlog = await asyncio.to_thread(make_backlog, given.graph, items, kept)
+    if given.cases:
+        backlog = backlog.model_copy(update={"cases": await _cases(given, len(items), blobs)})
     caps, default = await caps_for(given, items[0])
     backlog = backlog.model_copy(update={"warnings": warnings, "default_budget": default.item})
     return CheckedBatch(backlog, items[0], earlier, caps | default)
@@ -210,6 +215,7 @@ def _state_of(plan: BatchPlan, items: list[ItemState]) -> BatchState:
         item.position = state.landed_count
         state.landed_count += 1
     MergeQueue(stages).keep_reports(done)
+    state.to_grade = [index for index in plan.with_tests if items[index].needs_grade]
     return state
 
 
@@ -229,6 +235,15 @@ async def _items(
     return parse_items(entries, source, done, warnings.append), tuple(warnings)
 
 
+async def _cases(given: BatchInput, count: int, blobs: BlobSource) -> tuple[Case, ...]:
+    assert given.cases is not None
+    with suppress(ValidationError):
+        cases = CASES.validate_json(await blobs.get(given.cases))
+        if len(cases) == count and not (given.merge or given.from_ or given.origin):
+            return cases
+    raise BadInput("cases is only for `retinue eval`, which gives one for each item; leave it out")
+
+
 def _with_items(backlog: Backlog, added: tuple[Item, ...], plan: BatchPlan) -> Backlog:
     taken = {item.id for item in backlog.items}
     if again := next((item for item in added if item.id in taken), None):
@@ -243,6 +258,8 @@ def _with_items(backlog: Backlog, added: tuple[Item, ...], plan: BatchPlan) -> B
 
 
 def _done_in(earlier: BatchView, *, merge: bool) -> Backlog:
+    if earlier.backlog.cases:
+        raise BadInput(f'"{earlier.batch_id}" is an eval, which lands nothing to build on')
     if not earlier.ended:
         raise BadInput(f'the batch "{earlier.batch_id}" is still running; wait, or cancel it')
     if earlier.progress.merge != merge:

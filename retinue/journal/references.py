@@ -43,7 +43,7 @@ class References:
             self._find(await self._plain(payload, workflow_id))
 
     async def add_nested(self, blobs: BlobSource) -> None:
-        """Add what the conversations and the pages of batch items found so far refer to.
+        """Add what the conversations, and a batch's pages and cases, found so far refer to.
 
         Either may have begun in another workflow, whose history may be gone.
         """
@@ -81,7 +81,7 @@ class References:
                 self.blobs.add(ref := BlobRef(digest=digest, size=size))
                 if key == "log":
                     self.logs.add(ref)
-                elif key == "pages":
+                elif key in ("pages", "backlog", "cases"):
                     self._item_pages.add(ref)
             case {"harness": str(), "lastPage": dict(page)}:
                 with suppress(ValidationError):

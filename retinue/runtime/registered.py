@@ -7,6 +7,8 @@ from retinue.activities.agent import run_agent, save_agent_log
 from retinue.activities.batch import (
     change_batch,
     finish_batch,
+    grade_case,
+    graded_patches,
     load_checks,
     load_items,
     move_patches,
@@ -83,6 +85,8 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     load_checks,
     change_batch,
     load_items,
+    grade_case,
+    graded_patches,
     move_patches,
     wait_for_item,
     store_items,

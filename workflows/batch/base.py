@@ -18,10 +18,13 @@ from retinue.workflows.team.launcher import DelegationLauncher
 
 
 async def installed_base(
-    state: BatchState, runner: ActivityRunner, ref: str | None = None
+    state: BatchState, runner: ActivityRunner, ref: str | None = None, graph: Graph | None = None
 ) -> Base | None:
-    """The batch's base, or else the one that `ref` names now. A failed install stops `runner`."""
-    graph = state.plan.graph
+    """The batch's base, or else the one that `ref` names now. A failed install stops `runner`.
+
+    `graph` is that of an eval's case. An eval has no base of its own.
+    """
+    graph = graph or state.plan.graph
     if ref and graph.workspace:
         workspace = graph.workspace.model_copy(update={"ref": ref, "include_uncommitted": False})
         graph = graph.model_copy(update={"workspace": workspace})

@@ -58,6 +58,7 @@ from retinue.core.records.failure import Failure
 from retinue.core.records.text import json_size
 from retinue.workflows.batch import ui
 from retinue.workflows.batch.base import check_base, installed_base
+from retinue.workflows.batch.grading import Grader
 from retinue.workflows.batch.items import ItemRunner
 from retinue.workflows.batch.trees import ChildIds, Trees
 from retinue.workflows.common import result_label
@@ -190,6 +191,8 @@ class GraphBatch:
             only_the_check = without_agents(graph, graph.deliverable.check)
             state.config = await configure(self.runner, only_the_check, state.version)
         self._take(state)
+        if state.plan.is_eval:  # each case has a base of its own
+            return
         state.base = await installed_base(state, self._inner_runner())
         self._publish(whole=True)
         with needed_by_agents():
@@ -322,6 +325,9 @@ class GraphBatch:
         elif self.state.to_check_alone:
             await self._store_finished()
             work = self._check_alone(trees, self.state.to_check_alone[0])
+        elif self.state.to_grade:
+            await self._store_finished()
+            work = self._grade(trees, self.state.to_grade[0])
         else:
             return
         self._step = _Step(asyncio.create_task(work), trees.runner.scope)
@@ -335,6 +341,10 @@ class GraphBatch:
 
     async def _check_alone(self, trees: Trees, index: int) -> Callable[[], None]:
         return partial(self._queue.checked_alone, await trees.check_alone(index))
+
+    async def _grade(self, trees: Trees, index: int) -> Callable[[], None]:
+        item = await Grader(trees, self._inner_runner()).graded(index)
+        return partial(self._schedule.graded, item)
 
     def _on_an_earlier_base(self) -> list[ItemState]:
         state = self.state

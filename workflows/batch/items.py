@@ -97,7 +97,7 @@ class ItemRunner:
             pages=tuple(state.pages) if on_its_dependencies else (),
         )
         prepared = await self.runner.run(PREPARE_ITEM, args, "prepare an item")
-        item.id = prepared.id
+        item.id, item.patch = prepared.id, item.patch or prepared.patch
         return prepared
 
     async def _workspace_for(self, item: ItemState, prepared: PreparedItem) -> Picked | NoVerdict:

@@ -30,6 +30,7 @@ from retinue.core.payloads.checks import BaseCheck, BaseResult, CheckPassed, NoV
 from retinue.core.payloads.delegation import DelegationResult
 from retinue.core.payloads.jobs import CheckJob, Checks, MergeJob, PickJob
 from retinue.core.payloads.patches import Parents, Picked
+from retinue.core.payloads.workspace import Base
 from retinue.core.records import ids
 from retinue.core.records.concerns import ConcernKind, Waiver
 from retinue.core.records.failure import Failure
@@ -168,14 +169,18 @@ class Trees:
             return trees, None
         return trees, answer.failure
 
-    async def run(self, graph: Graph, job: PickJob | MergeJob | CheckJob) -> DelegationResult:
+    async def run(
+        self, graph: Graph, job: PickJob | MergeJob | CheckJob, base: Base | None = None
+    ) -> DelegationResult:
+        """`base` is that of an eval's case."""
         state, batch_id = self.stages.state, workflow.info().workflow_id
         assert state.config is not None
         self.runner.scope.raise_if_stopped()
-        launcher = DelegationLauncher(batch_id, graph, state.config, state.base, None, self.runner)
+        base = base or state.base
+        launcher = DelegationLauncher(batch_id, graph, state.config, base, None, self.runner)
         delegation = launcher.input_for("check", job, worker_id=self.next_id())
-        if isinstance(job, PickJob) and state.base:  # git needs neither the install nor the setup
-            base = state.base.model_copy(update={"environment": None})
+        if isinstance(job, PickJob) and base:  # git needs neither the install nor the setup
+            base = base.model_copy(update={"environment": None})
             delegation = delegation.model_copy(update={"base": base, "setup": ()})
         result = await launcher.run(delegation)
         self.runner.scope.raise_if_stopped()

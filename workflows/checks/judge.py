@@ -151,7 +151,7 @@ class _CommandStages:
 
     async def run(self, patch: BlobRef | None) -> CheckResult:
         if checks_the_base(self.delegation.job):
-            return await self._stage("base", None)
+            return await self._stage("base", patch)
         checks, base = self.delegation.job.checks, self.delegation.base
         self.on_base = checks.base_check
         if not self.on_base and self.check.compares_with_base(has_repo=bool(base and base.commit)):

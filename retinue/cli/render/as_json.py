@@ -3,6 +3,7 @@
 from retinue.core.redaction import redact
 from retinue.journal.reports.attempts import Attempt
 from retinue.journal.reports.batches import BatchReport, ItemReport, Report
+from retinue.journal.reports.evals import eval_of
 from retinue.journal.reports.needs import Need
 from retinue.journal.reports.runs import RunReport
 
@@ -13,6 +14,7 @@ def json_of(report: Report, name: str, link: str | None) -> Data:
     """For an item, it has the run that is called `name`, and the item under the key `item`."""
     if isinstance(report, BatchReport):
         data = _batch(report)
+        data |= eval_of(report).model_dump(mode="json") if report.view.backlog.cases else {}
     elif isinstance(report, ItemReport):
         data = next((_run(run) for run in report.runs if run.name == name), {})
         data["item"] = _item(report)

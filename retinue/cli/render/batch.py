@@ -17,15 +17,19 @@ from retinue.cli.render.live import is_screen, without_routine_events
 from retinue.cli.render.output import plain
 from retinue.cli.render.result import batch_headline, item_table, print_result, spend_line
 from retinue.cli.stdout import stdout
+from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.text import one_line
+from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.journal import reading
 from retinue.journal.batch import BatchReader, follow_batch
 from retinue.journal.entries import Entry
 from retinue.journal.reports.batches import BatchReport, read_batch
+from retinue.journal.reports.evals import eval_of
 from retinue.journal.reports.steps import command
 from retinue.repo.workspaces.diffs import Diffs
 from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.reports import Reports
 
 # The stages that are shown when the screen has no room for all.
 _FIRST = ("needs-input", "running", "queued", "merged", "failed")
@@ -52,11 +56,22 @@ def screen(batch: BatchReport, width: int, height: int) -> list[Text]:
 async def watch_batch(settings: Settings, batch: Batch, as_json: bool) -> int:
     async with showing_batch(batch, stdout(), live=not as_json):
         outcome = await batch.outcome()
+    return await print_ended_batch(settings, batch, outcome, as_json)
+
+
+async def print_ended_batch(
+    settings: Settings, batch: Batch, outcome: BatchOutcome, as_json: bool
+) -> int:
+    """Returns the exit status."""
+    measured = None
+    if (view := await batch.view()).backlog.cases:
+        reports = Reports(Home(settings), batch.temporal)
+        measured = eval_of(await read_batch(view, reports.journal_of, reports.diffs, None))
     if as_json:
-        output.print_json(outcome, indent=None)
+        output.print_json(measured or outcome, indent=None)
     else:
         await print_result(settings, batch)
-    return 0 if outcome.succeeded else 1
+    return 0 if (measured.complete if measured else outcome.succeeded) else 1
 
 
 @asynccontextmanager

@@ -13,6 +13,7 @@ from retinue.cli.signals import cancelling_on_signals
 from retinue.core.budget.defaults import BatchCaps
 from retinue.core.errors import BadInput
 from retinue.core.records.text import one_line, printable
+from retinue.jobs.evaluation import PlannedEval
 from retinue.jobs.ticket.base import BaseState
 from retinue.jobs.ticket.graph import Job
 from retinue.jobs.ticket.options import name_of
@@ -52,6 +53,18 @@ class PlanPrinter(PlanObserver):
         option = "--max-usd" if "nanodollars" in caps.total | caps.item else "--max-tokens"
         self.tell(*_rows(("Spending cap", f"{caps.in_words()} (set the total with {option})")))
 
+    def cases(self, plan: PlannedEval) -> None:
+        first, last = plan.cases[0].commit[:12], plan.cases[-1].commit[:12]
+        tested = sum(case.has_tests for case in plan.cases)
+        cases = (
+            f"{len(plan.cases):,} changes, from {first} to {last}; {tested:,} of them bring tests"
+        )
+        coder = "none; each change's own patch is judged" if plan.upstream else ""
+        lines = setup_lines(plan.job, plan.found.guesses, plan.found.left_out, coder)
+        self.tell(
+            *_rows(("Cases", cases)), "Each is set up for its own parent. For the newest:", *lines
+        )
+
     def will_check(self) -> None:
         self.tell("Building the environment and running the check, with no model...")
 
@@ -73,7 +86,9 @@ class PlanPrinter(PlanObserver):
             print_lines(*lines)
 
 
-def setup_lines(job: Job, notes: tuple[str, ...], left_out: tuple[str, ...]) -> list[str]:
+def setup_lines(
+    job: Job, notes: tuple[str, ...], left_out: tuple[str, ...], coder: str = ""
+) -> list[str]:
     """The part of the plan that is known before the check has run."""
     tries = f"up to {job.attempts} attempts" if job.attempts > 1 else "1 attempt"
     reviewer = job.review_model and f"{name_of(job.review_model)}, which must approve the change"
@@ -82,7 +97,7 @@ def setup_lines(job: Job, notes: tuple[str, ...], left_out: tuple[str, ...]) -> 
         ("Repository", job.workspace["repo"] + uncommitted),
         *_under("Environment", notes),
         *_under("Setup", job.workspace.get("setup", ())),
-        ("Coder", f"{name_of(job.model)} on {job.harness}, with {tries}"),
+        ("Coder", coder or f"{name_of(job.model)} on {job.harness}, with {tries}"),
         ("Reviewer", reviewer or "none, so only the check judges the change"),
         *_under("Check", job.check.commands()),
         *_under("Left out", left_out),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from rich.text import Text
 
 from retinue.cli.render import tree
+from retinue.cli.render.evaluation import eval_lines
 from retinue.cli.render.output import STYLES, columns, indented, plain, print_lines
 from retinue.core.records.model_access import access_error
 from retinue.core.records.outcome import LedgerRow
@@ -16,6 +17,7 @@ from retinue.host.config.settings import Settings
 from retinue.journal.reports.attempts import Attempt, Finding
 from retinue.journal.reports.batches import BatchReport, ItemReport, Report
 from retinue.journal.reports.diffs import Changes
+from retinue.journal.reports.evals import eval_of
 from retinue.journal.reports.needs import Need
 from retinue.journal.reports.runs import RunReport
 from retinue.journal.reports.steps import Step
@@ -117,6 +119,9 @@ def _item(item: ItemReport) -> Lines:
 
 def _batch(batch: BatchReport) -> Lines:
     base, needs = batch.view.progress.base, batch.needs
+    if batch.view.backlog.cases:
+        yield from _eval(batch)
+        return
     yield from (batch_headline(batch), "")
     items = sorted(batch.items, key=lambda each: each.state.index)
     yield from item_table(items, reasons=True, explained={it.name for it in needs[:_MOST_NEEDS]})
@@ -131,6 +136,15 @@ def _batch(batch: BatchReport) -> Lines:
     yield from _warnings([*batch.warnings, *of_items][: _MOST_NEEDS * 2])
     yield f"Batch: {batch.name} ({batch.view.ended or 'running'})"
     yield from [f"Base:  {base.commit}"] if base and base.commit else []
+    yield spend_line(batch)
+    yield from _scripted(batch.scripted)
+
+
+def _eval(batch: BatchReport) -> Lines:
+    yield from eval_lines(eval_of(batch))
+    for need in (each for each in batch.needs if each.kind == "waiting"):
+        yield from _need(need, with_steps=True)
+    yield f"Eval:  {batch.name} ({batch.view.ended or 'running'})"
     yield spend_line(batch)
     yield from _scripted(batch.scripted)
 

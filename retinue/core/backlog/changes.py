@@ -32,6 +32,7 @@ class Changes:
         self._queue = MergeQueue(self._stages)
 
     def retry(self, change: Retry) -> str:
+        self._refuse_in_eval("counts only first results; `retinue resume` runs the rest")
         text = change.text.strip()
         if change.item is None:
             lost = [
@@ -79,6 +80,7 @@ class Changes:
 
     def add(self, plan: BatchPlan, ids: list[str]) -> str:
         """`plan` has the new items at its end."""
+        self._refuse_in_eval("takes no more items; start another")
         added = [ItemState(index=len(self._items) + n, id=name) for n, name in enumerate(ids)]
         self._items += added
         self._state.plan = plan
@@ -112,9 +114,10 @@ class Changes:
             item
             for item in self._items
             if state.stages[item.index] == "skipped"
-            and (caps or change.everything or item.has_passed)
+            and (caps or change.everything or item.has_passed or state.plan.is_eval)
         ]
-        if not skipped and state.plan.caps | caps == state.plan.caps and not change.everything:
+        has_work = skipped or state.to_grade or change.everything
+        if not has_work and state.plan.caps | caps == state.plan.caps:
             raise NothingToDo("no item is left to go on with")
         state.plan = state.plan.model_copy(update={"caps": state.plan.caps | caps})
         for item in _in_landing_order(skipped):
@@ -131,6 +134,10 @@ class Changes:
             raise NothingToDo("each landed item has been checked alone")
         self._state.to_check_alone = [item.index for item in due]
         return f"checking alone: {_names(due)}"
+
+    def _refuse_in_eval(self, why: str) -> None:
+        if self._state.plan.is_eval:
+            raise BadInput(f"this is an eval, which {why}")
 
     def _find(self, item_id: str) -> ItemState:
         by_id = {item.id: item for item in self._items}

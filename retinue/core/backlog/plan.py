@@ -157,5 +157,7 @@ def make_plan(
         parallel=options.parallel,
         merge=options.merge,
         retries=options.retries,
+        is_eval=bool(backlog.cases),
+        with_tests=tuple(index for index, case in enumerate(backlog.cases) if case.has_tests),
         warnings=tuple(one_line(each, 300) for each in backlog.warnings[-10:]),
     )

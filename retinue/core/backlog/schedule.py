@@ -85,13 +85,24 @@ class Schedule:
             item.shortage = shortage
             item.failure = Failure(kind="budget", message="it waits for budget; its work is kept")
             stages.set(item, "waiting")
-        elif result.no_verdict and (state.base_result or state.spent.tokens.total):
+        elif state.plan.is_eval and (not item.spent.iterations or failure.kind == "model-access"):
+            stages.finish(item, "skipped", failure)  # which says nothing about the agents
+        elif (
+            result.no_verdict
+            and not state.plan.is_eval
+            and (state.base_result or state.spent.tokens.total)
+        ):
             stages.delay(item, "waiting", failure, now, _PATIENCE)  # setup has worked before
         elif item.outdated and failure.kind != "cancelled":
             why = "an item that it had started from was taken out, and "
             stages.send_back(item, failure.after(why))
         else:
             stages.finish(item, "failed", failure)
+
+    def graded(self, item: ItemState) -> None:
+        self._stages.state.to_grade.remove(item.index)
+        self._stages.state.finished.append(item)
+        self._stages.changed[item.index] = item
 
     def wake_at(self, now: float) -> float | None:
         """When the next item that is delayed may start, or be merged."""

@@ -35,6 +35,8 @@ class Stages:
         self.set(item, status)
         if failure and failure.kind == "duplicate":
             self.state.stages[item.index] = "duplicate"
+        if item.index in self.plan.with_tests and item.needs_grade:
+            self.state.to_grade.append(item.index)
         if item.index not in self.state.reserved:
             self.state.finished.append(self.state.active.pop(item.index))
 

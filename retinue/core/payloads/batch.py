@@ -9,6 +9,7 @@ from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.models.part import Part
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.batch_changes import BatchBudget, Change, ChangeRecord
+from retinue.core.payloads.cases import Case, Grade
 from retinue.core.payloads.checks import BaseResult, ExtraCheck, Resolves
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.origin import RunOrigin, Unreviewed
@@ -67,6 +68,7 @@ class BatchInput(Part):
     retries: int = Field(DEFAULT_RETRIES, ge=0, le=10, strict=True)
     from_: str | None = Field(None, alias="from")  # an earlier batch, whose landed items are kept
     origin: RunOrigin | None = None  # the base and its check's result, if they are known already
+    cases: BlobRef | None = None  # of an eval: a JSON array with a `Case` for each item
 
 
 class Backlog(Record):
@@ -74,6 +76,7 @@ class Backlog(Record):
 
     graph: dict[str, Any]
     items: tuple[Item, ...]
+    cases: tuple[Case, ...] = ()  # of an eval, by item. Each has its own graph
     checks: tuple[ExtraCheck, ...]  # each distinct one, which everything else names by its index
     checks_of: tuple[tuple[int, ...], ...]  # by item. The graph's command, if any, comes first
     budgets: dict[int, Amounts]  # the graph's, with each item's params
@@ -96,6 +99,8 @@ class BatchPlan(Record):
     merge: bool
     retries: int
     warnings: tuple[str, ...] = ()  # the last few of the backlog's
+    is_eval: bool = False
+    with_tests: tuple[int, ...] = ()  # an eval's cases that may be graded
 
 
 class Wait(Record):
@@ -177,6 +182,8 @@ class ItemState(State):
     ends_group: bool = False  # `tree` itself was checked
     report: BlobRef | None = None  # the JUnit report of the graph's check on its group's tree
     alone: Alone | None = None
+    # In an eval
+    grade: Grade | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -194,6 +201,12 @@ class ItemState(State):
     @property
     def reason(self) -> str | None:
         return self.failure.reason if self.failure else None
+
+    @property
+    def needs_grade(self) -> bool:
+        """For an eval's case with tests."""
+        has_ended = self.stage in ("passed", "failed", "needs-input")
+        return has_ended and not (self.grade and self.grade.is_final)
 
     @property
     def requests(self) -> list[str]:
@@ -254,6 +267,7 @@ class BatchState(State):
     check_seconds: float = 0  # how long the last check took
     checks_started: int = 0
     to_check_alone: list[int] = Field(default_factory=list)
+    to_grade: list[int] = Field(default_factory=list)  # an eval's cases whose runs have ended
 
     @property
     def children(self) -> list[str]:
@@ -319,6 +333,7 @@ class PreparedItem(Record):
     checks: tuple[ExtraCheck, ...]
     conversations: dict[str, SavedConversation] = Field(default_factory=dict)  # by node
     dependencies: Merge | None = None
+    patch: BlobRef | None = None  # what its first run starts from, in `eval --upstream`
     ticket: Ticket
     unreviewed: Unreviewed | None = None
 

@@ -139,9 +139,9 @@ class TicketOptions:
         }
         return [name for name, (given, began) in pairs.items() if given and given != began]
 
-    async def new_job(self, task: str, model: Model) -> tuple[Job, Detected]:
-        """The job for the repository as it is now. With no `task` it is for a batch."""
-        workspace: dict[str, Any] = {"repo": self.location}
+    async def new_job(self, task: str, model: Model, ref: str = "") -> tuple[Job, Detected]:
+        """The job for the repository now, or at `ref`. With no `task` it is for a batch."""
+        workspace: dict[str, Any] = {"repo": self.location} | ({"ref": ref} if ref else {})
         workspace |= {"includeUncommitted": True} if self.include_uncommitted else {}
         found = await self._detect(workspace)
         if found.check is None:

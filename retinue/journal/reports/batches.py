@@ -193,6 +193,8 @@ class ItemReport:
         state, name, records = self.state, self.name, self.batch.progress.changes
         earlier = [it.at for it in records if getattr(it.change, "item", None) == self.item.id]
         seen, found = (state.stage, state.run_ids, earlier[-1:]), []
+        if self.batch.backlog.cases:  # an eval counts only first results
+            return []
         if asks:
             found.append(steps.answer(name, seen))
         elif self.is_final and state.stage != "blocked":
@@ -318,6 +320,8 @@ class BatchReport:
 
     @property
     def steps(self) -> list[Step]:
+        if self.view.backlog.cases:
+            return self._steps_of_eval()
         name, progress, found = self.name, self.view.progress, []
         if progress.landed_tree and progress.base and progress.base.commit:
             found.append(
@@ -331,6 +335,27 @@ class BatchReport:
         if not self.view.ended:
             found.append(steps.cancel(name, self._seen))
         return found
+
+    def _steps_of_eval(self) -> list[Step]:
+        name, progress = self.name, self.view.progress
+        found = [Step("read", name, command("show", then=f"{name}.CASE"), "read about one case")]
+        if not self.view.ended:
+            return [*found, steps.cancel(name, len(progress.changes))]
+        if progress.no_more_runs:
+            return [*found, self._with_higher_cap]
+        cases = self.view.backlog.cases
+        if any(
+            it.status == "skipped" or (cases[it.state.index].has_tests and it.state.needs_grade)
+            for it in self.items
+        ):
+            found.append(Step("read", name, command("resume", name), "run and grade the rest"))
+        return found
+
+    @property
+    def _with_higher_cap(self) -> Step:
+        option = "usd" if "nanodollars" in self.view.progress.caps else "tokens"
+        line = command("resume", self.name, then=f"--max-{option} N")
+        return Step("read", self.name, line, "go on with a higher cap")
 
     @property
     def _seen(self) -> object:
@@ -353,13 +378,11 @@ class BatchReport:
             yield Need("waiting", name, heading, text=failure.message, output=failure.output)
         skipped = [each.state for each in self.items if each.status == "skipped"]
         unfinished = [it for it in skipped if not it.failure or it.failure.kind != "duplicate"]
-        if unfinished:
+        if unfinished and not self.view.backlog.cases:
             heading = f"{counted(len(unfinished), 'item')} did not finish"
             need = Need("failure", name, heading, text=unfinished[0].reason or "")
             if any(each.failure and each.failure.kind == "budget" for each in unfinished):
-                option = "usd" if "nanodollars" in self.view.progress.caps else "tokens"
-                line = command("resume", name, then=f"--max-{option} N")
-                need.steps = [Step("read", name, line, "go on with a higher cap")]
+                need.steps = [self._with_higher_cap]
             yield replace(need, steps=need.steps or [self._retry_all])
 
 

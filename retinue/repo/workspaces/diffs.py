@@ -1,10 +1,12 @@
 """The difference between two patches against one base, as git makes it."""
 
 import asyncio
+import os
 import shutil
 import tempfile
 import uuid
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 from retinue.core.payloads.patches import PatchSummary
@@ -44,6 +46,30 @@ class Diffs:
         if (old, new) not in self._summaries:
             self._summaries[old, new] = summary_of(await self.between(base, old, new))
         return self._summaries[old, new]
+
+    async def with_files_of(
+        self,
+        base: Base,
+        patch: BlobRef | None,
+        other: BlobRef,
+        choose: Callable[[list[str]], list[str]],
+    ) -> bytes:
+        """`patch`, with some files as `other` has them. `choose` gets the paths that differ."""
+        git, tree = await self._repository(base)
+        mine, theirs = [
+            await _patched(git, tree, await self.blobs.get(it) if it else b"")
+            for it in (patch, other)
+        ]
+        fields = (await git.text("diff-tree", "-r", "-z", "--no-renames", mine, theirs)).split("\0")
+        entries = {
+            path: about.split() for about, path in zip(fields[::2], fields[1::2], strict=False)
+        }
+        lines = (f"{entries[it][1]} {entries[it][3]}\t{it}\0" for it in choose(list(entries)))
+        index = git.with_env(GIT_INDEX_FILE=str(git.folder / f"index-{uuid.uuid4().hex}"))
+        await index.run("read-tree", mine)
+        await index.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)))
+        mixed = await index.text("write-tree")
+        return await git.run("diff-tree", "--patch", "--binary", "--full-index", "-M", tree, mixed)
 
     async def _repository(self, base: Base) -> tuple[Git, str]:
         async with self._unpacking:
