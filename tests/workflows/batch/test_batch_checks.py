@@ -29,7 +29,13 @@ done | sed '1i<testsuite>' | sed '$a</testsuite>' > report.xml
 ! grep -q failure report.xml
 END
 """
-CHECK = {"command": "sh check.sh", "junit": "report.xml", "mayFail": "base"}
+# The items mend a test by changing its own file.
+CHECK = {
+    "command": "sh check.sh",
+    "junit": "report.xml",
+    "mayFail": "base",
+    "waive": ["changed-tests"],
+}
 
 
 def coder_on(tmp_path, check, **keys):
