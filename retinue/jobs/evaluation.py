@@ -114,9 +114,17 @@ async def _plan(
 
 
 def _with_job(case: Case, change: PastChange, job: Job, *, upstream: bool) -> Case:
-    graph = _without_coder(job) if upstream else job.graph()
+    graph = _without_coder(job) if upstream else _with_own_install(job).graph()
     has_tests = bool(graded_files(job.check, change.paths))
     return case.model_copy(update={"graph": graph, "has_tests": has_tests, "upstream": upstream})
+
+
+def _with_own_install(job: Job) -> Job:
+    """With `inputs`, a cached install could hold what a later commit had built, such as `dist/`."""
+    if "install" not in job.workspace:
+        return job
+    install = {key: value for key, value in job.workspace["install"].items() if key != "inputs"}
+    return replace(job, workspace=job.workspace | {"install": install})
 
 
 def _without_coder(job: Job) -> dict[str, Any]:

@@ -5,7 +5,12 @@ import signal
 
 import pytest
 
+from retinue.core.graph.rules import parse_graph
+from retinue.host.config.settings import load_settings
+from retinue.jobs.evaluation import EvalRequest, eval_work
+from retinue.jobs.ticket.options import TicketOptions
 from retinue.testing import ScriptedModel
+from tests.end_to_end.projects import MEND, sample_repository
 from tests.flow_runs import bash
 from tests.needs import until
 from tests.repo.workspaces.repositories import repository, sh
@@ -92,6 +97,7 @@ async def test_each_change_is_graded_by_tests_that_no_agent_sees_also_after_a_cr
     shown = await cli("show", name)
     assert "2 of the 3 that their own tests can grade" in shown.out
     assert "retinue retry" not in shown.out
+    assert "Solved but refused: 1" in (await cli("report", name)).out
     for command, said in [
         (("retry", name), "only first results"),
         ((*words, "--last", 2), "--last"),
@@ -117,6 +123,20 @@ async def test_upstream_judges_the_real_patch_and_goes_on_under_a_higher_cap(cli
     assert (blue["accepted"], blue["solved"]) == (True, True)
     assert (text["accepted"], text["solved"]) == (False, None)
     assert "no-proof" in text["reason"]
+
+
+async def test_a_coder_never_gets_the_install_of_another_commit(tmp_path):
+    repo, settings = sample_repository(tmp_path / "repo"), load_settings()
+    sh(repo, "echo pytest > requirements.txt; git add .; git commit -qm Require")
+    sh(repo, f"{MEND}; git commit -qam Mend")
+
+    async def install(**asked):
+        request = EvalRequest(options=TicketOptions.of(repo=repo), parallel=1, last=1, **asked)
+        work = await eval_work(settings, request, None, needs_key=False)
+        return parse_graph(work.given.graph).workspace.install
+
+    assert (await install()).inputs is None
+    assert (await install(upstream=True)).inputs
 
 
 async def test_it_says_what_to_do_before_any_spend(cli, tmp_path):

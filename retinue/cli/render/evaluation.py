@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from retinue.cli.render.output import columns, indented, plain
-from retinue.core.records.spend import Spend, Tokens
 from retinue.core.records.text import one_line
-from retinue.journal.reports.evals import CaseResult, EvalResult, Totals
+from retinue.journal.reports.evals import CaseResult, EvalResult, in_words
 from retinue.journal.reports.text import spend_in_words
 
 _SOLVED = {True: "solved", False: "not solved", None: "not graded"}
@@ -24,7 +23,7 @@ def eval_lines(result: EvalResult) -> Iterator[str | Text]:
         notes = (case.reason, case.grading if case.solved is False else None)
         yield from (plain(indented(one_line(note, 300), 4), "dim") for note in notes if note)
     yield ""
-    yield from (plain(line, "bold") for line in columns(list(_totals(result.totals))))
+    yield from (plain(line, "bold") for line in columns(list(in_words(result.totals))))
     yield ""
 
 
@@ -36,20 +35,3 @@ def _cells(case: CaseResult) -> tuple[str, ...]:
         spend_in_words(case.spent) if case.spent.tokens.total else "-",
         one_line(case.title, 60),
     )
-
-
-def _totals(totals: Totals) -> Iterator[tuple[str, str]]:
-    left = totals.cases - totals.ran
-    yield (
-        "Accepted",
-        f"{totals.accepted:,} of {totals.ran:,}" + f" ({left:,} more did not run)" * bool(left),
-    )
-    if totals.graded:
-        yield "Solved", f"{totals.solved:,} of the {totals.graded:,} that their own tests can grade"
-        yield "Accepted but not solved", f"{totals.accepted_not_solved:,}"
-        yield "Solved but refused", f"{totals.solved_but_refused:,}"
-    else:
-        yield "Solved", "unknown, since no case is graded"
-    if totals.median_tokens is not None:
-        usual = Spend(tokens=Tokens(input=totals.median_tokens), usd=totals.median_usd)
-        yield "Cost of a ticket", f"{spend_in_words(usual)} (the median)"

@@ -1,13 +1,14 @@
 """What an eval found, from the view model of its batch. `--json` prints these records."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Literal
 
 from retinue.core.payloads.cases import Case
 from retinue.core.records.record import Record
-from retinue.core.records.spend import Spend
+from retinue.core.records.spend import Spend, Tokens
 from retinue.journal.reports.batches import BatchReport, ItemReport
+from retinue.journal.reports.text import spend_in_words
 
 CaseStatus = Literal["accepted", "refused", "not-run", "unfinished"]
 _STATUSES: dict[str, CaseStatus] = {
@@ -71,6 +72,29 @@ def eval_of(batch: BatchReport) -> EvalResult:
         cases=results,
         totals=_totals(results, batch.spent),
     )
+
+
+def totals_of(batch: BatchReport) -> list[tuple[str, str]]:
+    """For a report on any batch. Only an eval has some."""
+    return list(in_words(eval_of(batch).totals)) if batch.view.backlog.cases else []
+
+
+def in_words(totals: Totals) -> Iterator[tuple[str, str]]:
+    """Each total with its label."""
+    left = totals.cases - totals.ran
+    yield (
+        "Accepted",
+        f"{totals.accepted:,} of {totals.ran:,}" + f" ({left:,} more did not run)" * bool(left),
+    )
+    if totals.graded:
+        yield "Solved", f"{totals.solved:,} of the {totals.graded:,} that their own tests can grade"
+        yield "Accepted but not solved", f"{totals.accepted_not_solved:,}"
+        yield "Solved but refused", f"{totals.solved_but_refused:,}"
+    else:
+        yield "Solved", "unknown, since no case is graded"
+    if totals.median_tokens is not None:
+        usual = Spend(tokens=Tokens(input=totals.median_tokens), usd=totals.median_usd)
+        yield "Cost of a ticket", f"{spend_in_words(usual)} (the median)"
 
 
 def _case(case: Case, item: ItemReport) -> CaseResult:

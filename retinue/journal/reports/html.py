@@ -10,6 +10,7 @@ from markupsafe import Markup
 from retinue.core.records.text import cut, one_line
 from retinue.journal.reports import diagram, text
 from retinue.journal.reports.batches import STATUSES, BatchReport, ItemReport, Report
+from retinue.journal.reports.evals import totals_of
 from retinue.journal.reports.highlighting import Highlighter
 from retinue.journal.reports.runs import RunReport, cost_by_node
 
@@ -55,6 +56,7 @@ def environment_of(loader: BaseLoader) -> Environment:
         box_width=diagram.WIDTH,
         box_height=diagram.HEIGHT,
         statuses=STATUSES,
+        totals_of=totals_of,
         nothing_paid=text.SCRIPTED,
     )
     return environment

@@ -15,6 +15,7 @@ from retinue.core.records.text import cut, one_line
 from retinue.journal.reports.attempts import Finding, Tone
 from retinue.journal.reports.batches import BatchReport, ItemReport, Report
 from retinue.journal.reports.diffs import Changes
+from retinue.journal.reports.evals import totals_of
 from retinue.journal.reports.needs import Need
 from retinue.journal.reports.runs import RunReport, cost_by_node
 from retinue.journal.reports.text import (
@@ -142,6 +143,9 @@ class _Page:
         progress, word = batch.view.progress, batch.good_status
         yield f"## {_MARKS[batch.tone]} {batch.verdict}"
         yield _facts(batch.changes, batch.spent, batch.seconds, batch.caps, scripted=batch.scripted)
+        yield from _section(
+            "Eval", self._list([f"{label}: {it}" for label, it in totals_of(batch)])
+        )
         yield from self._needs(batch.needs, named=True)
         warnings = [code(text, 600) for text in batch.warnings]
         for each in batch.items:
