@@ -1,4 +1,4 @@
-"""Measure Retinue beside its peers. A missed target is a result; a run that fails is an error."""
+"""Measure Retinue beside its peers. The exit status is 1 if a run fails to do its job."""
 
 import argparse
 import asyncio
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import structlog
 
-from benchmarks import estimate, report
+from benchmarks import report
 from benchmarks.figure import Figure
 from benchmarks.jobs import batch, caching, gateway, install, long, opencode, parts, short, wide
 from benchmarks.testbed import open_testbed
@@ -49,8 +49,6 @@ def main() -> int:
     results, failures = asyncio.run(
         _measure(arguments.jobs or list(JOBS), arguments.quick, arguments.items)
     )
-    if results.keys() >= estimate.NEEDS:
-        results[f"estimate for {estimate.RUNS:,} runs"] = estimate.estimate(results)
     about |= failures
     if arguments.json:
         print(json.dumps(report.as_json(about, results), indent=2))

@@ -53,18 +53,17 @@ def _processor() -> str:
 
 
 def as_json(about: Mapping[str, str], results: Results) -> Json:
-    jobs = {job: [asdict(f) | {"met": f.met} for f in figures] for job, figures in results.items()}
+    jobs = {job: [asdict(f) for f in figures] for job, figures in results.items()}
     return {"about": about, "jobs": jobs}
 
 
 def as_markdown(about: Mapping[str, str], results: Results) -> str:
-    rows = [("Job", "Figure", "Of", "Value", "Target", "Note")]
+    rows = [("Job", "Figure", "Of", "Value", "Note")]
     for job, figures in results.items():
         for place, figure in enumerate(figures):
-            verdict = {None: "", True: ": met", False: ": MISSED"}[figure.met]
-            value, target = f"{_number(figure.value)} {figure.unit}", figure.target + verdict
-            rows.append(("" if place else job, figure.what, figure.who, value, target, figure.note))
-    widths = [max(len(row[column]) for row in rows) for column in range(5)]
+            value = f"{_number(figure.value)} {figure.unit}"
+            rows.append(("" if place else job, figure.what, figure.who, value, figure.note))
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
     rows.insert(1, ("-" * widths[0], *("-" * width for width in widths[1:]), "----"))
     table = [f"| {' | '.join(map(str.ljust, row, [*widths, 0]))} |" for row in rows]
     return "\n".join([*(f"- {name}: {text}" for name, text in about.items()), "", *table])

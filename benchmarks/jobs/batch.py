@@ -14,14 +14,9 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from benchmarks.chaos.deployment import make_repository
 from benchmarks.figure import Figure
-from benchmarks.jobs.wide import WITHIN
 from benchmarks.testbed import NotDone, Testbed
 from retinue.core.records.batch import BatchOutcome
 from retinue.journal.chain import executions
-
-# Temporal warns at these sizes, and ends a workflow at five times as much.
-_WARNING_EVENTS, _WARNING_MB = 10_240, 10
-_HALF_A_PAYLOAD_MB = 1
 
 
 @dataclass(frozen=True)
@@ -50,16 +45,16 @@ async def batch(testbed: Testbed) -> list[Figure]:
     against = f"an item, {many:,} against {few}"
     return [
         *(Figure(f"time an item at {n:,}", 1000 * each, "ms") for n, each in time.items()),
-        Figure(f"time {against}", time[many] / time[few], "times", at_most=WITHIN),
+        Figure(f"time {against}", time[many] / time[few], "times"),
         *(
             Figure(f"host memory an item at {n:,}", each, "MB", note=f"peak {peak[n]:.0f} MB")
             for n, each in memory.items()
         ),
-        Figure(f"host memory {against}", memory[many] / memory[few], "times", at_most=WITHIN),
+        Figure(f"host memory {against}", memory[many] / memory[few], "times"),
         Figure(f"merge queue's checks an item at {many:,}", long.checks / many, ""),
-        Figure("longest history", events, "events", at_most=_WARNING_EVENTS),
-        Figure("largest history", size, "MB", at_most=_WARNING_MB),
-        Figure("largest event", long.largest_event / 2**20, "MB", at_most=_HALF_A_PAYLOAD_MB),
+        Figure("longest history", events, "events"),
+        Figure("largest history", size, "MB"),
+        Figure("largest event", long.largest_event / 2**20, "MB"),
     ]
 
 

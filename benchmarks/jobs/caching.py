@@ -15,7 +15,7 @@ from retinue.models.prices import priced
 from retinue.testing import Call, Reply, Request, ScriptedModel
 from retinue.testing.scripted.prompt import blocks_of
 
-TURNS, TARGET = 50, 1.15
+TURNS = 50
 CASES = (
     ("cli-base", "anthropic"),
     ("cli-base", "openrouter"),
@@ -79,7 +79,6 @@ async def measure(harness: str, provider: str, turns: int) -> Figure:
         f"{harness} on {provider}, against perfect caching",
         paid / perfect,
         "times",
-        at_most=TARGET,
         note=f"{server.requests[0].api}; ${paid:.2f}, or ${dollars(0, 0):.2f} with no cache",
     )
 

@@ -57,12 +57,12 @@ async def install(testbed: Testbed) -> list[Figure]:
     return [
         Figure("install", built, "s"),
         Figure("sandbox ready, warm cache", ready, "s", note="from the spawn to the first turn"),
-        Figure("sandbox ready against install", ready / built, "times", at_most=0.05),
+        Figure("sandbox ready against install", ready / built, "times"),
         Figure("job", setup, "s", "setup"),
         Figure("job, cold cache", median(colds), "s"),
         Figure("job, warm cache", median(warms), "s"),
-        Figure("job against setup, cold cache", median(colds) / setup, "times", at_most=0.3),
-        Figure("job against setup, warm cache", median(warms) / setup, "times", at_most=0.3),
+        Figure("job against setup, cold cache", median(colds) / setup, "times"),
+        Figure("job against setup, warm cache", median(warms) / setup, "times"),
     ]
 
 

@@ -10,7 +10,6 @@ from benchmarks.testbed import LANGGRAPH, OURS, PEERS, Testbed
 from benchmarks.work import Task
 
 TURNS, MOST_TURNS = 200, 1000
-FLAT = 1.05  # ids and counters gain a digit or two
 
 
 async def long(testbed: Testbed) -> list[Figure]:
@@ -19,7 +18,7 @@ async def long(testbed: Testbed) -> list[Figure]:
         batch = await testbed.run(ours, Task(pages=TURNS))
         size = (await stored(testbed.client, batch.runs[0]["id"])).bytes
         figures = [
-            Figure(f"stored at {TURNS} turns", size / 1e6, "MB", at_most=3),
+            Figure(f"stored at {TURNS} turns", size / 1e6, "MB"),
             Figure(f"time for {TURNS} turns", batch.seconds, "s"),
         ]
         if testbed.quick:
@@ -31,7 +30,7 @@ async def long(testbed: Testbed) -> list[Figure]:
         *figures,
         Figure(f"time for {MOST_TURNS:,} turns", batch.seconds, "s"),
         Figure(f"stored a turn over {MOST_TURNS:,}", mean(turns) / 1e3, "kB"),
-        Figure("stored a turn, last 100 against first", growth, "times", at_most=FLAT),
+        Figure("stored a turn, last 100 against first", growth, "times"),
     ]
 
 

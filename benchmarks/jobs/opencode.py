@@ -28,7 +28,7 @@ async def opencode(testbed: Testbed) -> list[Figure]:
     return [
         Figure("p50", median(through), "s"),
         Figure("p50", median(bare), "s", "bare"),
-        Figure("p50 against bare", median(through) / median(bare), "times", at_most=1.1),
+        Figure("p50 against bare", median(through) / median(bare), "times"),
     ]
 
 

@@ -13,21 +13,19 @@ from benchmarks.testbed import Testbed
 
 async def workspace(_: Testbed) -> list[Figure]:
     """Preparing a workspace of 10,000 files, against `git clone`."""
-    return list(_figures(await workspace_part.measure(), {"ratio": 1.5}))
+    return list(_figures(await workspace_part.measure()))
 
 
 async def tool_call(testbed: Testbed) -> list[Figure]:
     """What a host tool call takes beyond the tool's own time."""
     with patch.dict(os.environ, testbed.environment, clear=True):
-        return list(_figures(await tool_call_part.measure(), {"p50_ms": 75}))
+        return list(_figures(await tool_call_part.measure()))
 
 
-def _figures(
-    measured: Mapping[str, Any], limits: Mapping[str, float], under: str = ""
-) -> Iterator[Figure]:
+def _figures(measured: Mapping[str, Any], under: str = "") -> Iterator[Figure]:
     for name, value in measured.items():
         what = under + name.replace("_", " ")
         if isinstance(value, Mapping):
-            yield from _figures(value, limits, f"{what}: ")
+            yield from _figures(value, f"{what}: ")
         else:
-            yield Figure(what, value, "", at_most=limits.get(name))
+            yield Figure(what, value, "")

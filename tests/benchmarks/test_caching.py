@@ -9,4 +9,4 @@ from benchmarks.jobs.caching import measure
 async def test_a_worker_costs_little_more_than_with_perfect_caching(home, provider):
     figure = await measure("cli-base", provider, turns=5)
 
-    assert figure.met, figure
+    assert figure.value <= 1.15, figure
