@@ -89,8 +89,7 @@ async def start_and_follow(
     else:
         assert isinstance(handle, Batch)
         status = await _conclude_batch(handle, outcome, saved, settings, as_json)
-    store = SavedOptionsStore(Home(settings))
-    (store.set_aside if isinstance(handle, Batch) else store.drop)(handle.id)
+    SavedOptionsStore(Home(settings)).set_aside(handle.id)
     return status
 
 

@@ -75,7 +75,7 @@ async def hosting(
 ) -> AsyncIterator[Started]:
     """Host the work in this process. Leaving early leaves it to be resumed.
 
-    The options are saved for that. Drop them from the store once the outcome is delivered.
+    The options are saved for that. Set them aside once the outcome is delivered.
     """
     work_id = run_handle.new_run_id() if work.id is None else work.id
 

@@ -71,7 +71,7 @@ class Plan:
     remote: bool  # on the shared hosts, as before
 
     def options(self, settings: Settings, given: SavedOptions) -> SavedOptions:
-        """Work that has not ended keeps the options that it had."""
+        """The work keeps the options that it had."""
         if self.remote:
             return given
         return given.over(SavedOptionsStore(Home(settings)).of(str(self.work.id)))

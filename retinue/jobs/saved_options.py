@@ -31,7 +31,7 @@ class SavedOptions(Record):
     driver_backend: str | None = None
     script: Path | None = None
     patch: Path | None = None
-    has_ended: bool = False  # kept for a later change to a batch
+    has_ended: bool = False  # kept for a retry, a rebase or a change to a batch
 
     @classmethod
     def of(
@@ -112,11 +112,11 @@ class SavedOptionsStore:
             launch.model_copy(update={"has_ended": False}).model_dump_json(),
         )
 
-    def set_aside(self, batch_id: str) -> None:
-        """Keep the options of a batch that has ended, but leave it out of `all`."""
-        if launch := self.of(batch_id):
+    def set_aside(self, run_id: str) -> None:
+        """Keep the options of a run or a batch that has ended, but leave it out of `all`."""
+        if launch := self.of(run_id):
             ended = launch.model_copy(update={"has_ended": True})
-            write_whole(self._file(batch_id), ended.model_dump_json())
+            write_whole(self._file(run_id), ended.model_dump_json())
 
     def drop(self, run_id: str) -> None:
         self._file(run_id).unlink(missing_ok=True)

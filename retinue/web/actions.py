@@ -12,6 +12,7 @@ from retinue.core.payloads.gates import WaitingGate
 from retinue.core.records.record import Record
 from retinue.jobs.apply import Applied, ApplyOptions, apply_run
 from retinue.jobs.background import ensure_host, run_detached
+from retinue.jobs.saved_options import SavedOptionsStore
 from retinue.journal.reports.batches import ItemReport, Report
 from retinue.journal.reports.runs import RunReport
 from retinue.journal.reports.steps import Step
@@ -106,7 +107,8 @@ class _Action:
 
     async def _redo_run(self, run: RunReport) -> str:
         name = self._step.name
-        if run.view.scripted:  # an ended run does not keep its options
+        saved = SavedOptionsStore(self._home).of(name)  # a run from Python has none
+        if run.view.scripted and not (saved and saved.script):
             raise BadInput(
                 f"{name} had a scripted model, and from here it would get a real one. "
                 f"Use the command, with --script FILE: {self._step.command}"
