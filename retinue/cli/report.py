@@ -43,9 +43,9 @@ async def write_report(
 ) -> None:
     from retinue.cli.export import replacing
     from retinue.cli.render.output import print_lines, size
+    from retinue.core.graph.tokens import protect_variables
     from retinue.journal.reports.html import ROOM, html_of
     from retinue.journal.reports.markdown import markdown_of
-    from retinue.journal.reports.text import protect_variables
     from retinue.runtime.client.reports import open_report
 
     as_html = (

@@ -41,8 +41,8 @@ async def serve_page(settings: Settings, port: int) -> None:
 
     from retinue.cli.stdout import say
     from retinue.core.errors import BadInput
+    from retinue.core.graph.tokens import protect_variables
     from retinue.host.config.home import Home
-    from retinue.journal.reports.text import protect_variables
     from retinue.serving import listen, serving
     from retinue.web.app import web_app
 

@@ -16,17 +16,24 @@ _from_graphs: set[str] = set()
 
 def protect(secret: str) -> None:
     """Redact `secret` in this process from now on, also when escaped for JSON or a URL."""
-    if len(secret) >= SHORTEST:
-        encoded = base64.b64encode(secret.encode()).decode().rstrip("=")
-        forms = {secret, json.dumps(secret)[1:-1], quote(secret, safe=""), encoded}
-        _secrets[:] = sorted(forms.union(_secrets), key=len, reverse=True)
+    _from_graphs.difference_update(_register(secret))
 
 
 def protect_graph_value(value: str) -> None:
-    """Redact a value of a graph. Unlike a host's secret, it does not get the graph refused."""
+    """Redact a value that a graph may hold. Unlike a host's secret, it gets no graph refused."""
     known = set(_secrets)
-    protect(value)
-    _from_graphs.update(set(_secrets) - known)
+    _from_graphs.update(_register(value) - known)
+
+
+def _register(secret: str) -> set[str]:
+    """Returns the forms in which it is now redacted."""
+    if len(secret) < SHORTEST:
+        return set()
+    raw = secret.encode(errors="replace")  # a variable may hold bytes that are not UTF-8
+    encoded = base64.b64encode(raw).decode().rstrip("=")
+    forms = {secret, json.dumps(secret)[1:-1], quote(raw, safe=""), encoded}
+    _secrets[:] = sorted(forms.union(_secrets), key=len, reverse=True)
+    return forms
 
 
 def holds_host_secret(text: str) -> bool:

@@ -11,6 +11,7 @@ import pydantic
 
 from retinue.checks import decorator as function_checks
 from retinue.core.errors import BadInput, RetinueError
+from retinue.core.graph.tokens import protect_variables
 from retinue.core.payloads.deployment import HistoryLimits
 from retinue.core.payloads.sandbox import Labels
 from retinue.core.payloads.tools import argument_errors
@@ -178,6 +179,7 @@ def _protect_known(
     )
     for secret in (*secrets, *keys):
         protect(secret)
+    protect_variables(os.environ)
 
 
 def _by_name(kind: str, named: list[tuple[str, T]]) -> dict[str, T]:

@@ -1,11 +1,13 @@
-"""Values in `sandbox.env` that look like tokens. Agents can read them, and history keeps them."""
+"""Values that look like tokens, in `sandbox.env` or in this process's own variables."""
 
 import re
 from collections.abc import Mapping
 
 from retinue.core.graph.rules.mcp import CREDENTIAL
+from retinue.core.redaction import protect_graph_value
 
 _SHORTEST = 8
+_SHORTEST_OWN = 16  # a shorter value of a variable such as AUTH_MODE is an ordinary word
 _KNOWN_FORM = re.compile(
     r"\b(?:(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|sk-|xox[abps]-|AKIA)[\w-]{16,}"
     r"|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{8,})"
@@ -36,6 +38,13 @@ def tokens_in(env: Mapping[str, str]) -> dict[str, str]:
         for name, token in found.items()
         if len(token) >= _SHORTEST and not name.startswith("PARAM_")
     }
+
+
+def protect_variables(environ: Mapping[str, str]) -> None:
+    """From now on, redact the values of this process's variables such as GITHUB_TOKEN."""
+    for token in tokens_in(environ).values():
+        if len(token) >= _SHORTEST_OWN:
+            protect_graph_value(token)
 
 
 def mask_tokens(text: str, mask: str) -> str:

@@ -45,12 +45,15 @@ def as_json(settings: Settings) -> bool:
 
 
 def configure_logs(settings: Settings, *, own_process: bool, level: str | None = None) -> None:
-    """Keeps any structlog or `logging` configuration that the user's program has made."""
+    """Keeps any structlog or `logging` configuration of the user's program, and adds redaction."""
     if own_process:
         logging.basicConfig(handlers=[_Libraries()], level=logging.WARNING)
         logging.captureWarnings(True)
     ours = structlog.get_config()["logger_factory"] is _Stderr
     if structlog.is_configured() and not (ours and own_process):
+        processors = structlog.get_config()["processors"]
+        if not ours and _without_secrets not in processors:
+            structlog.configure(processors=[_without_secrets, *processors])
         return
     structlog.configure(
         processors=[
@@ -63,6 +66,15 @@ def configure_logs(settings: Settings, *, own_process: bool, level: str | None =
         wrapper_class=structlog.make_filtering_bound_logger(level or settings.log_level),
         logger_factory=_Stderr,
     )
+
+
+def _without_secrets(logger: Any, method: str, event: EventDict) -> EventDict:
+    """Goes before a program's own processors. An event that holds no secret is unchanged."""
+    if event.get("exc_info"):
+        formatted = structlog.processors.format_exc_info(logger, method, dict(event))
+        if redact(trace := formatted.get("exception", "")) != trace:
+            event = formatted
+    return {name: redact(each) if isinstance(each, str) else each for name, each in event.items()}
 
 
 def _json(_: Any, __: str, event: EventDict) -> str:

@@ -2,31 +2,22 @@
 
 import re
 from collections import deque
-from collections.abc import Mapping
 from typing import Generic, TypeVar
 
-from retinue.core.graph.tokens import mask_tokens, tokens_in
+from retinue.core.graph.tokens import mask_tokens
 from retinue.core.records.failure import Failure
 from retinue.core.records.spend import Spend
 from retinue.core.records.text import one_line, printable
-from retinue.core.redaction import MASK, protect, redact
+from retinue.core.redaction import MASK, redact
 
 T = TypeVar("T")
 
 SCRIPTED = "No real model was called, and nothing was paid."
-_SHORTEST_TOKEN = 16  # a shorter value of a variable such as AUTH_MODE is an ordinary word
 
 
 def clean(text: str) -> str:
     """With no secrets and no invisible characters. Clean first: a cut may split a secret."""
     return printable(mask_tokens(redact(text), MASK))
-
-
-def protect_variables(environ: Mapping[str, str]) -> None:
-    """From now on, `clean` removes the values of variables such as GITHUB_TOKEN."""
-    for token in tokens_in(environ).values():
-        if len(token) >= _SHORTEST_TOKEN:
-            protect(token)
 
 
 def title(task: str, width: int = 120) -> str:
