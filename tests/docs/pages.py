@@ -34,6 +34,12 @@ def blocks(language):
     return found
 
 
+def readme_graph():
+    """The text that the README has the reader save as team.json."""
+    (block,) = (block for block in blocks("json") if block.page == PAGES[0])
+    return block.text
+
+
 def each(found):
     assert found
     return pytest.mark.parametrize("block", found, ids=str)

@@ -14,7 +14,7 @@ from retinue.core.graph.models.profile import Profile
 from retinue.core.graph.rules import parse_graph
 from retinue.core.graph.yaml_data import read_yaml
 from retinue.testing import ScriptedModel
-from tests.docs.pages import PAGES, blocks, each
+from tests.docs.pages import PAGES, blocks, each, readme_graph
 from tests.runs import ROOT, graph
 
 
@@ -31,6 +31,10 @@ def test_a_yaml_example_is_a_valid_script_graph_or_part_of_one(block):
     assert parse_graph(whole)
 
 
+def test_the_readmes_graph_is_valid():
+    assert parse_graph(json.loads(readme_graph()))
+
+
 @each([block for block in blocks("json") if '"ledger"' in block.text])
 def test_the_outcome_is_shown_with_every_field(block):
     assert Outcome.model_validate_json(block.text).model_dump(mode="json") == json.loads(block.text)
@@ -40,7 +44,7 @@ def test_the_outcome_is_shown_with_every_field(block):
 def test_each_command_and_flag_exists(block):
     for line in block.text.replace("\\\n", " ").splitlines():
         program, *words = shlex.split(line, comments=True) or [""]
-        words = list(takewhile(lambda word: word not in ("|", ">"), words))
+        words = list(takewhile(lambda word: word not in ("|", ">", "&"), words))
         command = typer.main.get_command(app)
         while program == "retinue" and hasattr(command, "commands"):
             command = command.commands[words.pop(0)]

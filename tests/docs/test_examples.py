@@ -12,9 +12,10 @@ import retinue
 from retinue import BatchOutcome
 from retinue.sandboxes import ProcessProvider
 from retinue.testing import Call, Reply, ScriptedModel
-from tests.docs.pages import blocks, each, run_shell
+from tests.docs.pages import blocks, each, readme_graph, run_shell
 from tests.runs import ANSWER, ROOT, graph, is_lead, spawn
 from tests.sandboxes.clouds.fake_tangle import FakeTangle
+from tests.tickets import is_reviewer, verdict
 
 FILES = {file.read_text() for file in (ROOT / "examples").rglob("*.py")}
 TEST = """import unittest, answer
@@ -24,6 +25,8 @@ class Test(unittest.TestCase):
 
 
 def script(request):
+    if is_reviewer(request):
+        return verdict(waive={"weak-proof": "The test imports the module that was missing"})
     if request.turn:
         return request.results[0]
     if is_lead(request):
@@ -90,6 +93,7 @@ def needs_nothing_else(block):
 
 @each([block for block in blocks("sh") if needs_nothing_else(block)])
 async def test_a_shell_example_runs(block, model, tmp_path):
+    (tmp_path / "team.json").write_text(readme_graph())
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests" / "test_answer.py").write_text(TEST)
     commit = (
