@@ -277,7 +277,10 @@ async def _unreviewed(item: ItemState, graph: Graph) -> Unreviewed | None:
 
 def _merge_of(heads: tuple[str, ...], backlog: Backlog, finished: list[ItemState]) -> Merge:
     passed = {each.id: each for each in finished if each.stage == "passed"}
-    after = {name: backlog.items[each.index].after for name, each in passed.items()}
+    after = {  # one that they came after may have been sent back since
+        name: tuple(other for other in backlog.items[each.index].after if other in passed)
+        for name, each in passed.items()
+    }
     known = {
         name: Revision(id=name, patch=passed[name].patch, parents=after[name])
         for name in TopologicalSorter(after).static_order()

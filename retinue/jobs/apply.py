@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -31,6 +31,7 @@ from retinue.repo.workspaces.branches import Change, Repository
 from retinue.runtime.client.lookup import OpenedBatch, OpenedRun, open_run_or_batch
 
 PREVIOUS = "previous"  # in place of a worker: the winner from before a retry or a rebase
+_EARLIER_ITEMS = "Add the changes of earlier items\n"
 _WAIVABLE = ("secret", "large-file")
 
 Step = tuple[BlobRef | None, str]  # a commit's patch against the base, and its message
@@ -238,7 +239,7 @@ async def _of_run(run: OpenedRun, options: ApplyOptions) -> tuple[Base, list[Ste
         raise BadInput(f'the run "{view.run_id}" has no recorded base; use `retinue patch`')
     steps = await stored(follows.commits if follows else ())
     if view.inherited and not steps:  # an item of a batch
-        steps.append((view.inherited, "Add the changes of earlier items\n"))
+        steps.append((view.inherited, _EARLIER_ITEMS))
     message = message_for_worker(view, worker_id, issue_named(options.closes))
     return view.pinned, [*steps, (out.patch, message)]
 
@@ -258,16 +259,21 @@ async def _message(batch: OpenedBatch, each: ItemView) -> str:
 
 async def _apply_each(settings: Settings, batch: OpenedBatch, target: _Target) -> Applied:
     """An item that fails without the others, or whose branch is refused, does not stop the rest."""
-    view = await _with_checked_trees(settings, batch)
+    merged = batch.view.progress.merge
+    view = await _with_checked_trees(settings, batch) if merged else batch.view
     messages = {each.state.index: await _message(batch, each) for each in view.done()}
-    branches, left_out = [], {}
+    branches, left_out, steps_of = [], {}, dict[str, list[Step]]()
     for each in view.done():
         alone, name = each.state.alone, f"{target.options.branch}/{each.item.id}"
-        if alone is None or alone.failure:
+        if not merged:  # its own run has checked its tree
+            own = (each.state.patch, messages[each.state.index])
+            steps = steps_of[each.item.id] = [*_steps_before(each, steps_of), own]
+        elif alone is None or alone.failure:
             why = alone.failure.message if alone and alone.failure else "it was not checked"
             left_out[each.item.id] = f"without the other items, {why}"
             continue
-        steps = list(zip(alone.trees, (messages[index] for index in alone.items), strict=True))
+        else:
+            steps = list(zip(alone.trees, (messages[index] for index in alone.items), strict=True))
         try:
             branches.append(await target.branch(name, steps))
         except BadInput as error:
@@ -281,6 +287,14 @@ async def _apply_each(settings: Settings, batch: OpenedBatch, target: _Target) -
         each=tuple(branches),
         left_out=left_out,
     )
+
+
+def _steps_before(each: ItemView, steps_of: Mapping[str, list[Step]]) -> list[Step]:
+    """The commits of the item whose tree it started from, or else one for the merge of several."""
+    if (start := each.state.merge_base) is None:
+        return []
+    earlier = (steps_of[name] for name in each.item.after if name in steps_of)
+    return next((steps for steps in earlier if steps[-1][0] == start), [(start, _EARLIER_ITEMS)])
 
 
 def _has_verdict(alone: Alone | None) -> bool:

@@ -26,7 +26,10 @@ class NoJournals(Archive):
 
 @pytest.fixture
 def landed(tmp_path, monkeypatch):
-    """Records a batch that landed a, b (after a), c, and d, which fails alone."""
+    """Records a batch that landed a, b (after a), c, and d, which fails alone.
+
+    Without merging they passed, and d comes after b and c.
+    """
     blobs = DirectoryStore(tmp_path / "blobs")
 
     async def adding(names):
@@ -35,7 +38,7 @@ def landed(tmp_path, monkeypatch):
             "".join((diff + "@@ -0,0 +1 @@\n+x\n").format(n) for n in names).encode()
         )
 
-    async def landed(repo, **keys):
+    async def landed(repo, merge=True, **keys):
         base = await pin(Workspace(repo=str(repo), **keys), blobs, allowed=None, scratch=tmp_path)
         alone = [
             Alone(items=(0,), trees=(await adding("a"),)),
@@ -57,9 +60,21 @@ def landed(tmp_path, monkeypatch):
             )
             for index, item in enumerate(items)
         ]
+        if not merge:
+            items[1:4:2] = (
+                items[1].model_copy(update={"after": ("a",)}),
+                items[3].model_copy(update={"after": ("b", "c")}),
+            )
+            for state, start in zip(states, ["", "a", "", "abc"], strict=True):
+                state.stage, state.alone, state.patch = (
+                    "passed",
+                    None,
+                    await adding(start + state.id),
+                )
+                state.merge_base = await adding(start) if start else None
         graph = {"workspace": {"repo": str(repo)}}
         backlog = Backlog(graph=graph, items=items, checks=(), checks_of=(), budgets={})
-        tree, given = states[-1].tree, {"caps": {}, "merge": True, "spent": Spend()}
+        tree, given = states[-1].tree, {"caps": {}, "merge": merge, "spent": Spend()}
         progress = BatchProgress(backlog=tree, base=base, items=states, landed_tree=tree, **given)
         view = BatchView(batch_id="night", backlog=backlog, progress=progress, ended="completed")
 
@@ -84,6 +99,20 @@ async def test_each_item_gets_a_branch_on_the_items_that_it_depends_on(landed, t
     assert sh(repo, "git diff --name-only main n/c") == "c"
     assert "fix issue 41.\n\nCloses #2\n" in sh(repo, "git log -1 --format=%B n/b")
     assert (again.added, again.warnings) == (0, ())
+
+
+async def test_with_no_merging_each_branch_has_the_tree_of_the_items_own_run(landed, tmp_path):
+    repo = repository(tmp_path / "repo")
+    await landed(repo, merge=False)
+
+    with pytest.raises(BadInput, match="use --each"):
+        await apply("night", branch="n")
+    made = await apply("night", branch="n", each=True)
+
+    assert [len(each.commits) for each in made.each] == [1, 2, 1, 2]
+    assert sh(repo, "git rev-parse n/b~ n/c~") == sh(repo, "git rev-parse n/a main")
+    assert sh(repo, "git diff --name-only n/d~ n/d") == "d"
+    assert sh(repo, "git diff --name-only main n/d").split() == list("abcd")
 
 
 async def test_uncommitted_work_is_listed_and_a_secret_in_it_needs_a_waiver(landed, tmp_path):

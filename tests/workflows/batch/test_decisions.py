@@ -8,7 +8,7 @@ import retinue
 from retinue import BadInput, Host
 from retinue.activities import CHECK_COMMAND, MERGE_PATCHES, MODEL_TURN
 from retinue.core.errors import RetinueError
-from retinue.core.payloads.batch_changes import Drop, Resume
+from retinue.core.payloads.batch_changes import Add, Drop, Resume, Retry
 from retinue.core.payloads.checks import CheckResult, Evidence
 from retinue.core.records.outcome import Verdict
 from retinue.host.config.home import Home
@@ -240,3 +240,13 @@ async def test_an_item_that_asks_goes_on_from_its_question_once_it_is_answered(f
     assert statuses(answered) == {"a": "landed", "b": "landed"}
     assert model.requests[1].messages[-1].text.startswith("The answer to your question:\nWeeks.")
     assert any(message.role == "assistant" for message in model.requests[1].messages)
+
+
+async def test_with_no_merging_an_item_starts_from_one_whose_own_dependency_has_since_failed(fakes):
+    fakes.passes, batch_id = lambda command, files: "a~2" not in files, unique()
+    await fakes.batch(["a", {"id": "b", "after": ["a"]}], batch_id=batch_id, merge=False)
+    added = Add(items=[{"id": "c", "task": "Do c.", "after": ["b"]}])
+
+    outcome = await finish(BatchWork(None, batch_id, (Retry(item="a", text="More."), added)), HOST)
+
+    assert statuses(outcome) == {"a": "failed", "b": "passed", "c": "passed"}
