@@ -242,11 +242,12 @@ class GraphBatch:
         state, is_ending = self.state, self._continuation.is_time() and not self.is_idle()
         await self._load_and_move()
         while not is_ending or self._step:
-            if not self._step:
-                await self._start_step()
-            # Without merging, an item finds those that it comes after in the pages.
+            # Without merging, an item finds those that it comes after in the pages. Storing takes
+            # time, so it comes first: a delay that ended meanwhile would wake nothing.
             if len(state.finished) >= PAGE_ITEMS or (state.plan.after and not state.plan.merge):
                 await self._store_finished()
+            if not self._step:
+                await self._start_step()
             queued = len(state.queue)
             while started := self._schedule.next_run(workflow.time()):
                 self._starting[started[0].index] = asyncio.create_task(
