@@ -96,9 +96,9 @@ async def first_state(given: BatchInput, checked: CheckedBatch, blobs: BlobStore
     state = _state_of(plan, items)
     if earlier:
         state.base, state.landed_tree = earlier.progress.base, earlier.progress.landed_tree
-        for each, item in zip(earlier.done(), backlog.items, strict=False):
+        for each, item, carried in zip(earlier.done(), backlog.items, items, strict=False):
             if differs(each.item, item):
-                Changes(state, items).retry(Retry(item=item.id, text=_REWRITTEN))
+                Changes(state, items).redo(carried, _REWRITTEN)
     elif given.origin:
         state.base, state.base_result = given.origin.base, given.origin.base_result
     return await paged(state, items, blobs)
@@ -138,6 +138,8 @@ async def changed_state(
     started = (*await items_in(state.pages, blobs), *state.finished, *state.active.values())
     by_index = {item.index: item for item in started}
     items = [by_index.get(item.index, item) for item in _unstarted(backlog)]
+    for item, given in zip(items, backlog.items, strict=True):
+        item.id = given.id  # one that could not be prepared has none
     try:
         note = await apply_change(state, items, backlog, change, base, blobs)
     except NothingToDo as said:
@@ -288,7 +290,7 @@ def _carried_over(earlier: BatchView, backlog: Backlog) -> list[ItemState]:
     for index, item in enumerate(backlog.items):
         if (old := before.get(item.id)) is None:
             continue
-        was_cut_short = state.stages[old.index] in ("skipped", *UNFINISHED)
+        was_cut_short = state.stages[old.index] in ("skipped", "duplicate", *UNFINISHED)
         is_unchanged = not differs(item, earlier.backlog.items[old.index])
         if old.stage not in DONE and not (was_cut_short and is_unchanged):
             continue

@@ -53,11 +53,17 @@ class Changes:
                 f"{name} has a run open; wait for it to end, or send it a message with "
                 "`retinue steer`"
             )
+        if item.has_passed and text:
+            self._require_budget_for(item)
+        return self.redo(item, text)
+
+    def redo(self, item: ItemState, text: str) -> str:
+        """Take an item that has no run open out of the tree, and try it again in its place."""
         others = self._withdraw([item])
         item.keeps_place = item.position is not None and item.index in self._state.queue
         self._try_again(item, text)
         what = "is merged again" if item.has_passed else "goes back to its author"
-        return f"{name} {what}{_checked_again(others)}"
+        return f"{quoted(item.id)} {what}{_checked_again(others)}"
 
     def drop(self, change: Drop) -> str:
         item = self._find(change.item)
@@ -138,6 +144,18 @@ class Changes:
     def _refuse_in_eval(self, why: str) -> None:
         if self._state.plan.is_eval:
             raise BadInput(f"this is an eval, which {why}")
+
+    def _require_budget_for(self, item: ItemState) -> None:
+        """Or the result would lose an item that had passed, and get nothing in its place."""
+        for channel, cap in self._state.plan.caps.items():
+            left = max(cap - amount_of(self._state.spent, channel), 0)
+            took = amount_of(item.spent, channel) // max(len(item.run_ids), 1)
+            if left < max(took, 1):
+                option = "--max-tokens" if channel == "tokens" else "--max-usd"
+                raise BadInput(
+                    f"the batch has only {in_words(channel, left)} left, and a run of "
+                    f"{quoted(item.id)} took {in_words(channel, took)}; raise its cap with {option}"
+                )
 
     def _find(self, item_id: str) -> ItemState:
         by_id = {item.id: item for item in self._items}

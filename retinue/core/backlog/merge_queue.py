@@ -9,7 +9,7 @@ author only if the failure repeats, and the check still passes where it passed b
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from retinue.core.backlog.stages import DONE, Stages
+from retinue.core.backlog.stages import Stages
 from retinue.core.graph.errors import quoted
 from retinue.core.graph.models.check import CommandCheck, RefCheck
 from retinue.core.payloads.batch import PAGE_ITEMS, Candidate, FailedCheck, ItemState
@@ -195,13 +195,13 @@ class MergeQueue:
                 done.add(check)
         due = self._checks_of(unchecked)
         if onto == state.landed_tree and tree != onto and state.landed_count:
-            due = (due | self._landed_checks()) - set(state.left_out)
+            due = (due | self._stages.landed_checks()) - set(state.left_out)
         return CheckStep(tree, onto, tuple(items), tuple(graphs), tuple(sorted(due - done)))
 
     def _control(self, candidate: Candidate, check: int | None) -> CheckStep:
         state = self._stages.state
         item = state.active[candidate.index]
-        has_landed = check in self._landed_checks()
+        has_landed = check in self._stages.landed_checks()
         tree = state.landed_tree if has_landed else item.patch
         onto = state.landed_tree if has_landed else item.merge_base
         if check is None or check == self.graph_check(item):
@@ -243,7 +243,7 @@ class MergeQueue:
         candidate.control_failures += 1
         if candidate.control_failures < _FAILURES:
             return
-        if check is not None and step.others and check in self._landed_checks():
+        if check is not None and step.others and check in self._stages.landed_checks():
             state.failing[check] = (
                 "a check that had passed now fails on the landed tree too, so later items land "
                 f"without it: {one_line(answer.failure.message, 300)}"
@@ -326,8 +326,3 @@ class MergeQueue:
 
     def _checks_of(self, items: Iterable[ItemState]) -> set[int]:
         return {check for item in items for check in self._stages.plan.checks_of[item.index]}
-
-    def _landed_checks(self) -> set[int]:
-        state = self._stages.state
-        pairs = zip(state.stages, state.plan.checks_of, strict=True)
-        return {check for stage, checks in pairs if stage in DONE for check in checks}

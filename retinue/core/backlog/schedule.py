@@ -47,6 +47,9 @@ class Schedule:
                 return None
             state.reserved[item.index] = share
             item.outdated, item.execution = False, ""
+            if item.broken:  # it cannot pass the check of an item that is gone, or one that fails
+                due = stages.landed_checks().difference(state.failing)
+                item.broken = tuple(check for check in item.broken if check in due)
             stages.set(item, "running")
             return item, share
         return None

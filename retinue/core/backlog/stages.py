@@ -9,6 +9,7 @@ from retinue.core.records.text import cut
 
 DONE = ("landed", "passed")
 _LONGEST_DELAY = 60  # seconds
+_LONGEST_TRY = 600  # seconds that one counts for, since the batch may have had no host meanwhile
 _SENT_BACK_KEPT = 10
 
 
@@ -75,6 +76,8 @@ class Stages:
         """Try again later, after no verdict. After `patience` seconds it is skipped, and kept."""
         if not item.delays:
             item.delayed_since = now
+        else:
+            item.delayed_since += max(now - item.not_before - _LONGEST_TRY, 0)
         if now - item.delayed_since >= patience:
             self.finish(item, "skipped", failure.after("there was no verdict on it: "))
             return
@@ -85,6 +88,10 @@ class Stages:
     def dependencies_are_in(self, index: int, also: Container[int] = ()) -> bool:
         stages, after = self.state.stages, self.plan.after.get(index, ())
         return all(stages[it] in (*DONE, "duplicate") or it in also for it in after)
+
+    def landed_checks(self) -> frozenset[int]:
+        pairs = zip(self.state.stages, self.plan.checks_of, strict=True)
+        return frozenset(check for stage, checks in pairs if stage in DONE for check in checks)
 
     def runs_at_work(self) -> int:
         """The open runs, without those that wait for a person."""

@@ -182,7 +182,9 @@ class Simulation:
         if spent < left:
             failure = Failure(kind="budget", message="the budget is spent")
             result = result.model_copy(update={"failure": failure, "ran_short": True})
-        elif str(self.cannot_build_on.get(n)) in names:
+        elif str(self.cannot_build_on.get(n)) in names or not all(
+            self._holds(check, names) for check in item.broken
+        ):
             result = result.model_copy(update={"failure": Failure(kind="check", message="no")})
         else:
             self.paid_runs[n] += 1

@@ -6,7 +6,7 @@ import pytest
 
 from retinue.core.backlog.changes import NothingToDo
 from retinue.core.errors import BadInput
-from retinue.core.payloads.batch_changes import Drop, Retry
+from retinue.core.payloads.batch_changes import BatchBudget, Drop, Resume, Retry
 from tests.core.backlog.simulation import Simulation, names_in
 
 SEEDS = range(60)
@@ -94,3 +94,25 @@ def test_an_unknown_or_running_item_is_refused_and_nothing_changes():
         batch.change("retry", Retry(item="1", text="Hurry."))
 
     assert batch.state == before
+
+
+@pytest.mark.parametrize(("dropped", "must_pass"), [("0", ()), ("2", (1,))])
+def test_an_item_need_not_pass_the_check_of_one_that_was_dropped(dropped, must_pass):
+    batch = Simulation(3, breaks={1: 0}, run_seconds=(5, 5)).play()
+
+    batch.change("drop", Drop(item=dropped))
+    batch.change("retry", Retry(item="1", text="Rename it."))
+
+    assert (batch.play().items[1].stage, batch.items[1].broken) == ("landed", must_pass)
+
+
+def test_a_landed_item_stays_unless_the_budget_can_pay_for_its_retry():
+    batch, retry = Simulation(2, cost=40, cap=85).play(), Retry(item="0", text="Rename it.")
+
+    with pytest.raises(BadInput, match='only 5 tokens left, and a run of "0" took 40'):
+        batch.change("retry", retry)
+    assert batch.play().landed == {0, 1}
+
+    batch.change("resume", Resume(budget=BatchBudget(max_tokens=120)))
+    batch.change("retry", retry)
+    assert names_in(batch.play().state.landed_tree) == {"0", "1", "asked0"}

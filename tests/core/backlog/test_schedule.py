@@ -91,3 +91,16 @@ def test_a_run_whose_setup_fails_starts_again_only_if_setup_has_worked():
         batch.runs[failing] = (batch.now + 1, result)
 
         assert batch.play().items[failing].stage == stage
+
+
+@pytest.mark.parametrize(("failures", "stage"), [(2, "landed"), (7, "skipped")])
+def test_a_night_with_no_host_does_not_use_up_the_wait_for_setup(failures, stage):
+    batch, failure = Simulation(2, parallel=1), Failure(kind="setup", message="the mirror is down")
+
+    for _ in range(failures):
+        batch.play(until=lambda: 1 in batch.runs)
+        result = ItemResult(patch=batch.items[1].patch, failure=failure, no_verdict=True)
+        batch.runs[1] = (batch.now + 8 * 3600, result)
+        batch.play(until=lambda ends=batch.runs[1][0]: batch.now >= ends)
+
+    assert batch.play().items[1].stage == stage
