@@ -5,6 +5,7 @@ import json
 from temporalio import activity
 
 from retinue.activities import LOAD_TEXT, RUN_COMMAND, SHOW_DIFF, STORE_TEXT
+from retinue.checks.patch_concerns import AGENT_FILES
 from retinue.core.payloads.commands import (
     CommandResult,
     LoadTextInput,
@@ -18,6 +19,7 @@ from retinue.host.agents.command_log import CommandLog
 from retinue.host.context import current_host
 from retinue.host.egress import egress_for
 from retinue.repo.workspaces import parts
+from retinue.repo.workspaces.rules import matching
 from retinue.sandboxes.protocol import Command
 
 _OUTPUT_END = 24_000  # bytes
@@ -63,7 +65,19 @@ async def show_diff(args: ShowDiffInput) -> ShownDiff:
     text = redact(start[:_DIFF_BYTES].decode(errors="replace")).rstrip("\n")
     if len(start) > _DIFF_BYTES:
         text = text.rpartition("\n")[0] + "\n[... the rest is cut ...]"
-    return ShownDiff(stat=redact(stat.decode(errors="replace")).rstrip(), text=text, file=file)
+    changed = await parts.changed_between(sandbox, args.inherited, args.patch, host.blobs)
+    # A harness would put these in the reviewer's own instructions.
+    if for_agents := matching(changed, AGENT_FILES):
+        known = set(await parts.paths_with(sandbox, args.inherited, host.blobs))
+        existing = [path for path in for_agents if path in known]
+        added = [path for path in for_agents if path not in known]
+        await parts.restore(sandbox, args.inherited, existing, added, host.blobs)
+    return ShownDiff(
+        stat=redact(stat.decode(errors="replace")).rstrip(),
+        text=text,
+        file=file,
+        undid_agent_files=bool(for_agents),
+    )
 
 
 @activity.defn(name=STORE_TEXT.name)

@@ -21,6 +21,13 @@ from retinue.repo.workspaces.summary import (
 from retinue.storage.blobs.store import BlobStore
 
 LARGE_FILE = 10_000_000  # bytes
+# Instructions and settings for agents
+AGENT_FILES = (
+    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", ".mcp.json"),
+    *(".agents/", ".claude/", ".codex/", ".cursor/", ".gemini/", ".grok/", ".opencode/"),
+    *(".cursorrules", ".windsurfrules", ".clinerules", "opencode.json", "opencode.jsonc"),
+    *("/.github/copilot-instructions.md", "/.github/instructions/"),
+)
 
 _MOST_PATHS = 10
 _SEARCHED_AT_ONCE = 4 << 20  # bytes; no other thread of the host runs during one search
@@ -32,11 +39,7 @@ _AUTOMATION = (
     *("/azure-pipelines*", "/bitbucket-pipelines.yml", "Jenkinsfile"),
     # Git hooks
     *(".pre-commit-config.y*ml", ".husky/", ".githooks/", "lefthook.y*ml", ".lefthook*"),
-    # Instructions and settings for agents
-    *("AGENTS.md", "AGENTS.override.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md", ".mcp.json"),
-    *(".agents/", ".claude/", ".codex/", ".cursor/", ".gemini/", ".grok/", ".opencode/"),
-    *(".cursorrules", ".windsurfrules", ".clinerules", "opencode.json", "opencode.jsonc"),
-    *("/.github/copilot-instructions.md", "/.github/instructions/"),
+    *AGENT_FILES,
 )
 # Each starts with fixed text, which `re` finds quickly in a large patch.
 _TOKENS = {

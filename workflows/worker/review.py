@@ -32,7 +32,8 @@ async def first_message(sandbox: OwnedSandbox, job: AgentJob, findings: CheckFin
             *_results_section(findings),
             *_concerns_section(findings.concerns),
             "## Your reply",
-            f"End with one JSON value that fits this schema:\n{json.dumps(REPLY_SCHEMA)}",
+            "Your last message must be only one JSON value, which fits this schema:\n"
+            + json.dumps(REPLY_SCHEMA),
         ]
     )
 
@@ -46,6 +47,8 @@ def _diff_section(diff: ShownDiff | None) -> Iterator[str]:
         "It is applied in your working directory. Any other uncommitted change there is earlier "
         f"work, and is not under review. If the diff below is cut, read all of it in {diff.file}"
     )
+    if diff.undid_agent_files:
+        yield "Its changes to files for agents, such as AGENTS.md, are only in the diff."
     yield fenced(diff.stat)
     yield fenced(diff.text)
 

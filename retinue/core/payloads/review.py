@@ -52,3 +52,4 @@ class ShownDiff(Record):
     stat: str
     text: str
     file: str
+    undid_agent_files: bool = False  # in the sandbox, so that the patch cannot instruct a reviewer

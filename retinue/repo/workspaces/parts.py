@@ -37,7 +37,7 @@ async def restore(
     await upload(sandbox, {"start": patch} if patch else {}, blobs, to=folder)
     for name, paths in {"paths": [*existing, *added], "existing": existing}.items():
         await sandbox.write(f"{folder}/{name}", "".join(f"{path}\0" for path in paths).encode())
-    purpose, name = "restore the base's tests", "workspace-restore"
+    purpose, name = "restore files of the base", "workspace-restore"
     await run_step(sandbox, ["restore", folder], purpose, name=name, functions=_SCRIPT)
 
 
