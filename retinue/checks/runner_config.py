@@ -45,6 +45,10 @@ _CONFIG_FILES = (
     *(".flake8", ".pylintrc", "pylintrc", ".isort.cfg", ".coveragerc"),
     *(".eslintrc*", ".eslintignore", "eslint.config.*", ".oxlintrc*", "biome.json", "biome.jsonc"),
     *(".prettierrc*", ".prettierignore", "prettier.config.*", "tsconfig.json", "tsconfig.*.json"),
+    *(".codespellrc", "typos.toml", "_typos.toml", ".typos.toml", ".yamllint*", "pyrefly.toml"),
+    *(".pydocstyle*", ".bandit", "doc8.ini", "xo.config.*", ".xo-config*", ".oxfmtrc*"),
+    *(".stylelintrc*", ".stylelintignore", "stylelint.config.*", ".markdownlint*"),
+    *("knip.json*", ".knip.json*", "knip.[jt]s", "knip.config.*", "dprint.json*", ".dprint.json*"),
     *(".golangci.*", "clippy.toml", ".clippy.toml", "rustfmt.toml", ".rustfmt.toml"),
 )
 _TASK_FILES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
@@ -55,6 +59,8 @@ _PACKAGE_SCRIPT = re.compile(r"test|lint|check|format|type|^(pre|post)?install$|
 _PYTHON_TOOLS = (
     *("pytest", "tox", "coverage", "poetry.plugins"),
     *("ruff", "mypy", "pyright", "ty", "black", "isort", "pylint", "flake8"),
+    *("basedpyright", "pyrefly", "codespell", "typos", "pydocstyle", "interrogate", "bandit"),
+    "doc8",
 )
 _MOST_MANIFESTS = 20  # that are compared; any more count as changed
 
@@ -62,7 +68,10 @@ _MOST_MANIFESTS = 20  # that are compared; any more count as changed
 def _ini(text: str) -> dict[str, Any]:
     parser = configparser.RawConfigParser()
     parser.read_string(text)
-    return {name: dict(section) for name, section in parser.items()}
+    tools: dict[str, Any] = {}
+    for name, section in parser.items():  # a tool may have several, as in [mypy-app.*]
+        tools.setdefault(re.split("[-.]", name)[0], {})[name] = dict(section)
+    return tools
 
 
 # Files of which only some settings count: how to parse each, and the paths of those settings.
@@ -71,10 +80,13 @@ _MANIFESTS: dict[str, tuple[Callable[[str], Any], tuple[str, ...]]] = {
         tomllib.loads,
         ("project.entry-points.pytest11", *(f"tool.{name}" for name in _PYTHON_TOOLS)),
     ),
-    "setup.cfg": (_ini, ("tool:pytest", "flake8", "mypy", "isort")),
+    "setup.cfg": (_ini, ("tool:pytest", "tool:isort", "pycodestyle", *_PYTHON_TOOLS)),
     "package.json": (
         json.loads,
-        ("jest", "jest-junit", "mocha", "ava", "tap", "eslintConfig", "prettier", "xo"),
+        (
+            *("jest", "jest-junit", "mocha", "ava", "tap", "eslintConfig", "eslintIgnore"),
+            *("prettier", "xo", "standard", "semistandard", "stylelint", "tsd", "knip"),
+        ),
     ),
     "Cargo.toml": (
         tomllib.loads,

@@ -33,6 +33,11 @@ PACKAGE = b'{"scripts": {"test": "jest"}, "dependencies": {}}'
         ("pyproject.toml", PROJECT, PROJECT + b'[tool.ruff]\nexclude = ["*"]', True),
         (".eslintignore", b"", b"", True),
         ("setup.cfg", b"", b"[tool:pytest]\naddopts = --co", True),
+        ("setup.cfg", b"[mypy]", b"[mypy]\n[mypy-app.*]\nignore_errors = 1", True),
+        ("setup.cfg", b"[mypy]", b"[mypy]\n[options.extras_require]\na = b", False),
+        ("pyproject.toml", PROJECT, PROJECT + b'[tool.codespell]\nskip = "*"', True),
+        ("package.json", PACKAGE, PACKAGE.replace(b"{}", b'{}, "eslintIgnore": ["*"]'), True),
+        (".markdownlintignore", b"", b"", True),
     ],
 )
 async def test_only_changes_to_how_tests_run_are_named(path, before, after, counts):
