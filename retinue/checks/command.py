@@ -222,7 +222,8 @@ class _WholeSuite(_Stage):
             failure = verdict.failure.after("the patch is empty; ")
             return self._result(CheckFailed(failure=failure), evidence)
         if lint_failure:
-            return self._result(_with_lint(verdict, lint_failure), evidence)
+            both = _with_lint(verdict, lint_failure)
+            return self._result(both, evidence, repeatable=judged.repeatable)
         if isinstance(verdict, CheckFailed):
             if run.exit_code == 0:  # after a failure, tests may be missing because the run ended
                 self._raise_changed_tests(comparison.lost_tests(evidence.tests))
@@ -310,7 +311,7 @@ class _WholeSuite(_Stage):
         if not (run.report and whole):
             return None, [what] if run.exit_code != 0 else await self._lost_from(paths)
         if failed := comparison.hidden_failures(run.report, whole):
-            again = (await self._runs.some("old-tests-again", check, wanted)).report
+            again = (await self._runs.some("old-tests-again", check, _entire(wanted))).report
             passed = set(comparison.aligned(again, run.report).having("passed") if again else ())
             failed = [name for name in failed if name not in passed]
         named = comparison.listed(comparison.names(failed))
@@ -424,8 +425,7 @@ class _Proof(_Stage):
         for name, wanted in {"proof": first, "proof-whole": second}.items():
             failing, unloaded = await self._try(name, wanted, whole, base)
             if failing and all(test in old for test in failing) and all(wanted.values()):
-                # An old test may have failed by chance.
-                again, _ = await self._try(f"{name}-again", wanted, whole, base)
+                again, _ = await self._try(f"{name}-again", _entire(wanted), whole, base)
                 failing = [test for test in failing if test in again]
             if failing or unloaded:
                 return failing, unloaded
@@ -466,6 +466,11 @@ class _Proof(_Stage):
         return await asyncio.to_thread(
             comparison.failing_without_the_fix, whole, alone, base, any_test=any_test
         )
+
+
+def _entire(wanted: dict[Project, list[str]]) -> dict[Project, list[str]]:
+    """For a repeat: an old test may have failed by chance, or because it needs other files."""
+    return {project: [] for project in wanted}
 
 
 def _no_test(check: CommandCheck) -> Concern:
