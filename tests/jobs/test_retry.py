@@ -25,6 +25,7 @@ def coder(request):
 
 async def test_a_run_is_answered_retried_and_rebased_under_its_own_id(tmp_path, cli):
     repo, check = repository(tmp_path / "repo"), {"command": "test -e a", "onBase": "skip"}
+    check |= {"newTests": ["tests/"], "waive": ["no-proof"]}
     node = agent("coder", "cli-base", check=check)
     node["profile"]["tools"] = {"ask_question": True}
     data = flow([node], check=check, workspace={"repo": str(repo)})
@@ -52,7 +53,9 @@ async def test_a_run_is_answered_retried_and_rebased_under_its_own_id(tmp_path, 
         assert "main has moved by 1 commit" in (await apply(run, branch="b")).warnings[0]
         with pytest.raises(BadInput, match="no branch, tag or commit 'nowhere'"):
             await rebase(run, onto="nowhere", **host)
-        assert (await rebase(run, **host)).result.spent_total.tokens == spent
+        rebased = await rebase(run, **host)
+        assert rebased.result.spent_total.tokens == spent
+        assert [each.kind for each in rebased.waivers] == ["no-proof"]
         assert "Changed the file." in (await cli("show", run)).out
         moved = await cli("apply", run, "--branch", "b")
         assert "Its old tip was" in moved.out

@@ -47,11 +47,13 @@ async def merge_with_new_base(launcher: DelegationLauncher) -> Outcome | None:
     await launcher.base_checks.finish()
     # As in a batch, an approval holds after a clean merge.
     review = earlier.review and earlier.review.model_copy(update={"patch": merged.patch})
+    # The proof and the base's tests are not run again, so their concerns are not raised again.
+    kept = earlier.waivers if isinstance(result, Winner) else ()
     return Outcome(
         run_id=launcher.run_id,
         result=result,
         warnings=merged.warnings,
         concerns=merged.concerns,
-        waivers=merged.waivers,
+        waivers=tuple({each.kind: each for each in (*merged.waivers, *kept)}.values()),
         review=review,
     )
