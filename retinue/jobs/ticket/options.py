@@ -125,6 +125,7 @@ class TicketOptions:
                 workspace.install and workspace.install.run,
             ),
             "--setup": (self.setup, workspace.setup[-len(self.setup) :]),
+            "--service": (set(self.services) - {each.name for each in workspace.services}, set()),
             "--waive": (set(self.waive), set(job.check.waive)),
             "--model": (self.model, name_of(job.model)),
             "--review": (self.review, reviewer is not None),
