@@ -11,8 +11,9 @@ from retinue.core.records.concerns import Concern, Waiver
 from retinue.testing import Reply, ScriptedModel
 from retinue.workflows.worker.review import read_review
 from tests.core.graph.flow_samples import route
-from tests.fake_activities import HOST
+from tests.fake_activities import HOST, reply
 from tests.flow_runs import agent, flow
+from tests.needs import until
 from tests.tickets import MET, is_reviewer, verdict
 
 CHANGED = Concern(kind="changed-tests", message="test_old is gone")
@@ -21,7 +22,7 @@ REVIEWER = agent("reviewer", reviews="coder", readOnly=True)
 
 
 @pytest.mark.parametrize(
-    ("reply", "fault"),
+    ("answer", "fault"),
     [
         (verdict(waive=WAIVE), None),
         (verdict(waive=WAIVE | {"secret": "Not raised", "other": "No kind"}), None),
@@ -35,8 +36,8 @@ REVIEWER = agent("reviewer", reviews="coder", readOnly=True)
         (verdict(waive={"no-proof": "Another kind"}), "test_old is gone"),
     ],
 )
-def test_an_approval_needs_criteria_that_are_met_and_a_waiver_of_each_concern(reply, fault):
-    review, judged = read_review(reply, CheckFindings(concerns=(CHANGED,)), "r:s1", None)
+def test_an_approval_needs_criteria_that_are_met_and_a_waiver_of_each_concern(answer, fault):
+    review, judged = read_review(answer, CheckFindings(concerns=(CHANGED,)), "r:s1", None)
 
     assert review.approved == judged.valid == (fault is None)
     if fault:
@@ -144,6 +145,27 @@ async def test_a_reviewer_that_is_down_approves_nothing_and_a_retry_pays_only_a_
     assert "It is down" not in request.task
     assert won.result.out.patch == lost.ledger[0].patch
     assert [each.kind for each in won.waivers] == ["changed-tests"]
+
+
+@pytest.mark.parametrize("waived", [True, False])
+async def test_tests_may_be_lost_at_a_merge_only_if_the_items_reviewer_waived_that(fakes, waived):
+    usual, test = fakes[CHECK_COMMAND], {"command": "test", "onBase": "skip"}
+
+    async def check(args):
+        is_raised = (waived or args.proven) and (args.landed or not args.proven)
+        return (await usual(args)).model_copy(update={"concerns": (CHANGED,) * bool(is_raised)})
+
+    async def answer(args):  # so that both start from the base, and one must be merged
+        await until(lambda: len(fakes.inputs(MODEL_TURN)) >= 2)
+        return reply(verdict(waive=WAIVE))
+
+    fakes[CHECK_COMMAND], fakes[MODEL_TURN] = check, answer
+    edges = route("coder", "reviewer"), route("reviewer", {"finish": "approved"})
+
+    outcome = await fakes.batch("ab", fakes.graph([agent("coder", check=test), REVIEWER], *edges))
+
+    assert any(args.proven and args.landed for args in fakes.inputs(CHECK_COMMAND))
+    assert sum(len(item.retries) for item in outcome.items) == (0 if waived else 1)
 
 
 @pytest.mark.parametrize(
