@@ -133,7 +133,7 @@ async def test_every_project_and_linter_counts_unless_it_fails_on_the_base(tmp_p
     assert "new.txt:1:TODO" in reason
     assert "never clean" not in reason
     assert kinds(right) == []
-    assert any("`echo never clean; false` fails on the base" in each for each in right.warnings)
+    assert right.left_out_linters == ("echo never clean; false",)
 
 
 @pytest.mark.skipif(not shutil.which("rustc"), reason="it needs rustc")

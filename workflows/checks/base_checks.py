@@ -30,6 +30,7 @@ from retinue.core.payloads.team import ChildState
 from retinue.core.payloads.workspace import Base
 from retinue.core.records import ids
 from retinue.core.records.failure import Failure, stored_failure
+from retinue.core.records.outcome import Outcome, Winner
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import one_line
 from retinue.workflows.common.activity_runner import ActivityRunner
@@ -163,19 +164,22 @@ class BaseChecks:
                 )
         return ""
 
-    def warnings(self, *, won: bool) -> list[str]:
+    @property
+    def left_out_linters(self) -> tuple[str, ...]:
+        result = self._results.get(self._ids[self._final]) if self._final else None
+        return result.check.left_out_linters if result and result.check else ()
+
+    def warnings(self, outcome: Outcome) -> list[str]:
         check = self._final
         result = self._results.get(self._ids[check]) if check else None
         if not (check and result and result.check):
             return []
-        found = [
-            f"the linter `{one_line(line, 200)}` fails on the base, so it is left out"
-            for line in result.check.left_out_linters
-        ]
+        found = []
         if result.check.valid and not (check.on_base or check.new_tests or check.allow_empty):
             found.append(_PASSES)
         cannot_run = result.check.exit_code in CANNOT_RUN
-        if not (result.check.valid or won or (check.on_base and not cannot_run)):
+        is_known = check.on_base and not cannot_run
+        if _check_may_be_why(outcome) and not (result.check.valid or is_known):
             why = one_line(_failure_of(result).message, 300)
             found.append(
                 f"the check also fails on the base: {why}. `retinue check` shows its output"
@@ -224,6 +228,15 @@ _PASSES = (
     "the check also passes on the base, so it does not show that the task was done. Add a test "
     "that fails, or set `newTests` to require one; if this is expected, set `onBase: pass`"
 )
+
+
+def _check_may_be_why(outcome: Outcome) -> bool:
+    """Whether the run has no winner, and either no worker or a last verdict of a failed check."""
+    if isinstance(result := outcome.result, Winner):
+        return False
+    rows = [row for row in outcome.ledger if row.worker_id]
+    last = [row.failure_kind for row in rows if row.status == "done"][-1:]
+    return not rows or "check" in (*last, result.failure and result.failure.kind)
 
 
 def _failure_of(result: BaseResult) -> Failure:

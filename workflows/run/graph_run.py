@@ -219,8 +219,7 @@ class GraphRun(RunHandlers):
         await team.wait_all()
         await self.drain()  # a lead on an agent CLI may exit while its calls run
         await launcher.base_checks.finish()
-        won = isinstance(driver.outcome({}, self._pool.spent).result, Winner)
-        self.state.warnings += launcher.base_checks.warnings(won=won)
+        self.state.warnings += launcher.base_checks.warnings(driver.outcome({}, self._pool.spent))
 
     def _driver_for(self, team: Team, launcher: DelegationLauncher) -> Driver:
         if launcher.graph.is_flow:
@@ -236,5 +235,6 @@ class GraphRun(RunHandlers):
             outcome = self._rebased or Outcome(run_id=self._id, result=result)
         outcome = blame_setup(outcome)
         warnings = (*self.state.warnings, *outcome.warnings, *self.unread_warnings("the lead"))
-        outcome = outcome.model_copy(update={"warnings": warnings})
+        left_out = self._launcher.base_checks.left_out_linters if self._launcher else ()
+        outcome = outcome.model_copy(update={"warnings": warnings, "left_out_linters": left_out})
         return with_access_error_first(outcome, self.state.no_access)

@@ -141,6 +141,8 @@ class Outcome(Record):
     ledger: tuple[LedgerRow, ...] = ()
     exhausted_edges: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # The commands of the check's `lint` that fail on the base, and so judged nothing.
+    left_out_linters: tuple[str, ...] = Field((), exclude_if=lambda found: not found)
     # Of the winner's patch. With no winner, of the last patch that was judged.
     concerns: tuple[Concern, ...] = Field((), exclude_if=lambda found: not found)
     waivers: tuple[Waiver, ...] = Field((), exclude_if=lambda given: not given)

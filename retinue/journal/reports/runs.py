@@ -30,8 +30,6 @@ from retinue.storage.agent_log import BlobSource
 
 _LEAST_SHARE = 600  # characters for each attempt, however many there are
 _MOST_REPLIES = 5
-# An outcome holds its warnings as text, and has this one whenever there is no winner.
-_ALSO_ON_BASE = "the check also fails on the base"
 
 
 @dataclass
@@ -125,8 +123,6 @@ class RunReport:
         """The run's own, and those about the patch that was judged."""
         view = self.view
         own = view.outcome.warnings if view.outcome else view.pinned.warnings if view.pinned else ()
-        if self.workers and not (self.judged and self.judged.tone == "bad"):
-            own = tuple(text for text in own if not text.startswith(_ALSO_ON_BASE))
         deciding = (each.agent.settled for each in self.attempts if each.won or each is self.judged)
         of_patch = (text for settled in deciding if settled for text in settled.warnings)
         return list(dict.fromkeys([*own, *of_patch]))

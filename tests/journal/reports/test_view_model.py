@@ -182,16 +182,16 @@ async def test_an_items_own_check_does_not_fail_with_status_0(says):
 
 
 @pytest.mark.parametrize("of_release", ["5b31fde", "today"])
-async def test_a_rejection_has_its_objections_and_does_not_blame_the_base(of_release, says):
+async def test_a_rejection_has_its_objections(of_release, says):
     journal, reply = Journal().worker(), '{"approve": false, "objections": ["Only a comment."]}'
     if of_release == "today":
         review = Review(worker_id="s1", patch=PATCH, approved=False, objections=["Only a comment."])
         journal.worker("reviewer", reply, Failure(kind="review", message="No."), review=review)
     else:
         journal.worker("reviewer", reply)
-    run = await journal.end("stopped", warnings=(ON_BASE,)).report()
+    run = await journal.end("stopped").report()
 
-    says([run], "rejected the change", "Only a comment.", but_not=['"approve"', ON_BASE])
+    says([run], "rejected the change", "Only a comment.", but_not=['"approve"'])
     assert (run.attempts[-1].status, run.attempts[-1].tone) == ("rejected", "bad")
 
 

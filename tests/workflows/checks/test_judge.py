@@ -6,6 +6,8 @@ from retinue.activities import CHECK_COMMAND, MODEL_TURN, PREPARE_WORKSPACE
 from retinue.core.errors import RetinueError
 from retinue.core.payloads.checks import CheckResult, Evidence
 from retinue.core.records.outcome import Verdict
+from tests.core.graph.flow_samples import route
+from tests.flow_runs import agent
 
 
 def in_turn(fakes, exit_codes):
@@ -78,3 +80,17 @@ async def test_a_concern_makes_a_patch_invalid_in_any_graph_unless_it_is_waived(
         ("test-config", "user"),
         ("automation", "user"),
     ]
+
+
+@pytest.mark.parametrize("patch_fails", [True, False])
+async def test_the_base_is_named_only_if_the_check_is_why_there_is_no_winner(fakes, patch_fails):
+    fakes.passes = lambda command, files: bool(files) and not patch_fails
+    check = {"command": "test", "lint": ["lint"]}
+    edge = route("coder", {"stop": "not wanted"})
+    graph = fakes.graph([agent("coder", check=check)], edge)
+    graph["deliverable"]["check"] = check
+
+    outcome = await fakes.run(graph)
+
+    assert outcome.result.kind == "no-winner"
+    assert any("also fails on the base" in each for each in outcome.warnings) == patch_fails
