@@ -58,8 +58,8 @@ async def test_a_batch_with_no_graph_checks_its_base_once_and_never_pays_a_coder
         options = {"repo": repo, "check": "make test", "parallel": 1}
         first = await run_batch(None, items, **options, **host)
         second = await retry(first.batch_id, **host)
+        other = options | {"review": False, "services": "redis"}
         with pytest.raises(BadInput, match="differs in --service, --no-review"):
-            other = options | {"review": False, "services": "redis"}
             await run_batch(None, items, batch_id=first.batch_id, **other, **host)
         again = await run_batch(None, items, batch_id=first.batch_id, **options, **host)
 

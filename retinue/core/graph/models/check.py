@@ -84,7 +84,7 @@ class CommandCheck(Project, _Check):
     on_base: Literal["fail", "pass", "skip"] | None = Field(
         None,
         description="What the check must do on the base, before any model call. "
-        "Unset: it runs beside the first worker, and only warns.",
+        "Unset: it may pass or fail there, but must be able to run.",
     )
     allow_empty: StrictBool = Field(False, description="Accept a patch that changes nothing.")
     protect_existing: tuple[Filled, ...] = Field(
