@@ -116,6 +116,12 @@ class Changes:
                     f"the batch has spent {in_words(channel, used)} already; its cap "
                     f"({KEYS[channel]}) counts from its start, so give a higher one"
                 )
+            most = used + sum(share.get(channel, 0) for share in state.reserved.values())
+            if cap < most and cap != state.plan.caps.get(channel):
+                raise BadInput(
+                    f"with its open runs the batch may spend {in_words(channel, most)}; give at "
+                    f"least that as its cap ({KEYS[channel]}), or cancel it first"
+                )
         skipped = [
             item
             for item in self._items

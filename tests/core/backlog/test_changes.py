@@ -116,3 +116,13 @@ def test_a_landed_item_stays_unless_the_budget_can_pay_for_its_retry():
     batch.change("resume", Resume(budget=BatchBudget(max_tokens=120)))
     batch.change("retry", retry)
     assert names_in(batch.play().state.landed_tree) == {"0", "1", "asked0"}
+
+
+def test_a_cap_cannot_be_lowered_below_what_the_open_runs_may_spend():
+    batch = Simulation(4, parallel=2, cap=1_000, ceiling=100).play(until=lambda: True)
+
+    with pytest.raises(BadInput, match="may spend 200 tokens"):
+        batch.change("resume", Resume(budget=BatchBudget(max_tokens=199)))
+    batch.change("resume", Resume(budget=BatchBudget(max_tokens=200)))
+
+    assert len(batch.play().landed) == 4
