@@ -338,7 +338,7 @@ class BatchReport:
 
     def _steps_of_eval(self) -> list[Step]:
         name, progress = self.name, self.view.progress
-        found = [Step("read", name, command("show", then=f"{name}.CASE"), "read about one case")]
+        found = [Step("read", name, command("show", f"{name}.CASE"), "read about one case")]
         if not self.view.ended:
             return [*found, steps.cancel(name, len(progress.changes))]
         if progress.no_more_runs:

@@ -84,7 +84,7 @@ def in_words(totals: Totals) -> Iterator[tuple[str, str]]:
     left = totals.cases - totals.ran
     yield (
         "Accepted",
-        f"{totals.accepted:,} of {totals.ran:,}" + f" ({left:,} more did not run)" * bool(left),
+        f"{totals.accepted:,} of {totals.ran:,}" + f" ({left:,} more have not run)" * bool(left),
     )
     if totals.graded:
         yield "Solved", f"{totals.solved:,} of the {totals.graded:,} that their own tests can grade"
