@@ -20,7 +20,7 @@ from retinue.core.payloads.run import ResolvedGraph, RunConfig
 from retinue.core.payloads.tools import ToolSchema
 from retinue.core.payloads.waiting import Notification
 from retinue.core.records.hidden_text import visible
-from retinue.host.context import HostRegistry, current_host
+from retinue.host.context import HostContext, HostRegistry, current_host
 from retinue.host.heartbeats import report_wait, send_heartbeat
 from retinue.sandboxes.protocol import SandboxProvider
 
@@ -66,14 +66,7 @@ async def prepare_run(graph: Graph) -> RunConfig:
 
     granted = {name: None for node in graph.agents.values() for name in node.profile.host_tools}
     return RunConfig(
-        terms=DeploymentConfig(
-            deployment=host.deployment,
-            shared=host.machine_queue is not None,
-            machine_timeout=host.machine_timeout,
-            history=host.history,
-            heartbeat_timeout=host.heartbeat_timeout,
-            notifies=host.notifier is not None,
-        ),
+        terms=deployment_config(host),
         backend=backend(registry.backend),
         driver_backend=backend(registry.provider(name)) if (name := graph.driver_backend) else None,
         models=await resolved_models(graph, registry),
@@ -81,6 +74,17 @@ async def prepare_run(graph: Graph) -> RunConfig:
         searchable=host.searchable,
         queued=not host.run_queue.enter(activity.info().workflow_id or ""),
         brief_sizes={node.id: _input_size(graph, node, registry) for node in graph.agents.values()},
+    )
+
+
+def deployment_config(host: HostContext) -> DeploymentConfig:
+    return DeploymentConfig(
+        deployment=host.deployment,
+        shared=host.machine_queue is not None,
+        machine_timeout=host.machine_timeout,
+        history=host.history,
+        heartbeat_timeout=host.heartbeat_timeout,
+        notifies=host.notifier is not None,
     )
 
 

@@ -149,23 +149,28 @@ class Repository:
         return Branch(tuple(commits), added, old if replaces else None)
 
     async def check_name(self, name: str) -> None:
-        valid = await _succeeds(self.git, "check-ref-format", f"refs/heads/{name}")
+        valid = await self.git.succeeds("check-ref-format", f"refs/heads/{name}")
         if name.startswith("-") or name == "HEAD" or not valid:
             raise BadInput(f"{name!r} is not a valid branch name")
 
+    async def commit_tree(self, change: Change, *parents: str) -> str:
+        """Make a commit that is on no branch."""
+        words = ["commit-tree", "-S" if self.sign else "--no-gpg-sign"]
+        words += [word for parent in parents for word in ("-p", parent)]
+        try:
+            made = await self.git.run(*words, change.tree, stdin=change.message.encode())
+        except GitFailed as error:
+            if not self.sign:
+                raise
+            raise BadInput(
+                "git is set to sign commits (commit.gpgSign), and could not. Unlock the key in "
+                f"its agent, or pass --no-sign. Git said: {error}"
+            ) from None
+        return made.decode().strip()
+
     async def _commit(self, parent: str, change: Change) -> str:
         if (parent, change) not in self._made:
-            words = ("commit-tree", "-S" if self.sign else "--no-gpg-sign", "-p", parent)
-            try:
-                made = await self.git.run(*words, change.tree, stdin=change.message.encode())
-            except GitFailed as error:
-                if not self.sign:
-                    raise
-                raise BadInput(
-                    "git is set to sign commits (commit.gpgSign), and could not. Unlock the key in "
-                    f"its agent, or pass --no-sign. Git said: {error}"
-                ) from None
-            self._made[parent, change] = made.decode().strip()
+            self._made[parent, change] = await self.commit_tree(change, parent)
         return self._made[parent, change]
 
     async def _already_committed(
@@ -196,17 +201,9 @@ async def _open(repo: Path) -> Git:
     # In the git directory, `git apply` has no subfolder to limit itself to.
     git = Git(Path(folder), {"GIT_DIR": folder}, _EXACT)
     for variable in ("GIT_AUTHOR_IDENT", "GIT_COMMITTER_IDENT"):
-        if not await _succeeds(git, "var", variable):
+        if not await git.succeeds("var", variable):
             return replace(git, config=_EXACT | _FALLBACK_IDENTITY)
     return git
-
-
-async def _succeeds(git: Git, *args: str) -> bool:
-    try:
-        await git.run(*args)
-    except GitFailed:
-        return False
-    return True
 
 
 async def _base_commit(git: Git, base: Base, blobs: Blobs) -> str:
@@ -214,7 +211,7 @@ async def _base_commit(git: Git, base: Base, blobs: Blobs) -> str:
     if base.commit is None:
         raise BadInput("the run had no repository, so there is no base; use `retinue patch`")
     connected = ("rev-list", "--quiet", "--objects", base.commit, "--not", "--all")
-    if not await _succeeds(git, *connected):
+    if not await git.succeeds(*connected):
         with tempfile.TemporaryDirectory(prefix="retinue-apply-") as folder:
             # Try the packs aside first, so that a wrong repository gets none of their objects.
             objects = os.path.abspath(
@@ -226,8 +223,8 @@ async def _base_commit(git: Git, base: Base, blobs: Blobs) -> str:
             os.mkdir(f"{folder}/pack")
             await _unpack(trial, base, blobs)
             header = await trial.text("cat-file", "commit", base.commit)
-            if "\nparent " not in header.partition("\n\n")[0] or not await _succeeds(
-                trial, *connected
+            if "\nparent " not in header.partition("\n\n")[0] or not await trial.succeeds(
+                *connected
             ):
                 raise BadInput(
                     f"the repository at {git.folder} does not have the base commit "

@@ -66,6 +66,13 @@ class Git:
     async def text(self, *args: str, timeout: float = 1800) -> str:
         return os.fsdecode(await self.run(*args, timeout=timeout)).removesuffix("\n")
 
+    async def succeeds(self, *args: str) -> bool:
+        try:
+            await self.run(*args)
+        except GitFailed:
+            return False
+        return True
+
     async def run(self, *args: str, stdin: bytes = b"", timeout: float = 1800) -> bytes:
         process = await self._start(args)
         try:

@@ -1,13 +1,16 @@
 """A repository at a URL, which the host fetches with its own credentials."""
 
+import base64
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from retinue.core.errors import BadInput, Unavailable
 from retinue.core.graph.models.workspace import Workspace
+from retinue.core.redaction import protect
 from retinue.repo.workspaces.git import Git, GitFailed, new_repository
 
 _PROTOCOLS = "https:http:ssh:git"
@@ -17,6 +20,18 @@ _REFUSED = re.compile(
     r"|not found|not exported|not appear to be a git repo|returned error: 40[134]"
 )
 
+_tokens: dict[str, Callable[[], Awaitable[str]]] = {}  # by URL
+
+
+@contextmanager
+def using_token(url: str, token: Callable[[], Awaitable[str]]) -> Iterator[None]:
+    """Meanwhile, git in this process reaches the repository at `url` with that token."""
+    _tokens[url] = token
+    try:
+        yield
+    finally:
+        _tokens.pop(url, None)
+
 
 @dataclass(frozen=True)
 class Remote:
@@ -24,10 +39,25 @@ class Remote:
 
     url: str
 
+    async def online(self, git: Git) -> Git:
+        """`git`, able to reach it. A token goes in a variable: any user can read arguments."""
+        git = git.with_env(GIT_ALLOW_PROTOCOL=_PROTOCOLS)
+        if (token := _tokens.get(self.url)) is None:
+            return git
+        protect(secret := base64.b64encode(f"x-access-token:{await token()}".encode()).decode())
+        number = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+        return git.with_env(
+            GIT_CONFIG_COUNT=str(number + 1),
+            **{
+                f"GIT_CONFIG_KEY_{number}": f"http.{self.url}.extraHeader",
+                f"GIT_CONFIG_VALUE_{number}": f"Authorization: Basic {secret}",
+            },
+        )
+
     async def resolve(self, workspace: Workspace) -> tuple[str, str]:
         """What to fetch for the ref, and some object id, whose length tells the hash function."""
         ref = workspace.ref
-        git = Git(Path("/"), {"GIT_ALLOW_PROTOCOL": _PROTOCOLS})
+        git = await self.online(Git(Path("/")))
         names = [ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"]
         patterns = [] if _COMMIT.fullmatch(ref) else [ref]
         with self._explained():
@@ -44,7 +74,7 @@ class Remote:
         """A new repository in `folder` that holds the commit at the ref, and that commit."""
         name, some_id = await self.resolve(workspace)
         git = await new_repository(folder, like=some_id)
-        online = git.with_env(GIT_ALLOW_PROTOCOL=_PROTOCOLS)
+        online = await self.online(git)
         fetch = ("fetch", "--quiet", "--no-recurse-submodules")
         depth = 2**31 - 1 if workspace.history == "full" else workspace.history
         # Tags come along only with a commit that is fetched into a ref.
