@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from retinue.jobs.apply import Applied, apply
     from retinue.jobs.batch import run_batch
     from retinue.jobs.batch_changes import add, drop
+    from retinue.jobs.bot.hosting import run_bot
     from retinue.jobs.fix import fix
     from retinue.jobs.retry import rebase, retry
     from retinue.models.endpoints import Endpoint
@@ -46,6 +47,7 @@ __all__ = [
     "rebase",
     "retry",
     "run_batch",
+    "run_bot",
     "run_graph",
     "serve",
     "tool",
@@ -64,6 +66,7 @@ _MODULES = {
     "jobs.apply": ("Applied", "apply"),
     "jobs.batch": ("run_batch",),
     "jobs.batch_changes": ("add", "drop"),
+    "jobs.bot.hosting": ("run_bot",),
     "jobs.fix": ("fix",),
     "jobs.retry": ("rebase", "retry"),
     "runtime.host": ("Host", "run_graph", "serve"),

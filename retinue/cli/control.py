@@ -99,7 +99,7 @@ def steer(
 
 @app.command()
 def cancel(run: RunId, as_json: Json = False) -> None:
-    """Stop a run and delete its sandboxes."""
+    """Stop a run, a batch, a bot or one of its issues, and delete its sandboxes."""
 
     async def work(settings: Settings) -> None:
         await cancel_run(settings, run, as_json)
@@ -194,9 +194,10 @@ async def steer_run(
 
 async def cancel_run(settings: Settings, run_id: str, as_json: bool) -> None:
     from retinue.cli.render import output
+    from retinue.runtime.client.bots import open_bot
     from retinue.runtime.client.lookup import find_run_or_batch
 
-    run = await find_run_or_batch(settings, run_id)
+    run = await open_bot(settings, run_id) or await find_run_or_batch(settings, run_id)
     if running := await run.is_open():
         await run.cancel()
     if as_json:

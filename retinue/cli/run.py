@@ -112,18 +112,22 @@ def resume(
     script: Script = None,
     detach: Detach = False,
 ) -> None:
-    """Continue a run or a batch that has no host. It keeps the options that it had.
+    """Continue a run, a batch or a bot that has no host. It keeps the options that it had.
 
     With another model key, it takes over from the process that hosts it. With a higher cap, a
     batch goes on with the items that it could not pay for.
     """
 
     async def work(settings: Settings) -> int:
+        from retinue.cli.bot import resume_bot
         from retinue.cli.follow import resume_and_follow
         from retinue.jobs.batch_changes import new_caps
         from retinue.jobs.saved_options import SavedOptions
+        from retinue.runtime.client.bots import open_bot
 
         given, caps = SavedOptions.of(app, None, None, script, patch), new_caps(max_usd, max_tokens)
+        if run_id and (bot := await open_bot(settings, run_id)):
+            return await resume_bot(settings, bot.config, given, has_caps=bool(caps))
         return await resume_and_follow(settings, run_id, given, as_json, caps)
 
     run_command(work, detach=detach)

@@ -19,15 +19,21 @@ app = typer.Typer()
 def show(run: RunOrFile, as_json: Json = False) -> None:
     """Print a result or a state, and what to do next.
 
-    RUN may also be a batch, or BATCH.ITEM.
+    RUN may also be a batch, BATCH.ITEM, a bot or one of its issues.
     """
 
     async def work(settings: Settings) -> None:
         from retinue.cli.render.as_json import json_of
+        from retinue.cli.render.bot import print_bot
         from retinue.cli.render.output import print_json
         from retinue.cli.render.result import print_report
+        from retinue.host.config.home import Home
+        from retinue.runtime.client.bots import open_bot
         from retinue.runtime.client.reports import open_report
 
+        if bot := await open_bot(settings, run):
+            await print_bot(bot, Home(settings), as_json)
+            return
         report, link = await open_report(settings, run, None)
         if as_json:
             print_json(json_of(report, run, link))

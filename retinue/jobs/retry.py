@@ -23,9 +23,11 @@ from retinue.core.payloads.agent import MAX_MESSAGE
 from retinue.core.payloads.batch_changes import Change, Rebase, Retry
 from retinue.core.payloads.origin import EarlierCommit, FollowUp, LastWinner, Redo, RunOrigin
 from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.payloads.workspace import Base
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.hidden_text import visible
 from retinue.core.records.outcome import NoWinner, Outcome, Winner
+from retinue.core.records.record import BlobRef
 from retinue.core.records.text import cut
 from retinue.core.records.ticket import Ticket
 from retinue.host.config.home import Home
@@ -61,6 +63,14 @@ class Caps:
         for option, cap in (("max-usd", self.max_usd), ("max-tokens", self.max_tokens)):
             if cap is not None and not 0 < cap < math.inf:
                 raise BadInput(f"--{option} is {cap:g}, but must be above 0")
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A result's branch after people have pushed to it. The work goes on from there."""
+
+    base: str  # a commit
+    patch: BlobRef | None
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,12 @@ async def rebase(
 
 
 async def plan_retry(
-    settings: Settings, name: str, text: str, caps: Caps, codec: PayloadCodec | None = None
+    settings: Settings,
+    name: str,
+    text: str,
+    caps: Caps,
+    codec: PayloadCodec | None = None,
+    branch: Branch | None = None,
 ) -> Plan:
     request = visible(text.strip())
     if request.note:
@@ -119,11 +134,16 @@ async def plan_retry(
             raise BadInput(f"the text is over the limit of {MAX_MESSAGE:,} characters")
         return _of_batch(found[0], Retry(item=found[1], text=request.text.strip()), caps)
     run = await _EarlierRun.find(settings, name, codec)
-    return Plan(await run.retry(request.text.strip(), caps), run.is_remote)
+    return Plan(await run.retry(request.text.strip(), caps, branch), run.is_remote)
 
 
 async def plan_rebase(
-    settings: Settings, name: str, onto: str | None, caps: Caps, codec: PayloadCodec | None = None
+    settings: Settings,
+    name: str,
+    onto: str | None,
+    caps: Caps,
+    codec: PayloadCodec | None = None,
+    branch: Branch | None = None,
 ) -> Plan:
     if onto is not None and (not onto.strip() or onto.startswith("-") or len(onto) > 1000):
         raise BadInput(f"--onto {cut(onto, 100)!r} is not a branch, a tag or a commit")
@@ -133,7 +153,7 @@ async def plan_rebase(
         await _require_ref(found[0], onto)
         return _of_batch(found[0], Rebase(onto=onto), caps)
     run = await _EarlierRun.find(settings, name, codec)
-    return Plan(await run.rebase(onto, caps), run.is_remote)
+    return Plan(await run.rebase(onto, caps, branch), run.is_remote)
 
 
 async def _require_ref(batch: Batch, onto: str | None) -> None:
@@ -200,7 +220,7 @@ class _EarlierRun:
             home, run, found.run_id, is_remote, graph, origin, View(name, await run.journal())
         )
 
-    async def retry(self, request: str, caps: Caps) -> RunWork:
+    async def retry(self, request: str, caps: Caps, branch: Branch | None) -> RunWork:
         redo, result = self.origin.redo, self._result
         repeated = redo is not None and redo.merge is None and redo.request == request
         if repeated and (not self.view.ended or isinstance(result, Winner)):
@@ -219,6 +239,10 @@ class _EarlierRun:
             added = f"\n\n## A later request\n\n{request}"
         redo = Redo(replaces=self.execution, request=request, winner=await self._last_winner())
         origin = self._next_origin(redo, added)
+        if branch:
+            base = await self._pin(branch.base, origin.base)
+            moved = _on_base(origin, base) if base != origin.base else origin
+            origin = moved.model_copy(update={"patch": branch.patch})
         if not request and (unreviewed := unreviewed_in(self.view, self.graph)):
             origin = origin.model_copy(update={"unreviewed": unreviewed})
         elif lost and not question:
@@ -226,7 +250,7 @@ class _EarlierRun:
             origin = _with_follows(origin, reason=cut(reason, MAX_SECTION))
         return RunWork(self._next_graph(caps, added), self.run.id, origin=origin)
 
-    async def rebase(self, onto: str | None, caps: Caps) -> RunWork:
+    async def rebase(self, onto: str | None, caps: Caps, branch: Branch | None) -> RunWork:
         redo = self.origin.redo
         was_rebase = redo is not None and redo.merge is not None
         if was_rebase and not self.view.ended:
@@ -235,23 +259,16 @@ class _EarlierRun:
         winner, workspace = await self._last_winner(), self.graph.workspace
         if not (workspace and workspace.repo):
             raise BadInput(f'the run "{self.run.id}" had no repository, so it has no base to move')
-        if not winner or not (was_rebase or isinstance(self._result, Winner)):
+        if not winner or not (branch or was_rebase or isinstance(self._result, Winner)):
             raise BadInput(
                 f'the run "{self.run.id}" has no winning patch to move; try `retinue retry` first'
             )
         ref = onto if onto is not None else winner.base.branch or workspace.ref
-        moved = workspace.model_copy(update={"ref": ref, "include_uncommitted": False})
-        blobs = self.run.blobs
-        try:
-            base = await pin(
-                moved,
-                blobs,
-                allowed=None,
-                scratch=self.home.folder("scratch"),
-                checks=[each for each in self.graph.checks if isinstance(each, CommandCheck)],
-            )
-        except BadInput as error:
-            raise BadInput(str(error).replace("workspace.ref", "--onto")) from None
+        base, blobs = await self._pin(ref), self.run.blobs
+        if branch:
+            out = winner.out.model_copy(update={"patch": branch.patch})
+            old = await self._pin(branch.base, winner.base)
+            winner = winner.model_copy(update={"base": old, "out": out})
         if base.commit == winner.base.commit and isinstance(self._result, Winner):
             log.warning(f"the result is already on {ref}, so there is nothing to move")
             return RunWork(self.graph, self.run.id)
@@ -263,10 +280,22 @@ class _EarlierRun:
         )
         merge = Merge(heads=(revisions[1].id, revisions[2].id), revisions=revisions)
         origin = self._next_origin(Redo(replaces=self.execution, merge=merge, winner=winner), "")
-        # What was known of the old base goes. Earlier runs' commits become part of this one.
-        stale = dict.fromkeys(("patch", "inherited", "report", "base_result"))
-        origin = _with_follows(origin.model_copy(update=stale | {"base": base}), commits=())
-        return RunWork(self._next_graph(caps, ""), self.run.id, origin=origin)
+        return RunWork(self._next_graph(caps, ""), self.run.id, origin=_on_base(origin, base))
+
+    async def _pin(self, ref: str, known: Base | None = None) -> Base:
+        if known and known.commit == ref:
+            return known
+        assert self.graph.workspace is not None
+        try:
+            return await pin(
+                self.graph.workspace.model_copy(update={"ref": ref, "include_uncommitted": False}),
+                self.run.blobs,
+                allowed=None,
+                scratch=self.home.folder("scratch"),
+                checks=[each for each in self.graph.checks if isinstance(each, CommandCheck)],
+            )
+        except BadInput as error:
+            raise BadInput(str(error).replace("workspace.ref", "--onto")) from None
 
     @property
     def _result(self) -> Winner | NoWinner | None:
@@ -345,6 +374,12 @@ class _EarlierRun:
         task = visible(graph.deliverable.describe).text + added
         deliverable = graph.deliverable.model_copy(update={"describe": task})
         return graph.model_copy(update={"deliverable": deliverable, "budget": budget})
+
+
+def _on_base(origin: RunOrigin, base: Base) -> RunOrigin:
+    """What was known of the old base goes. Earlier runs' commits become part of this one."""
+    stale = dict.fromkeys(("patch", "inherited", "report", "base_result"))
+    return _with_follows(origin.model_copy(update=stale | {"base": base}), commits=())
 
 
 def _with_follows(origin: RunOrigin, **fields: object) -> RunOrigin:

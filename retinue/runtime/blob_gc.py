@@ -18,7 +18,8 @@ from retinue.storage.blobs.store import BlobStore
 _HEAD = b"This store is used by the Temporal namespace with the id "
 _SIZE = 211
 _OURS = " OR ".join(
-    f"WorkflowType = '{name}'" for name in ("GraphRun", "Delegation", "GraphBatch", "GraphCheck")
+    f"WorkflowType = '{name}'"
+    for name in ("GraphRun", "Delegation", "GraphBatch", "GraphCheck", "Ticket")
 )
 
 

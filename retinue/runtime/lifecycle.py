@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -99,6 +99,12 @@ class HostLifecycle:
 
     def poll_private_queue(self, private_queue: str) -> None:
         self._pollers.poll_private_queue(self._home.folder("leases") / private_queue)
+
+    def poll_own_queue(
+        self, queue: str, workflows: Sequence[type], activities: Sequence[Callable[..., Any]]
+    ) -> None:
+        """Also serve workflows and activities that other hosts do not have."""
+        self._pollers.poll_with(queue, workflows, activities)
 
     async def while_polling(self, waiting: Awaitable[T]) -> T:
         task: asyncio.Future[Any] = asyncio.ensure_future(waiting)

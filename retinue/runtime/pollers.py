@@ -1,10 +1,11 @@
 """Polling Temporal's task queues, and sharing a private one with the process that owned it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import structlog
 from temporalio.client import Client
@@ -49,11 +50,21 @@ class Pollers:
         self._start_worker(queue, workflows, shared)
 
     def _start_worker(self, queue: str, workflows: bool = True, shared: bool = False) -> None:
+        self.poll_with(queue, WORKFLOWS if workflows else (), ACTIVITIES, shared=shared)
+
+    def poll_with(
+        self,
+        queue: str,
+        workflows: Sequence[type],
+        activities: Sequence[Callable[..., Any]],
+        *,
+        shared: bool = False,
+    ) -> None:
         worker = Worker(
             self._client,
             task_queue=queue,
-            workflows=WORKFLOWS if workflows else (),
-            activities=ACTIVITIES,
+            workflows=workflows,
+            activities=activities,
             interceptors=self._interceptors,
             identity=self._identity,
             build_id=f"retinue-v{VERSION}",  # else the SDK hashes every module that is loaded

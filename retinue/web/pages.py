@@ -14,7 +14,9 @@ from retinue.core.errors import RetinueError, Unavailable
 from retinue.core.payloads.batch import BATCH_WORKFLOW
 from retinue.host.config.home import Home
 from retinue.journal.reports.batches import ItemReport, Report
+from retinue.journal.reports.issues import IssueReport
 from retinue.journal.reports.needs import Need, by_urgency
+from retinue.runtime.client.bots import recent_issues
 from retinue.runtime.client.connection import connect
 from retinue.runtime.client.handle import describe_workflow
 from retinue.runtime.client.lookup import recent_executions
@@ -58,6 +60,7 @@ class Overview:
     """The first page."""
 
     rows: list[Row]
+    issues: list[IssueReport]  # of bots
 
     @property
     def needs(self) -> list[Need]:
@@ -66,7 +69,8 @@ class Overview:
 
     @property
     def version(self) -> int:
-        return hash(tuple(row.page.version if row.page else row.problem for row in self.rows))
+        versions = (row.page.version if row.page else row.problem for row in self.rows)
+        return hash((*versions, *self.issues))
 
 
 class Pages:
@@ -100,7 +104,8 @@ class Pages:
                 return Row(execution, None, str(error))
 
         found = await recent_executions(reports.temporal, "ParentWorkflowId IS NULL", _LISTED)
-        return Overview(await asyncio.gather(*map(row, found)))
+        issues = await recent_issues(reports.temporal, limit=_LISTED)
+        return Overview(await asyncio.gather(*map(row, found)), issues)
 
     async def page(self, reports: Reports, name: str) -> Page:
         """Of a run, a batch or an item."""

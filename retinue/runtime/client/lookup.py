@@ -1,6 +1,6 @@
 """Finding runs and batches: by id, in an exported file, or as a list."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.core.errors import BadInput
 from retinue.core.payloads.batch import BATCH_WORKFLOW
+from retinue.core.payloads.bot import BOT_WORKFLOW, TICKET_WORKFLOW
 from retinue.core.payloads.status import Summary
 from retinue.core.records.record import Record
 from retinue.core.records.spend import Spend
@@ -133,6 +134,7 @@ def is_export(name: str) -> bool:
         return False
 
 
+_RUNS_AND_BATCHES = (WORKFLOW, BATCH_WORKFLOW)
 _STATES = {
     WorkflowExecutionStatus.CANCELED: "cancelled",
     WorkflowExecutionStatus.TIMED_OUT: "timed-out",
@@ -153,15 +155,16 @@ class ListedRun(Record):
 async def recent_runs(settings: Settings, where: str | None, limit: int) -> list[ListedRun]:
     home = Home(settings)
     temporal = await connect(home)
-    found = await recent_executions(temporal, where, limit)
+    kinds = (*_RUNS_AND_BATCHES, BOT_WORKFLOW, TICKET_WORKFLOW)
+    found = await recent_executions(temporal, where, limit, kinds)
     return [await listed(each, home, temporal) for each in found]
 
 
 async def recent_executions(
-    temporal: Temporal, where: str | None, limit: int
+    temporal: Temporal, where: str | None, limit: int, kinds: Sequence[str] = _RUNS_AND_BATCHES
 ) -> list[WorkflowExecution]:
     """The open ones, then the latest. A batch that was changed after its end is listed once."""
-    query = f"WorkflowType IN ('{WORKFLOW}', '{BATCH_WORKFLOW}')"
+    query = f"WorkflowType IN ({', '.join(map(repr, kinds))})"
     query += " AND ExecutionStatus != 'ContinuedAsNew'"
     query += f" AND ({where})" if where else ""
     found: dict[str, WorkflowExecution] = {}

@@ -10,6 +10,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError
 
+from retinue.core.payloads.bot import BOT_QUEUES
 from retinue.core.records.record import Record
 from retinue.core.records.waits import WAITING_MEMO
 from retinue.host.config.home import Home
@@ -41,6 +42,9 @@ async def waiting_in(work: WorkflowExecution, home: Home, temporal: Temporal) ->
         if not has_live_owner(home.folder("leases") / work.task_queue):
             return Waiting(state="no host", message=f"No host is running it. To go on: {resume}")
     elif not await pollers_of(temporal.client, work.task_queue):
+        if work.task_queue.startswith(BOT_QUEUES):
+            message = "The bot has no host. To go on, start `retinue bot` again"
+            return Waiting(state="no host", message=message)
         message = (
             f"No host polls its task queue {work.task_queue}. To go on, start `retinue worker`, "
             f"or run `{resume}` where it began"
@@ -68,7 +72,7 @@ async def pollers_of(client: Client, queue: str) -> list[str]:
 
 
 async def _open_items(work: WorkflowExecution, temporal: Temporal) -> list[WorkflowExecution]:
-    if work.workflow_type == "GraphRun":
+    if work.workflow_type != "GraphBatch":
         return []
     prefix = f"{work.id}.".replace("\\", "\\\\").replace("'", "\\'")
     query = f"WorkflowId STARTS_WITH '{prefix}' AND ExecutionStatus = 'Running'"

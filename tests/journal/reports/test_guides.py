@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import sys
-import time
 from pathlib import Path
 
 from playwright.async_api import expect
@@ -113,32 +112,24 @@ async def test_schedules_start_a_run_and_a_batch_that_can_be_read_with_no_host(
         await expect(page.get_by_text(re.compile(row))).to_be_visible(timeout=60_000)
 
 
-async def test_the_ci_workflow_pushes_the_checked_commit_and_opens_a_pull_request(
-    cli, home, tmp_path
-):
+async def test_the_ci_workflow_pushes_the_checked_commit(cli, home, tmp_path):
     (workflow,) = examples("yml", "ci.md")
-    steps = read_yaml(workflow)["jobs"]["fix"]["steps"]
+    steps = read_yaml(workflow)["jobs"]["run"]["steps"]
     script = "".join(step["run"] for step in steps if step.get("name") not in (None, "Install"))
     sh(tmp_path, f"git clone -q --bare {repository(tmp_path / 'first')} origin.git")
     sh(tmp_path, f"git clone -q --depth 1 file://{tmp_path}/origin.git repo; mkdir repo/.github")
     cli.write("repo/.github/retinue.yaml", graph(check={"command": "grep 42 answer"}))
-    cli.write("gh", '#!/bin/sh\nprintf \'%s\\n\' "$@" > "$RUNNER_TEMP/gh.txt"\n').chmod(0o755)
-    issue, title = str(time.time_ns()), "--Find $(touch injected) the answer"
-    env = {"ISSUE": issue, "TITLE": title, "BODY": "Ask @octocat.", "GITHUB_RUN_ID": "1"}
-    env |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+    name, title = unique(), "--Find $(touch injected) the answer"
+    script = re.sub(r"(?<= )ci(?= )", name, script)  # the server is shared
+    env = {"TASK": f"{title}\n\nAsk @octocat.", "GITHUB_RUN_ID": "1"}
+    env |= {"GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
 
     async with ScriptedModel(team("echo 41 > answer", "echo 42 > answer")) as model:
         await shell(script, tmp_path / "repo", tmp_path, **env, **reaching(model))
 
-    branch, body = f"retinue/issue-{issue}-1", (tmp_path / "report.md").read_text()
-    assert sh(tmp_path / "origin.git", f"git show {branch}:answer") == "42"
-    assert f"Closes #{issue}" in sh(tmp_path / "origin.git", f"git log -1 {branch}")
-    assert (tmp_path / "gh.txt").read_text().splitlines() == [
-        *("pr", "create", "--head", branch, f"--title={title}"),
-        *("--body-file", str(tmp_path / "report.md")),
-    ]
+    body = (tmp_path / "summary").read_text()
+    assert sh(tmp_path / "origin.git", "git show retinue/run-1:answer") == "42"
     assert not (tmp_path / "repo" / "injected").exists()
-    assert body == (tmp_path / "summary").read_text() + f"\nCloses #{issue}\n"
     for words in (
         "## ✅ Passed\n",
         f"```text\n{title}\n\nAsk @octocat.\n```",
@@ -148,7 +139,7 @@ async def test_the_ci_workflow_pushes_the_checked_commit_and_opens_a_pull_reques
         sh(tmp_path / "repo", "git rev-parse HEAD"),
     ):
         assert words in body
-    html = (tmp_path / "report.html").read_text()
+    html = await report(name, tmp_path / "report.html")
     assert "<p class=add data-n=1>41</p>" in html
     assert "echo 42 &gt; answer" in html
 

@@ -1,0 +1,1 @@
+"""`retinue bot`: the activities of its workflows, and hosting them."""

@@ -1,0 +1,1 @@
+"""One repository's labelled issues, each from its label to its merge."""
