@@ -11,7 +11,18 @@ import structlog
 
 from benchmarks import report
 from benchmarks.figure import Figure
-from benchmarks.jobs import batch, caching, gateway, install, long, opencode, parts, short, wide
+from benchmarks.jobs import (
+    batch,
+    bot,
+    caching,
+    gateway,
+    install,
+    long,
+    opencode,
+    parts,
+    short,
+    wide,
+)
 from benchmarks.testbed import open_testbed
 
 JOBS = {
@@ -20,7 +31,7 @@ JOBS = {
         *(short.short, short.typical, short.crowd, short.typical_load),
         *(long.long, long.long_peers),
         *(wide.wide, wide.load, wide.soak, batch.batch, opencode.opencode, gateway.gateway),
-        *(parts.workspace, install.install, caching.caching, parts.tool_call),
+        *(parts.workspace, install.install, caching.caching, parts.tool_call, bot.bot),
     )
 }
 

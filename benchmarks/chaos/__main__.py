@@ -16,6 +16,7 @@ from typing import Any
 import structlog
 
 from benchmarks.chaos.batches import BATCH_FAULTS, BatchPlay, BatchRound, batch_rounds
+from benchmarks.chaos.bots import BOT_FAULTS, BotPlay, BotRound, bot_rounds
 from benchmarks.chaos.deployment import Deployment, open_deployment
 from benchmarks.chaos.judge import Tally, judge
 from benchmarks.chaos.judge_batches import judge_batch
@@ -25,13 +26,16 @@ from benchmarks.chaos.play import RoundRunner
 from retinue.harnesses.registry import HARNESSES, programs_for
 from retinue.testing import ScriptedModel
 
+AnyRound = Round | BatchRound | BotRound
+
 
 def main() -> int:
     options, began = _options(), time.monotonic()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
     of_runs = rounds(options.seed, options.runs, options.opencode, shared_only=options.no_shield)
     batches = options.runs // 25 if options.batches is None else options.batches
-    whole: list[Round | BatchRound] = [*batch_rounds(options.seed, batches, len(of_runs)), *of_runs]
+    whole: list[AnyRound] = [*batch_rounds(options.seed, batches, len(of_runs)), *of_runs]
+    whole += bot_rounds(options.runs // 25 if options.bots is None else options.bots, len(whole))
     plan = [each for each in whole if not options.round or each.number in options.round]
     folder = Path(tempfile.mkdtemp(prefix="retinue-chaos-")).resolve()
     tally = asyncio.run(_play_all(plan, folder, options.parallel, shield=not options.no_shield))
@@ -49,6 +53,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("--runs", type=_count, default=50)
     add("--batches", type=_count, help="by default, one for each 25 runs")
+    add("--bots", type=_count, help="by default, one for each 25 runs")
     add("--seed", type=int, default=1)
     add("--parallel", type=_positive, default=3, help="rounds at once, each with its own server")
     add("--opencode", type=float, default=0.04, metavar="SHARE", help="of runs, from 0 to 1")
@@ -70,9 +75,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-async def _play_all(
-    plan: list[Round | BatchRound], folder: Path, deployments: int, *, shield: bool
-) -> Tally:
+async def _play_all(plan: list[AnyRound], folder: Path, deployments: int, *, shield: bool) -> Tally:
     tally, cast, waiting = Tally(), Scripts(), iter(plan)
     if this := asyncio.current_task():  # so that the deployments are cleared, as on Ctrl-C
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, this.cancel)
@@ -81,7 +84,10 @@ async def _play_all(
     ):
         await programs_for(HARNESSES["opencode"], "native")
 
-    async def play_and_judge(each: Round | BatchRound, deployment: Deployment) -> None:
+    async def play_and_judge(each: AnyRound, deployment: Deployment) -> None:
+        if isinstance(each, BotRound):
+            await BotPlay(each, deployment).play(tally)
+            return
         if isinstance(each, BatchRound):
             ended = await (batch := BatchPlay(each, deployment)).play()
             await deployment.server.start()
@@ -93,10 +99,11 @@ async def _play_all(
         await deployment.server.start()
         await judge(play, ended, tally)
 
-    async def run_deployment(number: int, url: str, waiting: Iterator[Round | BatchRound]) -> None:
+    async def run_deployment(number: int, url: str, waiting: Iterator[AnyRound]) -> None:
         async with open_deployment(folder / f"lane-{number}", url) as deployment:
             for each in waiting:
                 began, kind = time.monotonic(), each.hosted if isinstance(each, Round) else "batch"
+                kind = "bot" if isinstance(each, BotRound) else kind
                 await play_and_judge(each, deployment)
                 await deployment.clear()
                 print(
@@ -118,7 +125,7 @@ def _figures(tally: Tally) -> dict[str, Any]:
         "runs": dict(tally.runs),
         "runs struck": {
             fault: tally.landed[fault]
-            for fault in (*PROCESS_FAULTS, *OUTAGES, *RUN_FAULTS, *BATCH_FAULTS)
+            for fault in (*PROCESS_FAULTS, *OUTAGES, *RUN_FAULTS, *BATCH_FAULTS, *BOT_FAULTS)
         },
         "failures": {kind: len(found) for kind, found in tally.failures.items()},
         "unrecorded turns asked again": tally.asked_again,

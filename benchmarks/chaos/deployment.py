@@ -56,7 +56,12 @@ class Deployment:
         return self.folder / "repo"
 
     async def start(
-        self, name: str, queue: str, *arguments: str, continuing: bool = False
+        self,
+        name: str,
+        queue: str,
+        *arguments: str,
+        continuing: bool = False,
+        variables: dict[str, str] | None = None,
     ) -> Process:
         stem = self.folder / f"{name}-{len(self.processes)}"
         out, err = stem.with_suffix(".out"), stem.with_suffix(".log")
@@ -73,6 +78,7 @@ class Deployment:
             "OPENAI_API_KEY": "sk-dummy-key-for-chaos",
         }
         env |= {"RETINUE_HISTORY_EVENTS": "1"} if continuing else {}
+        env |= variables or {}
         with out.open("w") as stdout, err.open("w") as stderr:
             handle = await asyncio.create_subprocess_exec(
                 *(sys.executable, *arguments),
