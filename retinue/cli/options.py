@@ -19,7 +19,8 @@ Backend = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="Where workers run: local, docker, sbx, process, tangle, daytona, vercel, sprites.",
+        help="Where workers run: local, docker, sbx, process, tangle, daytona, vercel, sprites,"
+        " cloudflare.",
     ),
 ]
 DriverBackend = Annotated[

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from retinue.core.graph.models.sandbox import EgressPolicy, Resources
     from retinue.core.payloads.sandbox import SandboxInfo
+    from retinue.sandboxes.cloudflare import CloudflareProvider
     from retinue.sandboxes.daytona import DaytonaProvider
     from retinue.sandboxes.docker import DockerProvider
     from retinue.sandboxes.local import LocalProvider
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Capabilities",
+    "CloudflareProvider",
     "Command",
     "DaytonaProvider",
     "DockerProvider",
@@ -55,6 +57,7 @@ __all__ = [
 
 # A host loads only the provider that it uses. All other names are the protocol's.
 _MODULES = {
+    "CloudflareProvider": "cloudflare",
     "DaytonaProvider": "daytona",
     "DockerProvider": "docker",
     "KeepsSnapshots": "snapshots",

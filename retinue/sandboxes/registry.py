@@ -11,7 +11,10 @@ from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
 
 log = structlog.get_logger()
 
-_BUILT_IN = ("local", "docker", "process", "sbx", "tangle", "daytona", "vercel", "sprites")
+_BUILT_IN = (
+    *("local", "docker", "process", "sbx"),
+    *("tangle", "daytona", "vercel", "sprites", "cloudflare"),
+)
 _ENTRY_POINTS = "retinue.sandboxes"
 
 
@@ -52,6 +55,10 @@ def provider_named(
             from retinue.sandboxes.sprites import SpritesProvider
 
             return SpritesProvider()
+        case "cloudflare":
+            from retinue.sandboxes.cloudflare import CloudflareProvider
+
+            return CloudflareProvider()
     return _published(name)
 
 

@@ -26,6 +26,7 @@ KEYS = {
     "daytona": "DAYTONA_API_KEY",
     "vercel": "VERCEL_TOKEN",
     "sprites": "SPRITE_TOKEN",
+    "cloudflare": "CLOUDFLARE_SANDBOX_KEY",
 }
 
 
