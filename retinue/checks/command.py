@@ -408,9 +408,8 @@ class _Proof(_Stage):
             self._concerns.append(concern("weak-proof", message, self._touched))
             return self._result(CheckPassed(), evidence)
         message = (
-            f"the patch's changes under `newTests` ({', '.join(check.new_tests)}), applied alone, "
-            "make no test fail that passes with the whole patch; add a test that fails without "
-            "the fix"
+            f"no test in {', '.join(check.new_tests)} fails without the rest of the change and "
+            "passes with it, so nothing shows that the change works"
         )
         found = concern("no-proof", message, self._touched) if self._touched else _no_test(check)
         self._concerns.append(found)
@@ -475,9 +474,7 @@ def _entire(wanted: dict[Project, list[str]]) -> dict[Project, list[str]]:
 
 def _no_test(check: CommandCheck) -> Concern:
     where = ", ".join(check.new_tests)
-    return concern(
-        "no-proof", f"the patch adds no test: it changes nothing in `newTests` ({where})"
-    )
+    return concern("no-proof", f"the patch adds no test: it changes nothing in {where}")
 
 
 def _mended(whole: JUnitReport | None, base: JUnitReport | None) -> list[str]:

@@ -74,7 +74,7 @@ async def test_a_test_added_to_a_file_wins_with_one_run_of_the_suite(with_pytest
     [
         ("echo '# doubles' >> calc.py", ["no-proof"], "adds no test"),
         # The test in this file fails whenever the file is run alone.
-        ("echo '# checks' >> tests/test_other.py", ["no-proof"], "make no test fail"),
+        ("echo '# checks' >> tests/test_other.py", ["no-proof"], "fails without the rest"),
         (
             "sed -i 's/n + 2/5/' calc.py; sed -i 's/== 4/== 5/' tests/test_calc.py",
             ["changed-tests"],

@@ -92,7 +92,7 @@ async def test_a_typo_that_leaves_tests_unprotected_stops_the_run(run_with_pytes
 async def test_new_tests_must_fail_without_the_fix_and_old_ones_may_not_change(run_with_pytest):
     attempts = {
         FIX: "the patch adds no test",
-        f"{FIX}; {add_test('True')}": "make no test fail that passes with the whole patch",
+        f"{FIX}; {add_test('True')}": "fails without the rest of the change",
         f"{FIX}; echo >> tests/test_calc.py": "'tests/test_calc.py', which `protectExisting`",
         f"{FIX}; {add_test('calc.double(5) == 10')}": None,
     }

@@ -158,8 +158,10 @@ class BaseChecks:
             if (known := self._results.get(self._ids[each])) and known.check:
                 how = "passes" if known.check.valid else "fails"
                 output = f": {known.reason}" if known.check.exit_code or known.failure else "."
+                more = each.lint or each.projects
+                others = "\nIts linters and other projects are checked too." if more else ""
                 return (
-                    f"The work will be checked with this command: {each.command}\n"
+                    f"The work will be checked with this command: {each.command}{others}\n"
                     f"Before any change, the check {how}{output}"
                 )
         return ""

@@ -69,7 +69,7 @@ def _results_section(findings: CheckFindings) -> Iterator[str]:
     for label, names in groups.items():
         if names and names.count:
             lines.append(f"{label} ({names.count}): {', '.join(names.first)}")
-    yield "The change has passed the check, in a sandbox that its author could not touch."
+    yield "These commands passed on the change, in a sandbox that its author could not touch."
     yield fenced("\n".join(lines))
 
 
@@ -79,8 +79,8 @@ def _concerns_section(concerns: tuple[Concern, ...]) -> Iterator[str]:
         yield "The check raised none."
         return
     yield (
-        'The check raised these. The change is refused unless your reply has each under "waive", '
-        "with the reason why the ticket calls for it."
+        'The check raised these. List one under "waive", with the reason, only if it is right for '
+        "this ticket. Leave out any other: the change then goes back to its author."
     )
     yield fenced("\n".join(f"{concern.kind}: {concern.message}" for concern in concerns))
 
