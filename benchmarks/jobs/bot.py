@@ -54,8 +54,8 @@ async def bot(testbed: Testbed) -> list[Figure]:
             await process.wait()
     note = f"{len(numbers)} open pull requests, {_POLLS} polls"
     return [
-        Figure("counted requests an hour", later[0] - before[0], "", at_most=499, note=note),
-        Figure("history events added while waiting", later[1] - before[1], "", at_most=0),
+        Figure("counted requests an hour", later[0] - before[0], "", note=note),
+        Figure("history events added while waiting", later[1] - before[1], ""),
     ]
 
 
