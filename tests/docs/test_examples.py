@@ -4,6 +4,7 @@ import ast
 import asyncio
 import functools
 import inspect
+import json
 from contextlib import AsyncExitStack
 
 import pytest
@@ -22,6 +23,7 @@ TEST = """import unittest, answer
 class Test(unittest.TestCase):
     def test(self): assert answer.n == 42
 """
+ISSUE = {"number": 1, "title": "Make the failing tests pass", "body": "answer.py is missing."}
 
 
 def script(request):
@@ -94,6 +96,7 @@ def needs_nothing_else(block):
 @each([block for block in blocks("sh") if needs_nothing_else(block)])
 async def test_a_shell_example_runs(block, model, tmp_path):
     (tmp_path / "team.json").write_text(readme_graph())
+    (tmp_path / "issues.json").write_text(json.dumps([ISSUE]))
     (tmp_path / "tests").mkdir()
     (tmp_path / "tests" / "test_answer.py").write_text(TEST)
     commit = (
