@@ -122,11 +122,11 @@ async def _act(owner: Person) -> None:
 
     async def set_status(state: str) -> None:
         head = (await owner("GET", "/branches/retinue/issue-1"))["commit"]["id"]
-        await owner("POST", f"/statuses/{head}", context="ci", state=state, description="<check>")
+        await owner("POST", f"/statuses/{head}", context="ci", state=state, description="ADD check")
 
-    await owner.issue("Add lines", "<issue>")
+    await owner.issue("Add lines", "ADD issue")
     await until(lambda: status_says("for review"), every=0.5)
-    await asyncio.gather(owner.say(2, "<review>"), set_status("failure"))
+    await asyncio.gather(owner.say(2, "ADD review"), set_status("failure"))
     await until(lambda: owner.said_by_bot(2), every=0.5)
     await set_status("success")
     await until(lambda: status_says("was merged"), every=0.5)
@@ -137,7 +137,6 @@ def _coder(request: testing.Request) -> testing.Reply | str:
     if request.messages[-1].role != "user":
         return "Done."
     newest = request.messages[-1].text.rpartition("## A later request")[2]
-    command = "; ".join(
-        f"echo {word} >> lines" for word in re.findall(r"<(issue|review|check)>", newest)
-    )
+    words = dict.fromkeys(re.findall(r"ADD (\w+)", newest))
+    command = "; ".join(f"echo {word} >> lines" for word in words)
     return testing.Reply(calls=[testing.Call("bash", {"command": command})])
