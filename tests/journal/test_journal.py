@@ -25,7 +25,8 @@ async def test_following_gives_what_reading_gives_and_folds_to_the_outcome():
         Host(providers={"openai": model.endpoint}) as host,
     ):
         run = await host.start(graph(edge={"maxTraversals": 2}))
-        followed = [entry async for entry in run.follow()]
+        # Progress comes from the heartbeats of a slow step, and is not in history.
+        followed = [entry async for entry in run.follow() if entry.kind != "progress"]
         outcome = await run.outcome()
 
     journal = await run.journal()

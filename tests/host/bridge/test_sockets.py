@@ -2,7 +2,7 @@ import asyncio
 import os
 import socket
 import stat
-from contextlib import AsyncExitStack, chdir
+from contextlib import AsyncExitStack, chdir, suppress
 
 import pytest
 
@@ -29,8 +29,9 @@ def reaches(folder, listener):
                 client.connect(("127.0.0.1", int((folder / "x.port").read_text())))
             client.sendall(b"hello")
         while True:
-            with listener.accept()[0] as accepted:
-                if accepted.recv(5) == b"hello":  # the others are probes
+            with listener.accept()[0] as accepted, suppress(BlockingIOError):
+                # The others are probes, which this event loop may still have to close.
+                if accepted.recv(5, socket.MSG_DONTWAIT) == b"hello":
                     return True
     except OSError:
         return False
