@@ -115,7 +115,7 @@ class BatchPlay:
             return Reply("overloaded", status=503)
         self._requests += 1
         await asyncio.sleep(random.Random(f"{self.plan.id} {self._requests}").uniform(0, 0.25))
-        item = re.findall(r"<item ([\w-]+)>", request.task)[0]
+        item = re.findall(r"\[item ([\w-]+)\]", request.task)[0]
         if request.messages[-1].role != "user" or item == "fails":
             return "Done."
         command = _REMOVE_MARKERS if request.turn else f"echo {item} >> {file_of(item)}"
@@ -125,7 +125,7 @@ class BatchPlay:
         plan, folder = self.plan, self.deployment.folder
         (graph := folder / "graph.json").write_text(json.dumps(self._graph()))
         items = [
-            {"id": name, "task": f"<item {name}>", "after": after}
+            {"id": name, "task": f"[item {name}]", "after": after}
             | {"check": f"grep -x {name} {file_of(name)}"}
             for name, after in ITEMS.items()
         ]

@@ -22,7 +22,7 @@ def flow_keys(run_id: str, harness: str, workers: int) -> dict[str, Any]:
 
     def agent(name: str, harness: str) -> dict[str, Any]:
         model = {"provider": "openai", "default": "scripted"}
-        prompt = {"systemPrompt": f"<{run_id} {name}>"}
+        prompt = {"systemPrompt": f"[{run_id} {name}]"}
         return {"id": name, "profile": {"harness": harness, "model": model, "prompt": prompt}}
 
     nodes, edges = [agent("lead", "cli-base") | {"readOnly": True}], []

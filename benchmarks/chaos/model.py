@@ -10,7 +10,7 @@ from benchmarks.chaos.plan import Moment, RunPlan
 from retinue.testing import Call, Reply, Request
 
 # Each task carries the run's id and a name for the agent that is given it.
-TAG = re.compile(r"<(chaos-[\w-]+) ([\w.]+)>")
+TAG = re.compile(r"\[(chaos-[\w-]+) ([\w.]+)\]")
 _LAUNCHED_TWICE = re.compile(r"launches=(?!1\b)")
 _TRIES = 3
 _REFUSED = "The worker was not started"
@@ -77,7 +77,7 @@ class RunScript:
         if '"valid": true' in heard or spawned == _TRIES * self.plan.workers:
             await self.lead_may_end.wait()
             return "Finished."
-        tasks = (f"<{self.plan.id} {request.turn}.{each}>" for each in range(self.plan.workers))
+        tasks = (f"[{self.plan.id} {request.turn}.{each}]" for each in range(self.plan.workers))
         spawn = {"worker": "coder", "background": self.plan.background}
         return Reply(calls=[Call("spawn_worker", spawn | {"task": task}) for task in tasks])
 

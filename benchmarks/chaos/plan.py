@@ -63,7 +63,7 @@ class RunPlan:
         graph = {
             "nodes": [_node("lead", "cli-base", grants), _node("coder", self.harness, {})],
             "edges": [delegates | {"directive": "delegates/worker-brief/v1"}],
-            "deliverable": {"describe": f"<{self.id} lead>", "check": check},
+            "deliverable": {"describe": f"[{self.id} lead]", "check": check},
             "budget": {"maxIterations": 20, "maxTokens": 10**7, "deadlineMs": int(deadline * 1000)},
         }
         if self.flow:
