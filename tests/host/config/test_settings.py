@@ -221,7 +221,7 @@ async def test_a_host_clears_away_what_killed_processes_left(home):
 
     with try_lock(frozen):
         async with Host():
-            await until(lambda: not half_made.exists())
+            await until(lambda: not (half_made.exists() or dead.exists()))
 
     assert sorted((home / "leases").iterdir()) == [frozen, young]
 
