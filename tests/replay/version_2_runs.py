@@ -13,7 +13,11 @@ from unittest import mock
 from retinue import Host, run_graph
 from retinue.core.graph.rules import parse_graph, without_agents
 from retinue.core.payloads.checks import GraphCheckInput
+from retinue.host.config.home import Home
+from retinue.host.config.settings import load_settings
+from retinue.journal.batch import read_batch
 from retinue.repo.install import build, indexes
+from retinue.runtime.client.connection import connect
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.core.graph.flow_samples import APPROVED, choice, mapping, route
 from tests.flow_runs import VERDICT, agent, bash, command, flow, in_turn, node_of
@@ -287,12 +291,22 @@ async def batch(run_id, client):
         batches.item("conflict", "echo b > shared", "grep -q '^<<<' shared && echo a b > shared"),
         batches.item("breaks-a", "touch x", "mv x y"),
     ]
+
+    async def one_has_landed():
+        home = Home(load_settings())
+        return (await read_batch((await connect(home)).client, home.blobs(), run_id)).done()
+
+    async def a_goes_first(request):
+        if "TASK a:" not in request.task:
+            await until(one_has_landed)
+        return batches.coder(request)
+
     with (
         project("echo one > shared; mkdir parts; touch parts/0") as repo,
         settings(history_events=100),
     ):
         outcome, _ = await batches.batch_of(
-            batches.one_coder(repo), items, batch_id=run_id, parallel=1, retries=1
+            batches.one_coder(repo), items, a_goes_first, batch_id=run_id, parallel=3, retries=1
         )
     found = [(each.status, len(each.retries)) for each in outcome.items]
     assert found == [("landed", 0), ("landed", 1), ("landed", 1)], outcome
