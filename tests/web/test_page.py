@@ -113,8 +113,9 @@ async def test_a_second_click_a_stale_page_and_a_bad_form_do_nothing(site):
 async def test_updates_keep_scrolling_focus_typed_text_and_what_was_opened(site, page):
     site.report = await run_report("task", ROOM, wins=False, code=CODE, turns=3)
     await page.goto(site.url)
-    await page.locator("#attempt-s0 > summary").press("Enter")
-    await page.locator(".transcript > summary").last.click()
+    await expect(page.locator("#attempt-s0")).to_have_attribute("open", "")  # the last attempt
+    await expect(page.locator(".message.call:visible")).to_have_count(0)
+    await page.locator("#attempt-s0 .transcript > summary").press("Enter")
     await page.get_by_label("Comment for its author").fill("Half a sent")
     await page.evaluate("scrollTo(0, 150)")
 
