@@ -92,6 +92,9 @@ async def test_a_person_takes_every_action_and_gets_the_branch(cli, home, page, 
     def need(text):
         return page.locator(".need", has_text=text)
 
+    def item(key, text):
+        return need(f"{name}.{key}").filter(has_text=text)
+
     async def verdict(text):
         await expect(page.locator("h1")).to_have_text(text, **PATIENT)
 
@@ -104,16 +107,15 @@ async def test_a_person_takes_every_action_and_gets_the_branch(cli, home, page, 
         ui = await cli.start("ui", env=reaching(model))
         await page.goto((await until(lambda: ui.out)).strip())
 
-        # The first page has all that needs a person.
+        # The first page has all that needs a person, from other tests on this server too.
         await expect(need(name)).to_have_count(4, **PATIENT)
-        await expect(need("May this go out?").locator(".files")).to_contain_text("gated")
-        await expect(need("The check failed")).to_contain_text("wrong")
+        await expect(item("gated", "May this go out?").locator(".files")).to_contain_text("gated")
+        await expect(item("fails", "The check failed")).to_contain_text("wrong")
         await press(need(f"{name}.pays"), "Deny", "Denied", text="Not the docs.")
         await expect(need(f"{name}.pays")).to_contain_text("notes", **PATIENT)
         await press(need(f"{name}.pays"), "Approve", "Approved")
-        await press(
-            need("Which colour?"), "Send the answer", "asks", text="[run echo red > colour]"
-        )
+        question = item("asks", "Which colour?")
+        await press(question, "Send the answer", "asks", text="[run echo red > colour]")
         answer = sent[-1]
         await press(need(f"{name}.fails"), "Drop", "fails")
 
