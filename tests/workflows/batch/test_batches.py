@@ -202,7 +202,9 @@ async def test_the_commands_run_show_export_and_apply_a_batch(cli, repo):
         words = ("batch", "graph.json", "items.jsonl", "--id", batch_id, "--patch", "all.patch")
         done = await cli(*words, env=reaching(model))
     assert done.status == 0, done.err
-    assert done.out.startswith("2 of 2 landed")
+    cap, summary = done.out.splitlines()[:2]
+    assert cap.startswith("Spending cap  none for the whole batch, and 2,000,000 tokens for each")
+    assert summary.startswith("2 of 2 landed")
     shown, _ = await asyncio.gather(
         cli("show", f"{batch_id}.T-2", "--json"), cli("export", batch_id, "-o", "b.zip")
     )
