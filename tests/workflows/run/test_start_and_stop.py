@@ -52,7 +52,8 @@ async def test_history_has_the_graph_with_its_defaults_and_a_replay_runs_no_rule
     outcome, _ = await run_scripted(team(), graph())
     history = await client.get_workflow_handle(outcome.run_id).fetch_history()
     markers = (event.marker_recorded_event_attributes.details for event in history.events)
-    recorded = json.loads(next(m for m in markers if "result" in m)["result"].payloads[0].data)
+    resolved = next(m for m in markers if "result" in m)["result"].payloads[0]
+    recorded = json.loads(resolved.data)["graph"]
 
     def stricter(*arguments):
         raise AssertionError("a rule ran")
