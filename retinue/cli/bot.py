@@ -61,7 +61,7 @@ def bot(
     remote: Remote = False,
     detach: Detach = False,
 ) -> None:
-    """Turn a repository's labelled issues into pull requests, and answer their CI and reviews.
+    """Turn a repository's labelled issues into pull requests. Answer their CI and reviews.
 
     It needs GITHUB_TOKEN, GH_TOKEN or GITEA_TOKEN. Ctrl-C stops only this process, and the same
     command goes on from there.

@@ -99,7 +99,7 @@ def steer(
 
 @app.command()
 def cancel(run: RunId, as_json: Json = False) -> None:
-    """Stop a run, a batch, a bot or one of its issues, and delete its sandboxes."""
+    """Stop a run, a batch, a bot or one of its issues. Its sandboxes are deleted."""
 
     async def work(settings: Settings) -> None:
         await cancel_run(settings, run, as_json)
