@@ -53,6 +53,9 @@ async def run_agent(args: RunAgentInput) -> AgentResult:
         if not cancel_requested():
             raise
         end = await monitor.end(STOPPED, overrule=not monitor.finished)
+        if (args.continued or activity.info().attempt > 1) and not (native or monitor.finished):
+            # It may not have read all the earlier output yet. With no log, `save_agent_log` does.
+            end = end.model_copy(update={"log": None})
     end = end.model_copy(update={"warnings": egress.warnings})
     return end if native else await _with_conversation(end, args, sandbox)
 
