@@ -48,6 +48,8 @@ _OPTIONS = (
     "--dynamic-config-value=system.enableActivityEagerExecution=true",
     '--dynamic-config-value=history.timerProcessorMaxTimeShift="10ms"',
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
+    # Each host has queues of its own, whose metrics the server would keep and report for ever.
+    "--dynamic-config-value=metrics.breakdownByTaskQueue=false",
     # Disconnect a frozen host before its work is retried. Otherwise each of its open polls would
     # receive a task, which would then have to time out.
     '--dynamic-config-value=frontend.keepAliveTime="1s"',
