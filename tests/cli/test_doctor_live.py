@@ -6,7 +6,6 @@ import pytest
 
 from retinue import run_graph
 from retinue.cli.doctor_checks import examine
-from retinue.cli.render.output import print_outcome
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.runs import SPAWN, graph, is_lead, node, reaching, spawn
 
@@ -86,7 +85,7 @@ def spawns_until_refused(request):
     ],
 )
 async def test_a_rejected_key_or_an_unknown_model_is_the_first_line_of_a_result(
-    home, capsys, lead, coder, harness, says
+    home, cli, lead, coder, harness, says
 ):
     nodes = [node("lead", tools=[SPAWN], model=lead), node("coder", harness, model=coder)]
     async with ScriptedModel(spawns_until_refused, strict=True, api_key=KEY) as server:
@@ -95,8 +94,7 @@ async def test_a_rejected_key_or_an_unknown_model_is_the_first_line_of_a_result(
         outcome = await run_graph(
             graph(nodes=nodes, edge={"maxTraversals": 1}), providers=providers
         )
-    capsys.readouterr()
-    print_outcome(outcome, None)
+    shown = await cli("show", outcome.run_id)
 
-    assert says in capsys.readouterr().out.splitlines()[0]
+    assert says in shown.out.splitlines()[0], shown.out
     assert says in outcome.result.detail.splitlines()[0]

@@ -15,7 +15,6 @@ from pathlib import Path
 import httpx
 
 from retinue import Endpoint, run_graph
-from retinue.cli.render.output import print_outcome
 from retinue.models.endpoints import PATHS
 from retinue.storage.programs.conda import conda_program
 from tests.real_model.weights import model_file
@@ -77,6 +76,10 @@ async def is_ready(http, url):
     return False
 
 
+async def retinue(*words):
+    await (await asyncio.create_subprocess_exec(sys.executable, "-m", "retinue", *words)).wait()
+
+
 async def main(apis, home):
     for name in [name for name in os.environ if name.startswith(("RETINUE_", "TEMPORAL_"))]:
         if name != "RETINUE_CACHE":
@@ -90,11 +93,10 @@ async def main(apis, home):
             began = time.monotonic()
             outcome = await run_graph(graph_for(api), providers={"llama": endpoint})
             print(f"\n== {api}, {time.monotonic() - began:.0f} s", flush=True)
-            print_outcome(outcome, None)
+            await retinue("show", outcome.run_id)
             if outcome.result.kind != "winner":
                 lost.append(api)
-                logs = [sys.executable, "-m", "retinue", "logs", outcome.run_id]
-                await (await asyncio.create_subprocess_exec(*logs)).wait()
+                await retinue("logs", outcome.run_id)
     print(f"\nNo winner through: {', '.join(lost)}" if lost else f"\nWon through {', '.join(apis)}")
     return 1 if lost else 0
 
