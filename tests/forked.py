@@ -3,10 +3,11 @@
 import asyncio
 import multiprocessing
 import os
+import signal
 import sys
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "pytest", "retinue.cli.app", "retinue.runtime.host"])
+_FORKS.set_forkserver_preload([__name__, "pytest", "tests.preloaded"])
 
 
 def _read_at_start(env):
@@ -22,17 +23,36 @@ def can_fork(env):
     return _read_at_start(env) == _USUAL
 
 
-async def run_forked(arguments, folder, env, out, err):
-    """The exit status. `out` and `err` are the files for its output."""
+class Forked:
+    """A command's process, with the methods of asyncio's that tests use."""
+
+    def __init__(self, process):
+        self._process, self.pid = process, process.pid
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    async def wait(self):
+        while self.returncode is None:
+            await asyncio.sleep(0.02)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
+
+
+async def start_forked(arguments, folder, env, out, err):
+    """`out` and `err` are the files for its output."""
+    out.touch()
+    err.touch()
     process = _FORKS.Process(target=_main, args=(arguments, folder, env, out, err))
     await asyncio.to_thread(process.start)
-    try:
-        while process.exitcode is None:
-            await asyncio.sleep(0.02)
-        return process.exitcode
-    finally:
-        process.kill()
-        process.join()
+    return Forked(process)
 
 
 def _main(arguments, folder, env, out, err):

@@ -17,9 +17,10 @@ from retinue.host.config.home import Home
 from retinue.host.config.settings import Settings
 from retinue.runtime.client.embedded_server import EmbeddedServer
 from retinue.testing import Call, Reply, ScriptedModel
-from tests.forked import can_fork, run_forked
+from tests.forked import can_fork, start_forked
 
 ROOT = Path(__file__).parent.parent
+NEW_INTERPRETER = ("-m", "retinue")
 ANSWER = "echo ANSWER=$((6*7))"
 SPAWN = "agent_runtime_coordination_spawn_worker"
 
@@ -164,29 +165,28 @@ class Cli:
         file.write_text(data if isinstance(data, str) else json.dumps(data))
         return file
 
-    async def start(self, *arguments, env=None, program=("-m", "retinue")):
-        """Start a new interpreter, for tests of a process's start, signals and exit too."""
+    async def start(self, *arguments, env=None, program=None):
+        """Start a command. With `program`, such as NEW_INTERPRETER, it is not a fork."""
         out, err = self._output_files()
-        with out.open("w") as stdout, err.open("w") as stderr:
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, *program, *map(str, arguments)),
-                cwd=self.folder,
-                env=os.environ | (env or {}),
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=stdout,
-                stderr=stderr,
-            )
+        words, whole = [*map(str, arguments)], os.environ | (env or {})
+        if program is None and can_fork(whole):
+            process = await start_forked(words, self.folder, whole, out, err)
+        else:
+            with out.open("w") as stdout, err.open("w") as stderr:
+                process = await asyncio.create_subprocess_exec(
+                    *(sys.executable, *(program or NEW_INTERPRETER), *words),
+                    cwd=self.folder,
+                    env=whole,
+                    stdin=asyncio.subprocess.DEVNULL,
+                    stdout=stdout,
+                    stderr=stderr,
+                )
         self._started.append(process)
         return Running(process, out, err)
 
-    async def __call__(self, *arguments, env=None, **options):
+    async def __call__(self, *arguments, **options):
         """Run a command to its end, in a process of its own."""
-        whole = os.environ | (env or {})
-        if options or not can_fork(whole):
-            return await (await self.start(*arguments, env=env, **options)).done()
-        out, err = self._output_files()
-        status = await run_forked([*map(str, arguments)], self.folder, whole, out, err)
-        return Done(status, out.read_text(), err.read_text())
+        return await (await self.start(*arguments, **options)).done()
 
     def _output_files(self):
         number = next(self._numbers)

@@ -75,11 +75,12 @@ class GatedRun:
     async def retinue(self, *words, env=None, **options):
         return await self.cli.start(*words, env=reaching(self.model) | (env or {}), **options)
 
-    async def run(self, data=None, *more, run_id=None, env=None):
+    async def run(self, data=None, *more, run_id=None, **options):
         file = self.cli.write("graph.json", data) if data else self.cli.folder / "graph.json"
         if not file.exists():
             self.cli.write(file.name, graph())
-        return await self.retinue("run", file, "--id", run_id or self.id, "--json", *more, env=env)
+        words = ("run", file, "--id", run_id or self.id, "--json", *more)
+        return await self.retinue(*words, **options)
 
     async def worker(self, program):
         host = await self.retinue(program=[str(program)], env={"RETINUE_TASK_QUEUE": self.id})

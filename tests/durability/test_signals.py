@@ -18,11 +18,11 @@ from tests.durability.gated_run import (
     workspace_in,
 )
 from tests.needs import until
-from tests.runs import ROOT, leftovers, processes_with, team
+from tests.runs import NEW_INTERPRETER, ROOT, leftovers, processes_with, team
 
 
 async def test_ctrl_c_cancels_prints_the_outcome_and_leaves_nothing(home, gated, client):
-    host = await gated.run()
+    host = await gated.run(program=NEW_INTERPRETER)
     await workspace_in(home)
     await holds_no_budget(client, f"{gated.id}:s0")
 

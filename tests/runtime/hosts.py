@@ -17,8 +17,8 @@ ANSWER = "echo ANSWER=$((6*7))"
 async def worker(cli, model, queue, *arguments, program=None, **env):
     """A host process that is ready. By default it is `retinue worker`."""
     env = reaching(model) | {"RETINUE_TASK_QUEUE": queue} | env
-    program = program or ("-m", "retinue", "worker")
-    host = await cli.start(*arguments, env=env, program=program)
+    command = () if program else ("worker",)
+    host = await cli.start(*command, *arguments, env=env, program=program)
     await until(lambda: "host is ready" in host.err or host.process.returncode is not None)
     assert host.process.returncode is None, host.err
     return host
