@@ -66,11 +66,11 @@ def add(
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import change_and_follow
-        from retinue.jobs.batch_changes import new_caps, plan_add
+        from retinue.jobs.batch_changes import Caps, plan_add
         from retinue.jobs.saved_options import SavedOptions
 
         given = SavedOptions.of(app, None, None, script, patch)
-        asked = await plan_add(settings, batch, items, new_caps(max_usd, max_tokens))
+        asked = await plan_add(settings, batch, items, Caps(max_usd, max_tokens))
         return await change_and_follow(settings, asked, given, as_json)
 
     run_command(work, detach=detach)

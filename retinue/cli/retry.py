@@ -45,7 +45,8 @@ def retry(
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import start_and_follow
-        from retinue.jobs.retry import Caps, plan_retry
+        from retinue.jobs.batch_changes import Caps
+        from retinue.jobs.retry import plan_retry
         from retinue.jobs.saved_options import SavedOptions
 
         given = SavedOptions.of(app, backend, None, script, patch)
@@ -80,7 +81,8 @@ def rebase(
 
     async def work(settings: Settings) -> int:
         from retinue.cli.follow import start_and_follow
-        from retinue.jobs.retry import Caps, plan_rebase
+        from retinue.jobs.batch_changes import Caps
+        from retinue.jobs.retry import plan_rebase
         from retinue.jobs.saved_options import SavedOptions
 
         given = SavedOptions.of(app, backend, None, script, patch)

@@ -121,11 +121,12 @@ def resume(
     async def work(settings: Settings) -> int:
         from retinue.cli.bot import resume_bot
         from retinue.cli.follow import resume_and_follow
-        from retinue.jobs.batch_changes import new_caps
+        from retinue.jobs.batch_changes import Caps
         from retinue.jobs.saved_options import SavedOptions
         from retinue.runtime.client.bots import open_bot
 
-        given, caps = SavedOptions.of(app, None, None, script, patch), new_caps(max_usd, max_tokens)
+        given = SavedOptions.of(app, None, None, script, patch)
+        caps = Caps(max_usd, max_tokens).changes
         if run_id and (bot := await open_bot(settings, run_id)):
             return await resume_bot(settings, bot.config, given, has_caps=bool(caps))
         return await resume_and_follow(settings, run_id, given, as_json, caps)

@@ -20,8 +20,8 @@ from retinue.core.records.concerns import Waiver
 from retinue.core.records.outcome import Winner
 from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.ticket import Ticket, issue_named
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import Settings, load_settings
+from retinue.host.config.logs import library_settings
+from retinue.host.config.settings import Settings
 from retinue.jobs.batch_changes import checked_trees
 from retinue.journal.archive import Archive
 from retinue.journal.batch_view import BatchView, ItemView
@@ -88,8 +88,7 @@ async def apply(
 
     The working tree and the index stay as they are, and a second call adds nothing.
     """
-    settings = load_settings()
-    configure_logs(settings, own_process=False)
+    settings = library_settings()
     options = ApplyOptions(
         branch=branch,
         worker=worker,
@@ -122,8 +121,17 @@ async def apply_run(settings: Settings, name: str, options: ApplyOptions) -> App
     named = (view.backlog.graph.get("workspace") or {}).get("repo")
     target = await _Target.open(view.batch_id, named, view.progress.base, opened, options)
     if options.each:
-        return await _apply_each(settings, opened, target)
-    return await target.whole([(it.state.tree, await _message(opened, it)) for it in view.done()])
+        made = await _apply_each(settings, opened, target)
+    else:
+        made = await target.whole(
+            [(it.state.tree, await _message(opened, it)) for it in view.done()]
+        )
+    unchanged = [
+        f"The retry of the item {it.item.id} failed, so its commit is the one from before."
+        for it in view.done()
+        if it.state.failed_retry
+    ]
+    return made.model_copy(update={"warnings": (*unchanged, *made.warnings)})
 
 
 @dataclass(frozen=True)

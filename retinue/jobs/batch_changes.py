@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from temporalio.converter import PayloadCodec
@@ -14,8 +15,8 @@ from retinue.core.graph.errors import quoted
 from retinue.core.payloads.batch_changes import Add, BatchBudget, Change, CheckEach, Drop, Resume
 from retinue.core.records.batch import BatchOutcome
 from retinue.host.config.home import Home
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import Settings, load_settings
+from retinue.host.config.logs import library_settings
+from retinue.host.config.settings import Settings
 from retinue.jobs.hosting import BatchWork, hosting
 from retinue.jobs.item_files import load_items
 from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
@@ -28,12 +29,32 @@ from retinue.runtime.options import HostArguments, HostOptions
 Items = Iterable[Mapping[str, Any]] | str | os.PathLike[str]
 
 
+@dataclass(frozen=True)
+class Caps:
+    """New caps for all that the work spends, with its earlier attempts."""
+
+    max_usd: float | None = None
+    max_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            BatchBudget(**vars(self))
+        except ValueError:
+            raise BadInput("--max-usd and --max-tokens must be numbers above 0") from None
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        """What sets them for a batch."""
+        return () if self == Caps() else (Resume(budget=BatchBudget(**vars(self))),)
+
+
 async def drop(item: str, **arguments: Unpack[HostArguments]) -> BatchOutcome:
     """Take the item BATCH.ITEM out, with those that come after it, and return the new outcome.
 
     It takes the arguments of `Host`.
     """
-    return await finish(await plan_drop(_settings(), item, arguments.get("codec")), arguments)
+    work = await plan_drop(library_settings(), item, arguments.get("codec"))
+    return await finish(work, arguments)
 
 
 async def add(
@@ -45,8 +66,8 @@ async def add(
     **arguments: Unpack[HostArguments],
 ) -> BatchOutcome:
     """Add items to a batch, and return its new outcome. It takes the arguments of `Host`."""
-    caps = new_caps(max_usd, max_tokens)
-    work = await plan_add(_settings(), batch_id, items, caps, arguments.get("codec"))
+    caps = Caps(max_usd, max_tokens)
+    work = await plan_add(library_settings(), batch_id, items, caps, arguments.get("codec"))
     return await finish(work, arguments)
 
 
@@ -68,7 +89,7 @@ async def plan_add(
     settings: Settings,
     batch_id: str,
     items: Items,
-    caps: tuple[Change, ...],
+    caps: Caps,
     codec: PayloadCodec | None = None,
 ) -> BatchWork:
     home = Home(settings)
@@ -79,17 +100,7 @@ async def plan_add(
     listed = list(items)
     # The same items again are a repeat of this change, and not a clash of ids.
     digest = hashlib.sha256(json.dumps(listed, sort_keys=True, default=str).encode()).hexdigest()
-    return BatchWork(None, batch_id, (*caps, Add(id=f"add-{digest[:16]}", items=listed)))
-
-
-def new_caps(max_usd: float | None, max_tokens: int | None) -> tuple[Change, ...]:
-    """The change that sets these caps, if any is given."""
-    if max_usd is None and max_tokens is None:
-        return ()
-    try:
-        return (Resume(budget=BatchBudget(max_usd=max_usd, max_tokens=max_tokens)),)
-    except ValueError:
-        raise BadInput("--max-usd and --max-tokens must be numbers above 0") from None
+    return BatchWork(None, batch_id, (*caps.changes, Add(id=f"add-{digest[:16]}", items=listed)))
 
 
 async def find_item(
@@ -121,9 +132,3 @@ async def checked_trees(settings: Settings, batch_id: str) -> BatchView:
         assert isinstance(started.handle, Batch)
         store.set_aside(batch_id)
         return await started.handle.view()
-
-
-def _settings() -> Settings:
-    settings = load_settings()
-    configure_logs(settings, own_process=False)
-    return settings

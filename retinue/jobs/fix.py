@@ -6,8 +6,7 @@ from typing import Any, Unpack, cast
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import nearest
 from retinue.core.records.outcome import Outcome
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import load_settings
+from retinue.host.config.logs import library_settings
 from retinue.jobs.ticket.options import TicketArguments, TicketOptions
 from retinue.jobs.ticket.plan import Planner, errors_about_options
 from retinue.runtime.launcher import RunLauncher
@@ -45,8 +44,7 @@ def planner_for(arguments: FixArguments, **caps: float | None) -> tuple[Planner,
     for name in given.keys() - (known := FixArguments.__optional_keys__):
         raise BadInput(f'there is no argument "{name}".{nearest(name, known)}')
     ticket = {name: given.pop(name) for name in TicketArguments.__optional_keys__ & given.keys()}
-    host, settings = HostOptions.of(cast(HostArguments, given)), load_settings()
-    configure_logs(settings, own_process=False)
+    host, settings = HostOptions.of(cast(HostArguments, given)), library_settings()
     planner = Planner(
         settings=settings.model_copy(update={"providers": configured_endpoints(settings, host)}),
         options=TicketOptions.of(**ticket, **caps),

@@ -5,7 +5,6 @@ is sent a change instead.
 """
 
 import asyncio
-import math
 import os
 import shlex
 from dataclasses import dataclass
@@ -31,9 +30,9 @@ from retinue.core.records.record import BlobRef
 from retinue.core.records.text import cut
 from retinue.core.records.ticket import Ticket
 from retinue.host.config.home import Home
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import Settings, load_settings
-from retinue.jobs.batch_changes import find_item, finish, new_caps
+from retinue.host.config.logs import library_settings
+from retinue.host.config.settings import Settings
+from retinue.jobs.batch_changes import Caps, find_item, finish
 from retinue.jobs.hosting import BatchWork, RunWork, submit
 from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
 from retinue.journal.commits import MAX_SECTION, message_for_worker, report_of
@@ -50,19 +49,6 @@ from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.options import HostArguments, HostOptions
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Caps:
-    """New caps for all that the work spends, with its earlier attempts."""
-
-    max_usd: float | None = None
-    max_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        for option, cap in (("max-usd", self.max_usd), ("max-tokens", self.max_tokens)):
-            if cap is not None and not 0 < cap < math.inf:
-                raise BadInput(f"--{option} is {cap:g}, but must be above 0")
 
 
 @dataclass(frozen=True)
@@ -99,7 +85,7 @@ async def retry(
 
     It takes the arguments of `Host`.
     """
-    settings, caps = _settings(), Caps(max_usd, max_tokens)
+    settings, caps = library_settings(), Caps(max_usd, max_tokens)
     plan = await plan_retry(settings, run, text, caps, arguments.get("codec"))
     return await _finish(settings, plan, arguments)
 
@@ -113,7 +99,7 @@ async def rebase(
     **arguments: Unpack[HostArguments],
 ) -> Outcome | BatchOutcome:
     """Move a result to a newer base and check it there. It takes the arguments of `Host`."""
-    settings, caps = _settings(), Caps(max_usd, max_tokens)
+    settings, caps = library_settings(), Caps(max_usd, max_tokens)
     plan = await plan_rebase(settings, run, onto, caps, arguments.get("codec"))
     return await _finish(settings, plan, arguments)
 
@@ -168,14 +154,7 @@ async def _require_ref(batch: Batch, onto: str | None) -> None:
 
 def _of_batch(batch: Batch, change: Change, caps: Caps) -> Plan:
     """A batch stays on its task queue, and a host that does not serve that only follows it."""
-    changes = (*new_caps(caps.max_usd, caps.max_tokens), change)
-    return Plan(BatchWork(None, batch.id, changes), remote=False)
-
-
-def _settings() -> Settings:
-    settings = load_settings()
-    configure_logs(settings, own_process=False)
-    return settings
+    return Plan(BatchWork(None, batch.id, (*caps.changes, change)), remote=False)
 
 
 async def _finish(

@@ -99,6 +99,7 @@ async def first_state(given: BatchInput, checked: CheckedBatch, blobs: BlobStore
         for each, item, carried in zip(earlier.done(), backlog.items, items, strict=False):
             if differs(each.item, item):
                 Changes(state, items).redo(carried, _REWRITTEN)
+                carried.before_retry = None  # it was made for another task
     elif given.origin:
         state.base, state.base_result = given.origin.base, given.origin.base_result
     return await paged(state, items, blobs)
@@ -298,5 +299,5 @@ def _carried_over(earlier: BatchView, backlog: Backlog) -> list[ItemState]:
             old.has_passed &= backlog.checks_of[index] == earlier.backlog.checks_of[old.index]
             old.stage, old.failure = "queued" if old.has_passed else "waiting", None
         old.index, old.spent, old.spent_before_retry, old.shortage = index, Spend(), None, None
-        items[index], old.alone = old, None
+        items[index], old.alone, old.failed_retry = old, None, None
     return items

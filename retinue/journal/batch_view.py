@@ -62,13 +62,15 @@ class BatchView(Record):
         items = [
             ItemOutcome(
                 id=each.item.id,
-                run_id=next(iter(each.state.run_ids), None),
+                run_id=next(iter(run_ids), None),
                 status=cast(ItemStatus, each.state.stage),
                 reason=each.state.reason,
                 spent=each.state.spent,
-                retries=each.state.run_ids[1:],
+                retries=tuple(run_ids[1:]),
+                retry_failed=each.state.failed_retry is not None,
             )
             for each in self.items()
+            for run_ids in [sorted(each.state.run_ids, key=_attempt)]
         ]
         return BatchOutcome(
             batch_id=self.batch_id,
@@ -96,6 +98,11 @@ class BatchView(Record):
             return Failure(kind="budget", message=self.progress.no_more_runs)
         was = "was " if self.ended in ("cancelled", "terminated") else ""
         return Failure(kind="cancelled", message=f"the batch {was}{self.ended}")
+
+
+def _attempt(run_id: str) -> int:
+    number = run_id.rpartition("~")[2]
+    return int(number) if number.isdecimal() else 1
 
 
 def _will_not_land(state: ItemState) -> bool:

@@ -30,8 +30,7 @@ from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.ids import check_run_id
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import load_settings
+from retinue.host.config.logs import library_settings
 from retinue.host.context import HostContext, HostRegistry
 from retinue.journal.batch_start import check_batch
 from retinue.runtime.client import batch_handle, follow_up, run_handle
@@ -59,8 +58,7 @@ class RunLauncher:
 
     def __init__(self, options: HostOptions, client: Client | None = None) -> None:
         """With a `client`, the host uses its connection and not Temporal's settings."""
-        self.home = Home(load_settings())
-        configure_logs(self.home.settings, own_process=False)
+        self.home = Home(library_settings())
         self.queue = options.task_queue or self.home.private_queues + uuid.uuid4().hex[:10]
         self.is_open = False
         self.lifecycle = HostLifecycle(self.home, options, self.queue, client)

@@ -248,12 +248,13 @@ class GraphBatch:
                 await self._store_finished()
             if not self._step:
                 await self._start_step()
-            queued = len(state.queue)
+            queued = len(state.queue), state.stages.count("queued")
             while started := self._schedule.next_run(workflow.time()):
                 self._starting[started[0].index] = asyncio.create_task(
                     self._items.start(started[0])
                 )
-            if len(state.queue) == queued:  # or an item that could not start has left its place
+            # An item that could not start may have left its place, or taken its earlier result.
+            if (len(state.queue), state.stages.count("queued")) == queued:
                 return
 
     def _wake_at(self) -> float | None:

@@ -45,7 +45,8 @@ class Changes:
             return f"trying again: {_names(lost)}"
         item = self._find(change.item)
         name = quoted(item.id)
-        if item.stage in (*UNFINISHED, *DONE) and text in ("", *item.requests[-1:]):
+        is_new = text not in ("", *item.requests[-1:]) or (item.has_passed and item.failed_retry)
+        if item.stage in (*UNFINISHED, *DONE) and not is_new:
             said = "has that request already" if text else "needs a request to be tried again"
             raise NothingToDo(f"{name} is {item.stage}, and {said}")
         if item.index in self._state.reserved:
@@ -53,7 +54,7 @@ class Changes:
                 f"{name} has a run open; wait for it to end, or send it a message with "
                 "`retinue steer`"
             )
-        if item.has_passed and text:
+        if item.has_passed and (text or item.failed_retry):
             self._require_budget_for(item)
         return self.redo(item, text)
 
@@ -79,7 +80,7 @@ class Changes:
         dropped = [self._items[index] for index in gone]
         others = self._withdraw(dropped)
         for each in dropped:
-            each.position = None
+            each.position = each.failed_retry = None
             self._stages.finish(each, "dropped", gone[each.index])
         too = f", and what comes after it: {_names(dropped[1:])}" if dropped[1:] else ""
         return f"dropped {quoted(item.id)}{too}{_checked_again(others)}"
@@ -122,18 +123,22 @@ class Changes:
                     f"with its open runs the batch may spend {in_words(channel, most)}; give at "
                     f"least that as its cap ({KEYS[channel]}), or cancel it first"
                 )
+        runs_agents = caps or change.everything or state.plan.is_eval
         skipped = [
             item
             for item in self._items
             if state.stages[item.index] == "skipped"
-            and (caps or change.everything or item.has_passed or state.plan.is_eval)
+            and (runs_agents or item.has_passed or item.before_retry)
         ]
         has_work = skipped or state.to_grade or change.everything
         if not has_work and state.plan.caps | caps == state.plan.caps:
             raise NothingToDo("no item is left to go on with")
         state.plan = state.plan.model_copy(update={"caps": state.plan.caps | caps})
         for item in _in_landing_order(skipped):
-            self._go_on(item)
+            if runs_agents or item.has_passed:
+                self._go_on(item)
+            else:  # it was cancelled before its retry began
+                self._stages.finish(item, "skipped", item.failure)
         said = [f"the cap is now {in_words(channel, cap)}" for channel, cap in caps.items()]
         return "; ".join([*said, f"going on with {_names(skipped) or 'the batch'}"])
 
@@ -152,7 +157,7 @@ class Changes:
             raise BadInput(f"this is an eval, which {why}")
 
     def _require_budget_for(self, item: ItemState) -> None:
-        """Or the result would lose an item that had passed, and get nothing in its place."""
+        """Or the rest of the budget would be spent on a run that cannot finish."""
         for channel, cap in self._state.plan.caps.items():
             left = max(cap - amount_of(self._state.spent, channel), 0)
             took = amount_of(item.spent, channel) // max(len(item.run_ids), 1)
@@ -171,7 +176,13 @@ class Changes:
 
     def _try_again(self, item: ItemState, text: str) -> None:
         was_judged = item.stage in ("failed", "needs-input")
-        item.returns = 0
+        failed, item.failed_retry, item.returns = item.failed_retry, None, 0
+        if item.has_passed and (text or failed) and item.stage != "dropped":
+            passed = self._stages.work_of(item)
+            if failed:  # its author goes on from there
+                self._stages.take_work(item, failed)
+                was_judged = True
+            item.before_retry = passed
         if text or was_judged:
             item.spent_before_retry = item.spent
             self._stages.send_back(item, item.failure if was_judged else None, text)
@@ -179,15 +190,11 @@ class Changes:
             self._go_on(item)
 
     def _go_on(self, item: ItemState) -> None:
-        if not item.has_passed:
+        if item.has_passed:
+            self._stages.accept(item)
+        else:
             item.failure = None
             self._stages.set(item, "waiting")
-        elif self._state.plan.merge:
-            self._stages.enqueue(item)
-        else:
-            item.position = self._state.landed_count
-            self._state.landed_count += 1
-            self._stages.finish(item, "passed")
 
     def _withdraw(self, items: list[ItemState]) -> int:
         """Go back to the last checked tree without these items, and queue the items after it.

@@ -120,12 +120,7 @@ class Schedule:
         if not item.sent_back:
             state.spent_to_pass += item.spent
             state.passed_count += 1
-        if state.plan.merge:
-            self._stages.enqueue(item)
-        else:
-            item.position = state.landed_count
-            state.landed_count += 1
-            self._stages.finish(item, "passed")
+        self._stages.accept(item)
 
     def _ready(self, now: float) -> Iterator[ItemState]:
         stages, state = self._stages, self._stages.state

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from retinue.core.payloads.batch import BatchPlan, BatchState, ItemState, SentBack, Stage
+from retinue.core.payloads.batch import BatchPlan, BatchState, ItemState, SentBack, Stage, Work
 from retinue.core.records.batch import ItemStatus
 from retinue.core.records.failure import Failure
 from retinue.core.records.text import cut
@@ -29,7 +29,19 @@ class Stages:
         self.state.active[item.index] = self.changed[item.index] = item
 
     def finish(self, item: ItemState, status: ItemStatus, failure: Failure | None = None) -> None:
-        """An item whose run is still open stays active, until that run is charged."""
+        """An item whose run is still open stays active, until that run is charged.
+
+        A retry that ends with no result does not finish an item that had passed before it.
+        """
+        if status in ("failed", "skipped") and not item.has_passed and item.before_retry:
+            item.failed_retry = self.work_of(item, failure and _short(failure))
+            self.take_work(item, item.before_retry)
+            if not item.keeps_place:
+                self.leave_queue(item)
+            self.accept(item)
+            return
+        if status != "needs-input" and (status != "skipped" or not item.has_passed):
+            item.before_retry = None
         self.leave_queue(item)
         item.failure, item.conflicts = failure and _short(failure), ()
         item.delays, item.not_before = 0, 0
@@ -40,6 +52,38 @@ class Stages:
             self.state.to_grade.append(item.index)
         if item.index not in self.state.reserved:
             self.state.finished.append(self.state.active.pop(item.index))
+
+    def accept(self, item: ItemState) -> None:
+        """Its patch has passed its run's checks."""
+        if self.plan.merge:
+            self.enqueue(item)
+        else:
+            item.position = self.state.landed_count
+            self.state.landed_count += 1
+            self.finish(item, "passed")
+
+    def work_of(self, item: ItemState, failure: Failure | None = None) -> Work:
+        return Work(
+            run_id=item.run_ids[-1],
+            base=item.base or self.state.base,
+            merge_base=item.merge_base,
+            patch=item.patch,
+            sent_back=item.sent_back,
+            output=item.output,
+            checks=item.checks,
+            waived=item.waived,
+            failure=failure,
+        )
+
+    def take_work(self, item: ItemState, work: Work) -> None:
+        """The item is as it was after that run. The batch may have been rebased since."""
+        item.run_ids = (*(it for it in item.run_ids if it != work.run_id), work.run_id)
+        item.base = None if work.base == self.state.base else work.base
+        item.merge_base, item.patch, item.sent_back = work.merge_base, work.patch, work.sent_back
+        item.output, item.checks, item.waived = work.output, work.checks, work.waived
+        item.failure, item.has_passed = work.failure, work.failure is None
+        item.before_retry = item.own_report = item.resolves = item.shortage = None
+        item.conflicts, item.returns, item.delays, item.not_before = (), 0, 0, 0
 
     def enqueue(self, item: ItemState) -> None:
         if not item.keeps_place:

@@ -141,6 +141,20 @@ class Shortage(Record):
     spent: Spend
 
 
+class Work(Record):
+    """What a run made of an item, while the item goes on with other work. See `ItemState`."""
+
+    run_id: str
+    base: Base | None
+    merge_base: BlobRef | None
+    patch: BlobRef | None
+    sent_back: tuple[SentBack, ...]
+    output: Output | None
+    checks: tuple[str, ...]
+    waived: tuple[ConcernKind, ...]
+    failure: Failure | None  # None: it passed
+
+
 class ItemState(State):
     """An item that has started. Patches are against the batch's base."""
 
@@ -149,7 +163,7 @@ class ItemState(State):
     stage: Stage = "waiting"
     failure: Failure | None = None  # why it failed, was skipped, or waits
     sent_back: tuple[SentBack, ...] = ()  # the last few times
-    # Its runs
+    # Its runs. The last is the one that its work comes from
     run_ids: tuple[str, ...] = ()
     execution: str = ""  # the Temporal run id of its last run, once that has started
     waits_for: Wait | None = None
@@ -166,6 +180,9 @@ class ItemState(State):
     checks: tuple[str, ...] = ()  # those that it passed, in words
     waived: tuple[ConcernKind, ...] = ()
     own_report: BlobRef | None = None  # the JUnit report of the graph's check on `patch`
+    # A retry of an item that had passed. If it fails, the item takes its earlier work again
+    before_retry: Work | None = Field(None, exclude_if=lambda work: work is None)
+    failed_retry: Work | None = Field(None, exclude_if=lambda work: work is None)
     # In the merge queue. Times are in seconds since the epoch
     queued_at: float = 0
     returns: int = 0  # how many of its `retries` it has used
@@ -200,6 +217,8 @@ class ItemState(State):
 
     @property
     def reason(self) -> str | None:
+        if not self.failure and self.failed_retry and (failure := self.failed_retry.failure):
+            return f"its retry failed, so its earlier result stays: {failure.reason}"
         return self.failure.reason if self.failure else None
 
     @property

@@ -19,6 +19,8 @@ class ItemOutcome(Record):
     reason: str | None
     spent: Spend
     retries: tuple[str, ...] = Field((), exclude_if=lambda ids: not ids)
+    # A person's retry gave no result, so the item has its earlier one. `reason` says why.
+    retry_failed: bool = Field(False, exclude_if=lambda failed: not failed)
 
 
 class BatchOutcome(Record):
@@ -36,5 +38,6 @@ class BatchOutcome(Record):
 
     @property
     def succeeded(self) -> bool:
-        """Whether every item landed or passed, except those that were dropped."""
-        return all(item.status in ("landed", "passed", "dropped") for item in self.items)
+        """Whether every item landed or passed as it was last asked for, or was dropped."""
+        good = ("landed", "passed", "dropped")
+        return all(item.status in good and not item.retry_failed for item in self.items)

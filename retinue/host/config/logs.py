@@ -12,7 +12,7 @@ from structlog.typing import EventDict
 
 from retinue.core.records.text import printable
 from retinue.core.redaction import redact
-from retinue.host.config.settings import Settings
+from retinue.host.config.settings import Settings, load_settings
 
 
 class _Stderr:
@@ -42,6 +42,13 @@ def as_json(settings: Settings) -> bool:
     return settings.log_format == "json" or (
         settings.log_format == "auto" and not sys.stderr.isatty()
     )
+
+
+def library_settings() -> Settings:
+    """The settings, with logs configured, for a function that a user's program calls."""
+    settings = load_settings()
+    configure_logs(settings, own_process=False)
+    return settings
 
 
 def configure_logs(settings: Settings, *, own_process: bool, level: str | None = None) -> None:

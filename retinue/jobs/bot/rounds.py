@@ -14,9 +14,10 @@ from retinue.core.records.outcome import Outcome, Winner
 from retinue.core.records.text import cut
 from retinue.core.records.ticket import Ticket
 from retinue.core.redaction import redact
+from retinue.jobs.batch_changes import Caps
 from retinue.jobs.bot.context import BotContext
 from retinue.jobs.hosting import RunWork
-from retinue.jobs.retry import Branch, Caps, plan_rebase, plan_retry
+from retinue.jobs.retry import Branch, plan_rebase, plan_retry
 from retinue.jobs.ticket.plan import Planner, errors_about_options
 from retinue.runtime.client import run_handle
 from retinue.workflows.bot.activities import BEGIN_ROUND, CANCEL_ROUND, WAIT_FOR_ROUND

@@ -153,6 +153,8 @@ class ItemReport:
         elif run and self.state.stage != "dropped":
             of_run = (each for each in run.needs if each.kind in ("gate", "approval", "waiver"))
             found += of_run
+        if failed := self._failed_retry:
+            found.append(failed)
         return [
             each if each is self.waiting else replace(each, name=self.name, ticket=self.title)
             for each in found
@@ -164,7 +166,7 @@ class ItemReport:
         if self.problem:
             return []
         reading = [steps.read("patch", "read its change", self.name)] if self.changes else []
-        return [*reading, *self._changes(asks=False)]
+        return reading if self._failed_retry else [*reading, *self._changes(asks=False)]
 
     @property
     def sent_back(self) -> list[Need]:
@@ -189,6 +191,23 @@ class ItemReport:
     def is_final(self) -> bool:
         return self.state.stage in get_args(ItemStatus)
 
+    @property
+    def _failed_retry(self) -> Need | None:
+        work = self.state.failed_retry
+        if not (work and work.failure and self.tone == "good"):
+            return None
+        need = needs.for_failure(self.name, work.failure)
+        asked = [("You asked", each.request) for each in work.sent_back if each.request]
+        return replace(
+            need,
+            title="The retry failed, so its earlier result stays",
+            details=[*asked[-1:], ("Why", need.title)],
+            steps=[
+                steps.read("logs", "read what happened", work.run_id),
+                *self._changes(asks=False),
+            ],
+        )
+
     def _changes(self, *, asks: bool) -> list[Step]:
         state, name, records = self.state, self.name, self.batch.progress.changes
         earlier = [it.at for it in records if getattr(it.change, "item", None) == self.item.id]
@@ -198,7 +217,9 @@ class ItemReport:
         if asks:
             found.append(steps.answer(name, seen))
         elif self.is_final and state.stage != "blocked":
-            found.append(steps.retry(name, seen, passed=self.tone == "good"))
+            found.append(
+                steps.retry(name, seen, passed=self.tone == "good" and not state.failed_retry)
+            )
         if state.stage != "dropped":
             about = "take it out, with the items that come after it"
             found.append(Step("drop", name, command("drop", name), about, seen))
@@ -248,7 +269,8 @@ class BatchReport:
         good = [each.tone == "good" for each in self.items if each.status != "dropped"]
         if not self.view.ended:
             return "plain"
-        return "good" if all(good) else "warn" if any(good) else "bad"
+        as_asked = all(good) and not any(each.state.failed_retry for each in self.items)
+        return "good" if as_asked else "warn" if any(good) else "bad"
 
     @property
     def spent(self) -> Spend:

@@ -39,8 +39,7 @@ from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.waits import describe_wait
 from retinue.core.redaction import holds_host_secret, redact
 from retinue.host.config.home import Home
-from retinue.host.config.logs import configure_logs
-from retinue.host.config.settings import load_settings
+from retinue.host.config.logs import library_settings
 from retinue.host.server_errors import update_was_dropped
 from retinue.journal import reading
 from retinue.journal.chain import executions, start_of
@@ -201,8 +200,7 @@ class Run(Handle[Outcome]):
 
 async def open_run(run_id: str) -> Run:
     """A handle on a run that any process started."""
-    home = Home(load_settings())
-    configure_logs(home.settings, own_process=False)
+    home = Home(library_settings())
     return await find_run(run_id, await connect(home), home.blobs())
 
 

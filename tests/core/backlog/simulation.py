@@ -119,10 +119,10 @@ class Simulation:
 
     def _start_what_can(self):
         queued = None
-        while queued != len(self.state.queue):
+        while queued != (len(self.state.queue), self.state.stages.count("queued")):
             if not self.step and (step := self.queue.next_step(self.now)):
                 self.step = self._merge(step) if isinstance(step, MergeStep) else self._check(step)
-            queued = len(self.state.queue)
+            queued = len(self.state.queue), self.state.stages.count("queued")
             while started := self.schedule.next_run(self.now):
                 self._run(*started)
 

@@ -56,6 +56,51 @@ def test_a_retried_item_keeps_its_place_and_only_its_author_runs_again():
         assert {n for n, runs in batch.paid_runs.items() if runs > 1} == {again}, seed
 
 
+def test_after_a_retry_that_fails_the_item_has_its_earlier_result_and_can_try_again():
+    for seed in SEEDS:
+        batch, chance = at_some_moment(seed, after={5: (2,)})
+        batch.play(until=lambda batch=batch: batch.landed)
+        before = order_of(batch)
+        again = chance.choice(before)
+        batch.cannot_build_on = {again: f"asked{again}"}
+
+        batch.change("retry", Retry(item=str(again), text="Rename it."))
+        item = batch.play().items[again]
+
+        assert order_of(batch)[: len(before)] == before, seed
+        assert names_in(batch.state.landed_tree) == set(map(str, range(10))), seed
+        assert (max(batch.paid_runs.values()), item.requests) == (1, []), seed
+        assert (item.run_ids[-1], item.failed_retry.run_id) == (f"{again}~1", f"{again}~2")
+        assert item.reason == "its retry failed, so its earlier result stays: no"
+
+        batch.cannot_build_on = {}
+        batch.change("retry", Retry(item=str(again)))
+        item = batch.play().items[again]
+
+        assert f"asked{again}" in names_in(batch.state.landed_tree), seed
+        assert (item.requests, item.reason, item.before_retry) == (["Rename it."], None, None)
+
+
+def test_a_retry_that_runs_out_of_budget_leaves_the_earlier_result():
+    batch = Simulation(2, cost=40, cap=130, after={1: (0,)}).play()
+    batch.cost = 400
+
+    batch.change("retry", Retry(item="0", text="Rename it."))
+
+    assert names_in(batch.play().state.landed_tree) == {"0", "1"}
+    assert batch.items[0].failed_retry.failure.kind == "budget"
+
+
+def test_a_dropped_item_stays_out_if_its_retry_fails():
+    batch = Simulation(2).play()
+    batch.cannot_build_on = {0: "asked0"}
+
+    batch.change("drop", Drop(item="0"))
+    batch.change("retry", Retry(item="0", text="Rename it."))
+
+    assert (batch.play().landed, batch.items[0].stage) == ({1}, "failed")
+
+
 @pytest.mark.parametrize(("dropped", "stage"), [("0", "landed"), ("2", "failed")])
 def test_an_item_that_fails_on_a_tree_that_was_withdrawn_meanwhile_starts_again(dropped, stage):
     batch = Simulation(3, parallel=1, own_checks=False, cannot_build_on={1: 0})

@@ -13,7 +13,7 @@ from retinue.core.payloads.checks import CheckResult, Evidence
 from retinue.core.records.outcome import Verdict
 from retinue.host.config.home import Home
 from retinue.host.config.settings import load_settings
-from retinue.jobs.batch_changes import finish, new_caps
+from retinue.jobs.batch_changes import Caps, finish
 from retinue.jobs.hosting import BatchWork, change_if_hosted
 from retinue.journal import batch_start
 from retinue.runtime.client.batch_handle import Batch
@@ -145,7 +145,7 @@ async def test_an_item_that_runs_short_keeps_its_work_and_a_higher_cap_continues
     graph, batch_id = fakes.graph([agent("coder"), agent("tidy")], route("coder", "tidy")), unique()
 
     short = await fakes.batch(["a", "b"], graph, batch_id=batch_id, max_tokens=1_000, parallel=1)
-    outcome = await finish(BatchWork(None, batch_id, new_caps(None, 20_000)), HOST)
+    outcome = await finish(BatchWork(None, batch_id, Caps(None, 20_000).changes), HOST)
 
     assert statuses(short) == {"a": "skipped", "b": "skipped"}
     assert "the batch's budget is spent (maxTokens)" in short.items[0].reason
