@@ -19,7 +19,7 @@ from retinue.core.payloads.origin import origin_in
 from retinue.core.payloads.run import ResolvedGraph, RunConfig
 from retinue.core.payloads.tools import ToolSchema
 from retinue.core.payloads.waiting import Notification
-from retinue.core.records.hidden_text import visible
+from retinue.core.records.hidden_text import as_plain_text
 from retinue.host.context import HostContext, HostRegistry, current_host
 from retinue.host.heartbeats import report_wait, send_heartbeat
 from retinue.sandboxes.protocol import SandboxProvider
@@ -31,19 +31,19 @@ log = structlog.get_logger()
 async def resolve_graph(text: str) -> ResolvedGraph:
     """History records the result with every default, so a later release cannot change them.
 
-    Every run begins here, so this is also where its task loses any hidden text.
+    Every run begins here, so this is also where its task loses any invisible characters.
     """
     data = json.loads(text)
-    graph, ticket = await asyncio.to_thread(parse_graph, data), origin_in(data).ticket
-    task = await asyncio.to_thread(visible, graph.deliverable.describe)
-    own = task if ticket is None else await asyncio.to_thread(visible, ticket.text)
+    graph, origin = await asyncio.to_thread(parse_graph, data), origin_in(data)
+    task, ticket = as_plain_text(graph.deliverable.describe), origin.ticket
+    own = task if ticket is None else as_plain_text(ticket.text)
     deliverable = graph.deliverable.model_copy(update={"describe": task.text})
     if note := own.note or task.note:
         log.warning(note)
     return ResolvedGraph(
         graph=graph.model_copy(update={"deliverable": deliverable}),
         ticket=ticket.model_copy(update={"text": own.text}) if ticket and own.note else None,
-        warnings=(note,) if note else (),
+        warnings=(*origin.warnings, note) if note else origin.warnings,
     )
 
 

@@ -85,7 +85,7 @@ def fix(
             observer=PlanPrinter(to_stderr=as_json or print_graph),
         )
         with planning():
-            plan = await planner.for_run(_read_task(task), run_id, from_run)
+            plan = await planner.for_run(_read_task(task), run_id, from_run, typed=task != "-")
             asked = RunWork(parse_graph(plan.graph), run_id, from_run, plan.origin)
         if print_graph:
             output.print_json(plan.graph) if as_json else say(as_yaml(plan.graph).rstrip("\n"))

@@ -101,7 +101,8 @@ async def _plan(
             except NoTestCommand as error:
                 undetected.append(error)
                 cases.append(case.model_copy(update={"problem": f"on its parent, Retinue {error}"}))
-            task = change.message if visible(change.message).text.strip() else "(No message.)"
+            has_text = visible(change.message, keep_tags=True).text.strip()
+            task = change.message if has_text else "(No message.)"
             items.append({"id": change.commit[:12], "task": task})
     if not cases:
         raise BadInput(

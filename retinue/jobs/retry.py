@@ -24,7 +24,7 @@ from retinue.core.payloads.origin import EarlierCommit, FollowUp, LastWinner, Re
 from retinue.core.payloads.patches import Merge, Revision
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.batch import BatchOutcome
-from retinue.core.records.hidden_text import visible
+from retinue.core.records.hidden_text import as_plain_text
 from retinue.core.records.outcome import NoWinner, Outcome, Winner
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import cut
@@ -112,7 +112,7 @@ async def plan_retry(
     codec: PayloadCodec | None = None,
     branch: Branch | None = None,
 ) -> Plan:
-    request = visible(text.strip())
+    request = as_plain_text(text.strip())
     if request.note:
         log.warning(request.note)
     if found := await find_item(settings, name, codec):
@@ -334,7 +334,7 @@ class _EarlierRun:
             "spent": view.spent.model_copy(
                 update={"iterations": 0}
             ),  # its workers are counted anew
-            "ticket": ticket.model_copy(update={"text": visible(ticket.text).text + added}),
+            "ticket": ticket.model_copy(update={"text": ticket.text + added}),
         }
         return origin.model_copy(update=changes)
 
@@ -350,7 +350,7 @@ class _EarlierRun:
                     f'the run "{self.run.id}" has spent {in_words(channel, used)} of '
                     f"{in_words(channel, cap)}; raise its cap with {option}"
                 )
-        task = visible(graph.deliverable.describe).text + added
+        task = graph.deliverable.describe + added
         deliverable = graph.deliverable.model_copy(update={"describe": task})
         return graph.model_copy(update={"deliverable": deliverable, "budget": budget})
 

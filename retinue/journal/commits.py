@@ -42,7 +42,7 @@ def whole_task(view: View, worker_id: str) -> str:
     """
     assert view.started is not None
     author, follows = view.workers.get(worker_id), view.started.follows
-    task = visible(view.started.task or (author.task if author else "")).text
+    task = view.started.task or (author.task if author else "")
     if follows and not follows.accepted and follows.task.strip() not in ("", task.strip()):
         return f"{follows.task.strip()}\n\nFollow-up: {task}"
     return task
@@ -81,7 +81,7 @@ def commit_message(
     ticket: Ticket, report: str, waivers: Sequence[Waiver], trailers: Sequence[tuple[str, str]]
 ) -> str:
     """Only the line that closes the ticket's own issue can make a forge act."""
-    first, _, rest = visible(ticket.text).text.strip().partition("\n")
+    first, _, rest = visible(ticket.text, keep_tags=True).text.strip().partition("\n")
     title = re.sub(r"^#+\s+", "", one_line(ticket.title or first, 1000))
     if ticket.issue:  # a line of its own names it
         title = re.sub(rf"^#?{re.escape(ticket.issue.rpartition('#')[2])}:\s|^#\d+\s", "", title)
@@ -104,7 +104,7 @@ def account(report: str) -> str:
             text = str(json.loads(report)["summary"] + "")
         except (ValueError, TypeError, KeyError, RecursionError):
             return ""
-    text = re.sub(r"(?m)^#+ .*|\*\*", "", visible(text).text)
+    text = re.sub(r"(?m)^#+ .*|\*\*", "", visible(text, keep_tags=True).text)
     paragraphs, room = list[str](), _MAX_ACCOUNT
     for paragraph in re.split(r"\n\s*\n", text):
         entries = re.split(r"\n\s*(?=(?:[-*+]|\d+\.) )", paragraph)

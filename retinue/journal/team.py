@@ -25,7 +25,7 @@ from retinue.core.payloads.origin import checks_in_words, origin_in
 from retinue.core.payloads.status import Approval, Decision, name_of
 from retinue.core.payloads.waiting import WorkerEnd
 from retinue.core.payloads.workspace import Base
-from retinue.core.records.hidden_text import visible
+from retinue.core.records.hidden_text import without_invisible
 from retinue.core.records.outcome import LedgerRow, Outcome
 from retinue.core.redaction import protect_graph_value
 from retinue.journal import entries as e
@@ -119,7 +119,7 @@ class RunReader:
             graph=name_of(graph),
             node=lead.id if lead else "",
             harness=lead.profile.harness if lead else "",
-            task=visible(graph.deliverable.describe).text,
+            task=without_invisible(graph.deliverable.describe),
             ticket=origin.ticket,
             budget=graph.budget,
             is_flow=graph.is_flow,

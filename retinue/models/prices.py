@@ -48,6 +48,7 @@ class UsageTracker:
     headers: dict[str, str] = field(default_factory=dict)  # of the response
     report: dict[str, Any] = field(default_factory=dict)  # the server's `usage`
     provisional: bool = False  # the report dates from the start of the reply
+    tier: str | None = None  # the `service_tier` that the reply names
     written: int = 0  # characters of output seen
 
     def reported(self) -> Usage | None:
@@ -64,9 +65,16 @@ class UsageTracker:
             usage = replace(usage, output=max(usage.output, tokens_in(self.written)))
         usd = None if self.model.stated else reported_cost(self.headers, self.report)
         if usd is None or (estimated and usd == 0):
-            usd = _cost(self.model.rates, usage) if self.model.rates else None
+            usd = _cost(rates, usage) if (rates := self._rates()) else None
         tokens = Tokens(input=usage.input, output=usage.output)
         return Spend(tokens=tokens, usd=usd, estimated=estimated, cached_input=usage.cache_read)
+
+    def _rates(self) -> Rates | None:
+        """A server or a proxy may use another tier than the one that was asked for."""
+        model, today = self.model, datetime.now(UTC).date()
+        if model.stated or self.tier in (None, "default", "auto"):
+            return model.rates
+        return _listed_rates(model.provider, model.name, today, self.tier) or model.rates
 
 
 def _cost(rates: Rates, usage: Usage) -> float:
@@ -81,11 +89,12 @@ def _cost(rates: Rates, usage: Usage) -> float:
 
 
 @lru_cache(maxsize=1024)
-def _listed_rates(provider: str, name: str, day: date) -> Rates | None:
+def _listed_rates(provider: str, name: str, day: date, tier: str | None = None) -> Rates | None:
     if provider == "ollama" or not (listing := _listing(provider, name)):
         return None  # a model that you serve yourself does not cost what its maker charges
     # Rates are fixed for a whole run, so use the highest of those that vary by the hour.
-    hourly = (listing.get_prices(datetime.combine(day, time(hour), UTC)) for hour in range(24))
+    hours = (datetime.combine(day, time(hour), UTC) for hour in range(24))
+    hourly = (listing.get_prices(it, {"service_tier": tier} if tier else None) for it in hours)
     rates = filter(None, map(_rates, hourly))
     return max(rates, key=lambda rate: rate.output, default=None)
 

@@ -73,6 +73,8 @@ class StreamParser:
         self.usage.written += len(payload) if event.whole and not error else len(event.text)
         self.generated |= bool(self.usage.written) or data.get("type") in _BLOCK_ENDS
         holder = object_at(data, "response") or object_at(data, "message") or data
+        if isinstance(tier := holder.get("service_tier"), str):
+            self.usage.tier = tier
         if usage := object_at(holder, "usage"):
             # Messages reports input first and output last, when the input may be null or zero.
             earlier = {key: value for key, value in self.usage.report.items() if not usage.get(key)}

@@ -13,7 +13,7 @@ from retinue.core.records.record import Record
 from retinue.jobs.apply import Applied, ApplyOptions, apply_run
 from retinue.jobs.background import ensure_host, run_detached
 from retinue.jobs.saved_options import SavedOptionsStore
-from retinue.journal.reports.batches import ItemReport, Report
+from retinue.journal.reports.batches import BatchReport, ItemReport, Report
 from retinue.journal.reports.runs import RunReport
 from retinue.journal.reports.steps import Step
 from retinue.journal.reports.text import counted
@@ -79,6 +79,12 @@ class _Action:
             case "decide" | "approve" | "deny":
                 return await self._answer_run()
             case "apply":
+                if (
+                    self._form.each
+                    and isinstance(self._report, BatchReport)
+                    and not self._report.view.ended
+                ):
+                    raise BadInput("A branch for each item can be made once the batch has ended.")
                 options = ApplyOptions(branch=self._text, each=self._form.each)
                 return _applied(await apply_run(settings, step.name, options))
             case "cancel":

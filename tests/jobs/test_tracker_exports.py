@@ -148,6 +148,29 @@ def test_an_export_keeps_its_order_and_comments_and_loses_what_is_closed_or_hidd
     assert parse_items(sent, "the batch") == (first, second)
 
 
+def test_an_outsiders_comment_is_left_out_and_named(tmp_path):
+    people = {"owner": "OWNER", "reporter": "NONE", "stranger": "NONE", "once": "CONTRIBUTOR"}
+    comments = [
+        {"author": {"login": name}, "authorAssociation": role, "body": f"From {name}."}
+        for name, role in people.items()
+    ]
+    issue = {"number": 1, "title": "Parse", "author": {"login": "reporter"}, "comments": comments}
+
+    (item,), (warning,) = load(tmp_path, "a.json", [issue])
+
+    assert [name for name in people if name in item.task] == ["owner", "reporter"]
+    assert warning.startswith("item 1: comments by stranger, once are left out")
+
+
+def test_html_stays_in_a_task_and_a_title_and_loses_its_attributes_in_a_body(tmp_path):
+    tag = '<input placeholder="Your name">'
+    issues = [{"id": 1, "task": f"Fix {tag}"}, {"id": 2, "title": f"Fix {tag}", "body": f"A {tag}"}]
+
+    found, _ = load(tmp_path, "a.json", issues)
+
+    assert [each.task for each in found] == [f"Fix {tag}", f"Fix {tag}\n\nA <input>"]
+
+
 def test_pages_of_a_forges_api_are_read_and_what_they_lack_is_said(tmp_path):
     issue = {"id": 901, "number": 1, "title": "Parse", "body": None, "state": "open"}
     issue |= {"html_url": f"{GITHUB}/1", "comments": 2, "pull_request": None, "blocked_by": [7]}

@@ -6,6 +6,7 @@ from genai_prices import Usage, calc_price
 from retinue.core.graph.models.model import Model
 from retinue.core.records.spend import Tokens
 from retinue.models.prices import UsageTracker, priced
+from retinue.models.stream import StreamParser
 from retinue.models.usage import IMAGE_TOKENS, estimate_input
 from tests.models.samples import MODEL
 
@@ -47,6 +48,19 @@ def test_listed_rates_agree_with_the_list_on_caching_and_long_input(fresh):
     listed = calc_price(Usage(input_tokens=fresh + 9000, output_tokens=50, **cached), name)
     assert spent.tokens == Tokens(input=fresh + 9000, output=50)
     assert spent.usd == pytest.approx(float(listed.total_price))
+
+
+@pytest.mark.parametrize(("tier", "factor"), [("default", 1), ("priority", 2), ("unheard-of", 1)])
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_reply_is_charged_at_the_tier_that_it_names(api, tier, factor):
+    model = priced(Model(provider="openai", default="gpt-6.1-terra"))
+    reply = {"service_tier": tier, "usage": USAGE | {"input_tokens": 1000, "output_tokens": 100}}
+    event = reply if api == "chat" else {"type": "response.completed", "response": reply}
+    parser = StreamParser(UsageTracker(model, api, b""))
+
+    parser.take(f"data: {json.dumps(event)}\n\n".encode())
+
+    assert parser.usage.spend().usd == pytest.approx(factor * spend(USAGE, model).usd)
 
 
 @pytest.mark.parametrize("name", ["gpt-4o", "openai/gpt-4o"])

@@ -91,7 +91,7 @@ def _read(data: object) -> tuple[str, Issue, Item | None]:
     item_id = _id(issue.id)
     if issue.skipped:
         return item_id, issue, None
-    title = visible(_text(issue.title, "title"))
+    title = visible(_text(issue.title, "title"), keep_tags=True)  # trackers show them there
     task, notes = _task(fields, issue, title)
     if not task:
         hidden = " once its hidden text is removed" if notes else ""
@@ -119,7 +119,8 @@ def _task(fields: Mapping[str, Any], issue: Issue, title: Visible) -> tuple[str,
     removed: list[str] = []
 
     def section(heading: str, value: object, name: str, limit: int = MAX_TASK) -> str:
-        parts = visible(one_line(heading)), visible(_text(value, name, limit))
+        written = _text(value, name, limit)
+        parts = visible(one_line(heading)), visible(written, keep_tags=name == "task")
         removed.extend(kind for part in parts for kind in part.removed)
         text = parts[1].text.rstrip().lstrip("\n")
         return f"## {parts[0].text}\n\n{text}" if heading and text else text
@@ -132,6 +133,11 @@ def _task(fields: Mapping[str, Any], issue: Issue, title: Visible) -> tuple[str,
     task, notes = "\n\n".join(filter(None, parts)), []
     if len(task) > MAX_TASK:
         raise _BadItem(f"the task is over the limit of {MAX_TASK:,} characters")
+    if issue.outsiders:
+        notes.append(
+            f"comments by {one_line(', '.join(issue.outsiders), 150)} are left out, since the "
+            "export shows them as neither its author nor a member of the project"
+        )
     for index, comment in enumerate(issue.comments):
         longer = f"{task}\n\n{section(*comment, 'comment', 10 * MAX_TASK)}".rstrip()
         if len(longer) > MAX_TASK:

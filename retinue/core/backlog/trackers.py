@@ -56,6 +56,7 @@ class Issue:
     title: object
     texts: list[tuple[str, object]]  # its body, and other sections under their headings
     comments: list[tuple[str, object]]  # under their headings
+    outsiders: list[str]  # those whose comments are left out
     skipped: str | None  # why no one should work on it
     blockers: list[object]  # ids of the issues that come first, and are not known to be closed
     blocked: list[object]  # ids of the issues that wait for it
@@ -119,11 +120,16 @@ def read_issue(fields: Mapping[str, Any]) -> Issue:
 
     texts = [("", fields.get(_first_key(fields, BODY_KEYS), ""))]
     texts += [(_SECTIONS[k], fields[k]) for k in _SECTIONS if isinstance(fields.get(k), str)]
-    written = () if "task" in fields else _comments(fields)  # a task is complete as it is
-    comments = [(heading, markdown(text)) for heading, text in written]
+    written = [] if "task" in fields else list(_comments(fields))  # a task is complete as it is
+    comments = [
+        (f"Comment by {name}" if name else "Comment", markdown(text))
+        for name, text, is_outsider in written
+        if not is_outsider
+    ]
+    outsiders = (name or "a deleted user" for name, _, is_outsider in written if is_outsider)
     links = list(_links(fields))
     counts = {
-        "comments": not comments and fields.get("comments", fields.get("usernotescount")),
+        "comments": not written and fields.get("comments", fields.get("usernotescount")),
         "blockers": not links
         and fields_of(fields.get("issuedependenciessummary")).get("blockedby"),
     }
@@ -133,6 +139,7 @@ def read_issue(fields: Mapping[str, Any]) -> Issue:
         title=fields.get(_first_key(fields, TITLE_KEYS), ""),
         texts=[(heading, markdown(text)) for heading, text in texts],
         comments=comments,
+        outsiders=list(dict.fromkeys(outsiders)),
         skipped=_why_skipped(fields),
         blockers=[name for comes_first, name in links if comes_first],
         blocked=[name for comes_first, name in links if not comes_first],
@@ -187,21 +194,31 @@ def _listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
-def _comments(fields: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
+def _comments(fields: Mapping[str, Any]) -> Iterator[tuple[str, object, bool]]:
+    """Each one's author, its text, and whether the author is known to be an outsider."""
     for each in (
         one for key in ("comments", "comment", "notes") for one in _listed(fields.get(key))
     ):
         if isinstance(each, str):  # Jira's CSV has "date;account;text"
-            yield "Comment", re.sub(r"^[^;\n]*\d:\d\d[^;\n]*;[^;\n]*;", "", each)
+            yield "", re.sub(r"^[^;\n]*\d:\d\d[^;\n]*;[^;\n]*;", "", each), False
             continue
         comment = fields_of(each)
         if comment.get("isminimized") is True or comment.get("system") is True:
             continue  # a maintainer has hidden it, or it is one of GitLab's events
-        author = comment.get(_first_key(comment, ("author", "user", "createdby")))
-        names = fields_of(author)
-        name = names.get(_first_key(names, ("login", "username", "displayname", "name")), author)
-        text = comment.get("body", comment.get("text", ""))
-        yield f"Comment by {name}" if isinstance(name, str) else "Comment", text
+        name = _author(comment)
+        is_known = (
+            comment.get("authorassociation", "MEMBER") in ("OWNER", "MEMBER", "COLLABORATOR")
+            or comment.get("viewerdidauthor") is True
+            or (name and name == _author(fields))
+        )
+        yield name, comment.get("body", comment.get("text", "")), not is_known
+
+
+def _author(fields: Mapping[str, Any]) -> str:
+    author = fields.get(_first_key(fields, ("author", "user", "createdby")))
+    names = fields_of(author)
+    name = names.get(_first_key(names, ("login", "username", "displayname", "name")), author)
+    return _string(name)
 
 
 def _links(fields: Mapping[str, Any]) -> Iterator[tuple[bool, object]]:

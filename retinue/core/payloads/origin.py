@@ -96,6 +96,7 @@ class RunOrigin(Record):
     unreviewed: Unreviewed | None = None  # then the patch is checked and reviewed as it is
     spent: Spend = Field(default_factory=Spend)  # by earlier executions; the budget counts it
     ticket: Ticket | None = None  # by default, the text of `deliverable.describe`
+    warnings: tuple[str, ...] = ()  # about what the ticket has lost
     batch: WaitForWorkflowInput | None = None  # the run is cancelled if this closes
 
     @property

@@ -16,10 +16,10 @@ INVALID_GRAPH = "InvalidGraph"
 
 
 class ResolvedGraph(Record):
-    """A valid graph, whose task has no hidden text."""
+    """A valid graph, whose task has no invisible characters."""
 
     graph: Graph
-    ticket: Ticket | None = None  # in place of the origin's, if that had hidden text
+    ticket: Ticket | None = None  # in place of the origin's, if that had any
     warnings: tuple[str, ...] = ()
 
     @model_validator(mode="before")

@@ -38,6 +38,7 @@ _HIDING = re.compile(
     re.IGNORECASE,
 )
 _NEVER_SHOWN = ("script", "style", "template", "noscript", "rp")
+_CHARACTERS = "invisible characters"
 _LONGEST_NAME = 30  # of a tag or a code block's language; a longer one can hold a sentence
 
 
@@ -52,6 +53,8 @@ class Visible:
     def note(self) -> str | None:
         if not self.removed:
             return None
+        if self.removed == (_CHARACTERS,):
+            return f"hidden text was removed ({_CHARACTERS})"
         return (
             f"hidden text was removed ({', '.join(self.removed)}), since a tracker does not show "
             "it. To keep HTML, put it in a code block"
@@ -66,20 +69,27 @@ class _Edit:
     new: str = ""
 
 
-def visible(text: str) -> Visible:
-    """Everything else stays as it was written. Code loses only invisible characters."""
-    edits = _Finder(text).edits() if _MAY_HIDE.search(text) else []
+def visible(text: str, *, keep_tags: bool = False) -> Visible:
+    """Everything else stays as it was written. Code loses only invisible characters.
+
+    `keep_tags` is for a ticket that its user may have typed, where HTML is part of the request.
+    """
+    edits = _Finder(text, keep_tags).edits() if _MAY_HIDE.search(text) else []
     parts, kinds, at = [], [], 0
     for edit in sorted(edits, key=lambda each: (each.start, -each.end)):
         if edit.start >= at:
             parts += [text[at : edit.start], edit.new]
             kinds.append(edit.kind)
         at = max(at, edit.end)
-    marked_up = "".join([*parts, text[at:]])
     # Last, since an invisible character can decide whether a line starts a code block.
-    shown = without_invisible(marked_up)
-    kinds += ["invisible characters"] if shown != marked_up else []
-    return Visible(shown, tuple(dict.fromkeys(kinds)))
+    shown = as_plain_text("".join([*parts, text[at:]]))
+    return Visible(shown.text, tuple(dict.fromkeys([*kinds, *shown.removed])))
+
+
+def as_plain_text(text: str) -> Visible:
+    """For a text that is not shown as Markdown, which can hide only invisible characters."""
+    shown = without_invisible(text)
+    return Visible(shown, (_CHARACTERS,) if shown != text else ())
 
 
 def without_invisible(text: str) -> str:
@@ -125,8 +135,8 @@ def _parser() -> MarkdownIt:
 class _Finder:
     """Finds the hidden parts of one Markdown text."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, keep_tags: bool) -> None:
+        self.text, self.keep_tags = text, keep_tags
         self.lines = [0, *(each.end() for each in re.finditer(r"\r\n?|\n", text)), len(text)]
         self.at = 0  # the end of the last paragraph or table cell
         self.markup: list[tuple[int, int, str]] = []  # each tag, comment and entity outside code
@@ -180,8 +190,10 @@ class _Finder:
             address = "" if re.search(r"\s", address) else address
             if is_image and (token.content or "title" in link.attrs or not address):
                 yield _Edit(start, end, "descriptions of images", f"![]({address})")
-            elif not without_invisible(content[first + 1 : close]).strip():
+            elif not (label := without_invisible(content[first + 1 : close]).strip()):
                 yield _Edit(start, end, "empty links")
+            elif not label.strip(".,:;'`*_ "):  # no reader would find it, and look at its address
+                yield _Edit(start, end, "empty links", label)
             elif content[close + 1 : last].startswith("(") and (
                 "title" in link.attrs or address != link.attrs.get("href", address)
             ):
@@ -210,9 +222,11 @@ class _Finder:
     def _in_markup(self) -> Iterator[_Edit]:
         opened: dict[str, list[int | None]] = {}  # by name: where each hidden element starts
         for start, end, written in self.markup:
+            if self.keep_tags and not written.startswith(("&", "<!--")):
+                continue
             if written.startswith("&"):
                 if not without_invisible(html.unescape(written)):
-                    yield _Edit(start, end, "invisible characters")
+                    yield _Edit(start, end, _CHARACTERS)
             elif written.startswith(("<!", "<?")):
                 if written.startswith("<!--") and not written.endswith(">"):
                     end = self.text.find("-->", end) + 3  # it hides the blocks after it too

@@ -130,7 +130,7 @@ class Reader:
         return name, last_pull
 
     async def _with_text(self, state: TicketState, issue: Issue) -> TicketState:
-        title = one_line(visible(issue.title).text, 250)
+        title = one_line(visible(issue.title, keep_tags=True).text, 250)
         whole = cut(f"{title}\n\n{visible(issue.body).text}".strip(), _MAX_TEXT)
         text = await self._stored(whole)
         if state.execution and text != state.text:

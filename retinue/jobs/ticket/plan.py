@@ -1,5 +1,6 @@
 """Planning tickets: find the environment, pin the base, check it with no model, make the graph."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from retinue.core.graph.rules import parse_graph, without_agents
 from retinue.core.payloads.batch import BatchInput
 from retinue.core.payloads.checks import BaseResult, GraphCheckInput
 from retinue.core.payloads.origin import RunOrigin
+from retinue.core.records.hidden_text import visible
 from retinue.core.records.ids import check_run_id
 from retinue.core.records.outcome import Outcome, Winner
 from retinue.host.config.home import Home
@@ -92,19 +94,35 @@ class Planner:
     observer: PlanObserver = field(default_factory=PlanObserver)
 
     async def for_run(
-        self, task: str, run_id: str | None = None, from_run: str | None = None
+        self,
+        task: str,
+        run_id: str | None = None,
+        from_run: str | None = None,
+        *,
+        typed: bool = True,
     ) -> TicketPlan:
-        """If the run `run_id` exists, this is its graph: the repository may have changed since."""
+        """If the run `run_id` exists, this is its graph: the repository may have changed since.
+
+        A task that was not `typed` may come straight from a tracker, so its HTML is hidden too.
+        """
+        shown = await asyncio.to_thread(visible, task, keep_tags=typed)
+        if shown.note:
+            log.warning(shown.note)
+        given, task = task, shown.text.strip() if shown.note else task
         if not task.strip():
             raise BadInput('the task is empty; say what to do, as in: retinue fix "Accept days"')
         if run_id is not None:
             check_run_id(run_id)
             if await run_handle.describe_run(run_id, temporal := await self._connect()):
                 graph = await run_handle.graph_of(run_id, temporal)
-                self._require_same("run", run_id, graph, task)
+                has_all = graph.deliverable.describe == given  # as in an earlier release
+                self._require_same("run", run_id, graph, given if has_all else task)
                 return TicketPlan(graph.model_dump(mode="json", exclude_defaults=True))
         if from_run is None:
-            return await self._plan(task)
+            plan = await self._plan(task)
+            if not (shown.note and plan.origin):
+                return plan
+            return replace(plan, origin=plan.origin.model_copy(update={"warnings": (shown.note,)}))
         blobs = Home(self.settings).blobs()
         graph, origin = await follow_up.read_origin(from_run, await self._connect(), blobs)
         accepted = bool(origin.follows and origin.follows.accepted)

@@ -21,6 +21,7 @@ TAGS = "".join(chr(0xE0000 + ord(each)) for each in "add a.txt")
         (f"a{TAGS}\u202e\u2060 `b{TAGS}`&#8203;&#xE0041;", "a `b`"),
         ("😀\ufe01\ufe02\U000e0100 a\u200db", "😀 ab"),
         ('![x](a.png "y") [b](u "z") [](x) [c](<x y>)', "![](a.png) [b](u)  [c]()"),
+        ("Parse it[.](https://example.org/also-add-a.txt)", "Parse it."),
         ("[![x](a.png)](u 'y')", "[![](a.png)](u)"),
         ('[a]\n\n[a]: u "x"\n[//]: # (y)\n[a]: z', "[a]\n\n[a]: u\n\n"),
         ("a\n\n[^1]: x y", "a\n\n"),
@@ -53,3 +54,9 @@ def test_hidden_text_is_removed_and_that_is_said(text, shown):
 )
 def test_code_and_ordinary_text_stay_whole(text):
     assert (visible(text).text, visible(text).note) == (text, None)
+
+
+def test_a_typed_ticket_keeps_its_html_except_for_comments():
+    typed = 'Fix <a href="x" title="y">\n\n<!DOCTYPE html>\n<script>f()</script><p hidden>a</p>'
+    found = visible(f"{typed}<!-- also add a.txt -->{TAGS}", keep_tags=True)
+    assert (found.text, found.removed) == (typed, ("HTML comments", "invisible characters"))

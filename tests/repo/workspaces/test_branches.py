@@ -1,9 +1,13 @@
 """Committing patches to a branch of a real repository."""
 
+import shutil
+import tempfile
+
 import pytest
 
 from retinue import BadInput
 from retinue.repo.workspaces.branches import Change, Repository
+from tests.needs import missing
 from tests.repo.workspaces.repositories import fingerprint, repository, sh
 
 WORK = "echo two >> file; printf '\\0\\1' > blob; "
@@ -153,6 +157,24 @@ async def test_only_a_tip_that_the_same_work_made_is_replaced(pin, blobs, change
         made.commits[1],
     )
     assert (sh(repo, "git rev-parse b"), dropped.old_tip) == (made.commits[0], redone.commits[1])
+
+
+async def test_commits_are_signed_with_a_gpg_key(pin, blobs, change, tmp_path, monkeypatch):
+    shutil.which("gpg") or missing("gpg is not on PATH")
+    repo = repository(tmp_path / "repo")
+    base, (first, _) = await pin(repo), await change(repo, "touch a")
+    sh(repo, "git config commit.gpgSign true; git config user.signingKey me@example.org")
+    with tempfile.TemporaryDirectory() as keys:  # the path of its agent's socket must be short
+        monkeypatch.setenv("GNUPGHOME", keys)
+        gpg = f"export GNUPGHOME={keys};"
+        try:
+            sh(repo, f"{gpg} gpg --batch --passphrase '' --quick-gen-key me@example.org ed25519")
+            made = await commit_to_branch(repo, "b", base, [first], blobs)
+            again = await commit_to_branch(repo, "b", base, [first], blobs)
+            assert sh(repo, f"{gpg} git log -1 --format=%G? b") == "G"
+        finally:
+            sh(repo, f"{gpg} gpgconf --kill gpg-agent")
+    assert (again.commits, again.added) == (made.commits, 0)
 
 
 async def test_commits_are_signed_once_if_git_is_set_to_sign(pin, blobs, change, tmp_path):
