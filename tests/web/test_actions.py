@@ -84,6 +84,7 @@ async def test_a_person_takes_every_action_and_gets_the_branch(cli, home, page, 
     cli.write("items.json", [{"id": key, "task": f"[{task}]"} for key, task in TICKETS.items()])
     cli.write("app.py", APP)
     problems, sent, leases = [], [], home / "leases"
+    page.set_default_timeout(PATIENT["timeout"])
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
     page.on("request", lambda request: request.method == "POST" and sent.append(request))
@@ -163,10 +164,35 @@ async def test_a_person_takes_every_action_and_gets_the_branch(cli, home, page, 
         assert sh(repo, "git show morning:colour morning:later").split() == ["blue", "later"]
         assert sh(repo, "git rev-list --count main..morning") == "4"
 
+        applying = await opened(page, "apply")
+        await applying.get_by_label("A branch for each item").check()
+        await press(applying, "Commit", "each/extra", text="each")
+        assert (files("each/extra"), files("each/asks")) == (["extra"], ["colour"])
+
         await press(await opened(page, "add"), "Add", "slow", item="slow", text="[sleep]")
         await expect(page.locator("#item-5")).to_contain_text("running", **PATIENT)
         await press(page.locator("#action-cancel"), "Cancel", "to stop")
         await verdict("4 of 6 landed (cancelled)")
+
+        # A single run, whose host dies while it waits at the gate.
+        run, task = unique("single"), "[gate echo gated > single]"
+        words = ("run", "graph.json", "--id", run, "--app", "app.py", "--task", task)
+        host = await cli.start(*words, env=reaching(model))
+        await page.get_by_role("link", name="Retinue", exact=True).click()
+        await page.locator("#work").get_by_role("link", name=run).click(**PATIENT)
+        await expect(need("May this go out?")).to_be_visible(**PATIENT)
+        host.signal(signal.SIGKILL)
+        await press(need("It has no host"), "Resume", "in the background")
+        await press(need("May this go out?"), "hold", "Chose hold")
+        await press(need("The graph stopped it"), "Retry", "back", text="[run echo two > single]")
+        await press(need("May this go out?"), "ship", "Chose ship")
+        sh(repo, "echo last > last; git add last; git commit -qm last")
+        await press(await opened(page, "rebase"), "Rebase", "being moved")
+        await expect(page.locator("header")).to_contain_text(
+            sh(repo, "git rev-parse HEAD")[:12], **PATIENT
+        )
+        await press(await opened(page, "apply"), "Commit", "1 commit", text="single")
+        assert sh(repo, "git show single:single single:last").split() == ["two", "last"]
         await until(lambda: not leftovers(home) and not any(map(has_live_owner, leases.iterdir())))
 
     ui.signal(signal.SIGINT)
