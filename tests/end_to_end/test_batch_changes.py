@@ -54,7 +54,7 @@ async def test_retry_drop_add_and_rebase_give_the_branch_that_was_asked_for(cli,
         ]:
             await killed_once_sent(*words)
             await retinue(*words)
-            await retinue(*words)
+        await retinue("add", night, "more.jsonl")
         failed = await retinue("retry", f"{night}.a", "Now: `echo broken > a`", status=1)
         assert "The retry failed, so its earlier result stays" in failed.out
         for words, cause in [
