@@ -84,7 +84,7 @@ async def test_a_person_takes_every_action_and_gets_the_branch(cli, home, page, 
     cli.write("items.json", [{"id": key, "task": f"[{task}]"} for key, task in TICKETS.items()])
     cli.write("app.py", APP)
     problems, sent, leases = [], [], home / "leases"
-    page.set_default_timeout(PATIENT["timeout"])
+    page.set_default_timeout(PATIENT["timeout"])  # for a button that is not there yet
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
     page.on("request", lambda request: request.method == "POST" and sent.append(request))

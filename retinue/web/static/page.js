@@ -92,7 +92,10 @@ async function submit(form, button) {
       body: JSON.stringify(fields),
     });
     const text = await response.text();
-    if (response.ok) form.reset();
+    if (response.ok) {
+      form.reset();
+      form.closest(".actions details")?.removeAttribute("open");
+    }
     await refresh();
     tell(text, response.ok ? "good" : "bad");
   } catch {
