@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import importlib
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -52,9 +53,21 @@ async def conda_environment(
             if type(error).__name__ in ("SolverError", "InvalidMatchSpecError"):
                 raise BadInput(message) from error
             raise Unavailable(f"{message}; check the network and HTTPS_PROXY") from error
+        if subdir is None:
+            await asyncio.to_thread(_compile_python, prefix)
 
     digest = hashlib.sha256(repr((wanted, owner, subdir, target)).encode()).hexdigest()
     return await installed(f"tools-{digest[:16]}", fill)
+
+
+def _compile_python(prefix: Path) -> None:
+    """A sandbox cannot write bytecode here, so it would compile a module at every import.
+
+    pip comes with no bytecode, and that of the standard library can be out of date.
+    """
+    if (python := prefix / "bin/python").exists():
+        command = [python, "-I", "-m", "compileall", "-qq", *prefix.glob("lib/python3.*[0-9]")]
+        subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
 async def _install(
