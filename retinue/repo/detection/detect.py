@@ -47,6 +47,8 @@ _LANGUAGES = {
 }
 _OTHER_MANIFESTS = ("pom.xml", "build.gradle*", "Gemfile", "composer.json", "mix.exs", "*.sln")
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "package.json", "build.rs", "Makefile")
+# The install runs it once, so that a check reads again only the files whose content has changed.
+_KEEPS_A_CACHE = re.compile(r"(^|&& |\.linters/bin/)mypy( |$)")
 _READS_TAGS = re.compile(
     r"setuptools.scm|use_scm_version|hatch.vcs|versioneer|versioningit|dynamic.versioning|flit.scm"
     r"""|git.versioning|source\s*=\s*["']scm|git\W+describe"""
@@ -298,13 +300,15 @@ def _lint(plan: Plan, hooks: pre_commit.Hooks, outside: Sequence[Call]) -> list[
         if not any(tool.startswith("python=") for tool in plan.tools):
             plan.tools.append(f"python={DEFAULT_VERSION}")
         # One that cannot be installed fails on the base, and is then left out and named.
-        pip = f"{environment}/bin/pip install --quiet --no-cache-dir --disable-pip-version-check"
-        plan.run.append(f"test -d {environment} || python -m venv {environment}")
+        pip = f"pip --python {environment} install -q --no-cache-dir --disable-pip-version-check"
+        plan.run.append(f"test -d {environment} || python -m venv --without-pip {environment}")
         plan.run += [f"{pip} {shlex.join(wanted)} || true" for wanted in packages.values()]
     sources = [pre_commit.FILE] * bool(hooks.commands) + [call.source for call in calls]
     if sources:
         plan.guesses.append(f"linters, from {', '.join(dict.fromkeys(sources))}")
-    return list(dict.fromkeys([*hooks.commands, *map(linters.command_of, calls)]))
+    commands = list(dict.fromkeys([*hooks.commands, *map(linters.command_of, calls)]))
+    plan.run += [f"({line}) >/dev/null || true" for line in commands if _KEEPS_A_CACHE.search(line)]
+    return commands
 
 
 def _history(files: RepoFiles, plan: Plan) -> int | str:

@@ -31,6 +31,7 @@ _COMPILED = ("*.c", "*.h", "*.cc", "*.cpp", "*.hpp", "*.pyx", "*.pxd", "*.rs", "
 _TEST_FILES = ("test_*.py", "*_test.py", "test*.py")
 _VENV = "python -m venv .venv"
 _NEW_PIP = "pip install --upgrade pip"  # for --group and --uploaded-prior-to
+_VENV_WITH_NEW_PIP = ("python -m venv --without-pip .venv", "pip --python .venv install -U pip")
 
 
 _PYTEST = "python -m pytest -q --continue-on-collection-errors --junitxml=junit.xml"
@@ -64,6 +65,8 @@ def plan_python(files: RepoFiles) -> Plan | None:
         _with_pip(plan, files, project)
     if manager != "pip":
         plan.run.append(f"test -x .venv/bin/pytest || {_pip_install(manager)} pytest")
+    if manager in ("uv", "poetry"):  # they write no bytecode, so each sandbox would compile it
+        plan.run.append("python -c 'import pytest' || true")
     _add_compilers(plan, files, project)
     _add_tests(plan, files, project)
     return plan
@@ -271,7 +274,7 @@ def _with_pip(plan: Plan, files: RepoFiles, project: Any) -> None:
         editable.append(f".[{','.join(extras)}]" if extras else ".")
     installs.append([*_flags("-e", editable), *_flags("--group", groups), *packages, "pytest"])
     day = _released_before(plan, files)
-    plan.run = [_VENV, *([_NEW_PIP] if groups or day else [])]
+    plan.run = [*_VENV_WITH_NEW_PIP] if groups or day else [_VENV]
     for words in installs:
         line, pins = (
             f"pip install {shlex.join(words)}",

@@ -58,9 +58,9 @@ def test_linters_are_found_wherever_a_project_names_them_and_only_report(texts, 
 def test_a_linter_is_installed_from_the_list_that_pins_it():
     groups = '[dependency-groups]\ndev = ["a", "mypy-x"]\ntest = []\ntypes = ["mypy==1", "b", "c"]'
     found = found_in(PYTHON | {"uv.lock": "", "pyproject.toml": f"{PROJECT}{groups}\n[tool.mypy]"})
-    assert (
-        "mypy || uv sync --inexact --frozen --group types" in found.workspace["install"]["run"][-1]
-    )
+    *_, installs, fills_its_cache = found.workspace["install"]["run"]
+    assert "mypy || uv sync --inexact --frozen --group types" in installs
+    assert fills_its_cache == "(mypy .) >/dev/null || true"
 
 
 def test_the_linters_of_a_test_script_run_apart_from_its_tests():
@@ -94,7 +94,7 @@ def test_hooks_run_at_their_own_versions_and_the_rest_are_named():
     found = found_in(PYTHON | {HOOKS: hooks, "ruff.toml": ""} | workflow("ruff check", "yamlfmt"))
 
     assert found.check["lint"] == ["~/.linters/bin/ruff check --no-fix --force-exclude .", "mypy ."]
-    assert found.workspace["install"]["run"][-1].endswith(" ruff==0.15.9 || true")
+    assert found.workspace["install"]["run"][-2].endswith(" ruff==0.15.9 || true")
     assert [line.partition(" of ")[0] for line in found.left_out] == [
         "the hooks pyupgrade",
         "yamlfmt",
