@@ -122,7 +122,7 @@ class TicketOptions:
             "--check": (self.check, job.check.command),
             "--install": (
                 self.install and (self.install,),
-                workspace.install and workspace.install.run,
+                workspace.install and workspace.install.run[:1],
             ),
             "--setup": (self.setup, workspace.setup[-len(self.setup) :]),
             "--service": (set(self.services) - {each.name for each in workspace.services}, set()),
@@ -157,8 +157,7 @@ class TicketOptions:
         # With no reviewer, only the tests that fail now can show that one ticket was done.
         if check.has_report and (review_model or not task):
             check = check.model_copy(update={"may_fail": "base"})
-        # With no report and no reviewer, nothing else would notice a weakened test.
-        if not (check.has_report or review_model or "changed-tests" in self.waive):
+        if self._protects_tests(check, review_model):
             check = check.model_copy(update={"protect_existing": found.test_paths})
         job = Job(
             task=task,
@@ -188,7 +187,7 @@ class TicketOptions:
             workspace["install"] = workspace.get("install", {}) | {"run": [self.install]}
             workspace["install"].pop("inputs", None)
         if self.check:
-            kept = {"protect", "protect_existing", "lint", "waive"}
+            kept = {"protect", "protect_existing", "lint"}
             check = CommandCheck(command=self.check, **check.model_dump(include=kept))
         model = _named(self.model) or earlier.model
         had_its_own = earlier.review_model not in (None, earlier.model)
@@ -197,13 +196,16 @@ class TicketOptions:
             review_model = None
         changes: dict[str, Any] = {
             "on_base": None,  # it is about the tree without the earlier changes
-            "waive": tuple(dict.fromkeys((*check.waive, *self.waive))),
+            "waive": self.waive,  # the earlier ones were given for another task
         }
         # With no reviewer, a command that the earlier work does not pass yet is proof enough.
         if not check.new_tests and (review_model or (accepted and not self.check)):
             changes["new_tests"] = (await self._detect(workspace)).test_paths or _USUAL_TESTS
         if "changed-tests" in self.waive and check.protect_existing == check.new_tests:
             changes["protect_existing"] = ()
+        was_waived = "changed-tests" in earlier.check.waive and not check.protect_existing
+        if was_waived and self._protects_tests(check, review_model):
+            changes["protect_existing"] = (await self._detect(workspace)).test_paths
         other_models = self.model or self.review_model
         return replace(
             earlier,
@@ -233,6 +235,10 @@ class TicketOptions:
             f"no API key is set. Set {_KEYS}, or name a model that needs none, "
             "such as --model ollama/NAME"
         )
+
+    def _protects_tests(self, check: CommandCheck, review_model: Model | None) -> bool:
+        """With no report and no reviewer, nothing else would notice a weakened test."""
+        return not (check.has_report or review_model or "changed-tests" in self.waive)
 
     def _review_model(self, default: Model | None) -> Model | None:
         return None if self.review is False else _named(self.review_model) or default

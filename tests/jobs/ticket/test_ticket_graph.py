@@ -140,7 +140,7 @@ async def test_a_graph_gives_back_the_job_that_made_it(options, attempts, review
     assert other.differences(graph) == ["--install", "--setup", flag, "--max-usd"]
 
 
-async def test_a_follow_up_keeps_the_reviewer_and_the_waivers_unless_it_is_told_otherwise(options):
+async def test_a_follow_up_keeps_the_reviewer_and_none_of_the_waivers(options):
     earlier = await job_for(options, review_model="anthropic/claude-sonnet-5-5", waive=("secret",))
 
     async def follow_up(job, **given):
@@ -149,9 +149,12 @@ async def test_a_follow_up_keeps_the_reviewer_and_the_waivers_unless_it_is_told_
     same = await follow_up(earlier, model="openai/gpt-6.1-terra", waive=("automation",))
     alone = await follow_up(earlier, review=False)
 
-    assert (same.review_model, same.check.waive) == (earlier.review_model, ("secret", "automation"))
+    assert (same.review_model, same.check.waive) == (earlier.review_model, ("automation",))
     assert alone.review_model is (await follow_up(alone)).review_model is None
     assert (await follow_up(alone, review=True)).review_model == PRICED
+    unprotected = await job_for(options, check="true", review=False, waive=("changed-tests",))
+    assert unprotected.check.protect_existing == ()
+    assert (await follow_up(unprotected)).check.protect_existing == ("tests/",)
 
 
 @pytest.mark.parametrize(
