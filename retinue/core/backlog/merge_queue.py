@@ -62,6 +62,10 @@ def pick_of(item: ItemState) -> Pick:
     return Pick(name=f"item-{item.id}", start=item.merge_base, patch=item.patch)
 
 
+def _may_lose_tests(item: ItemState) -> bool:
+    return "changed-tests" in item.waived
+
+
 class MergeQueue:
     """Takes one step at a time: `next_step`, and then `merged` or `checked` with its answer."""
 
@@ -112,6 +116,8 @@ class MergeQueue:
             item = state.active.get(index)
             if item is None or item.stage != "queued" or item.base or len(taken) == PAGE_ITEMS:
                 break
+            if any(_may_lose_tests(other) != _may_lose_tests(item) for other in taken.values()):
+                break  # a group has one check, where one item's waiver would hold for all
             goes_alone = item.delays >= _DELAYS_IN_A_GROUP
             if item.not_before <= now and not (goes_alone and taken):
                 taken[index] = item

@@ -49,6 +49,7 @@ class Simulation:
     check_seconds: float = 5
     breaks: dict = field(default_factory=dict)  # the first patch of an item fails another's check
     changelog: frozenset = frozenset()  # these items add a line in the same place
+    waived: frozenset = frozenset()  # these items have a waiver of `changed-tests`
     same_as: dict = field(default_factory=dict)
     cannot_build_on: dict = field(default_factory=dict)  # its run fails on a tree with that item
     flaky: float = 0  # never three times in a row on one tree
@@ -74,6 +75,7 @@ class Simulation:
         self.runs, self.step = {}, None  # what is under way: when it ends, and its answer
         self.done_so_far, self.flakes = Counter(), Counter()
         self.ever_outside = set()
+        self.groups = []  # the items of each check
         self.passed_on = {}  # the checks that have passed on each tree
         self.paid_runs, self.suite_runs = Counter(), 0
 
@@ -179,6 +181,7 @@ class Simulation:
         spent = min(left, share.get("tokens", left) // CALL * CALL)
         self.done_so_far[n] += spent
         result = ItemResult(spent=Spend(tokens=Tokens(input=spent)), patch=tree_of(names))
+        result = result.model_copy(update={"waived": ("changed-tests",) * (n in self.waived)})
         if spent < left:
             failure = Failure(kind="budget", message="the budget is spent")
             result = result.model_copy(update={"failure": failure, "ran_short": True})
@@ -211,6 +214,7 @@ class Simulation:
             self.flakes[step.tree] += 1
             failing = [self.random.choice(checks)]
         self.suite_runs += bool(step.graphs)
+        self.groups.append({item.index for item in step.items})
         if self.random.random() < self.no_verdict:
             answer = _NO_VERDICT
         elif failing:

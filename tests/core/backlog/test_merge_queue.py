@@ -49,6 +49,16 @@ def test_only_the_items_that_break_a_landed_check_go_back():
             ]
 
 
+def test_an_item_is_never_checked_under_another_items_waiver():
+    waived = frozenset({1, 2, 5, 9})
+    batches = [Simulation(12, seed, 8, waived=waived).play() for seed in range(10)]
+
+    groups = [group for batch in batches for group in batch.groups]
+    assert all(batch.landed == set(range(12)) for batch in batches)
+    assert all(group <= waived or group.isdisjoint(waived) for group in groups)
+    assert max(map(len, groups)) > 1
+
+
 def test_an_item_that_has_no_retry_left_fails_and_the_others_land():
     batch = Simulation(6, retries=0, after={3: (0,)}, breaks={3: 0}).play()
 
