@@ -46,6 +46,8 @@ def unreviewed_in(view: View, graph: Graph) -> Unreviewed | None:
     replies = [(it.node, end) for it in view.workers.values() if (end := it.settled) and end.output]
     if isinstance(result, Winner) or not replies or len(graph.entry) != 1:
         return None
+    if result and result.failure and result.failure.kind == "review":  # an earlier review stood
+        return None
     (node, last), author = replies[-1], graph.any_node(graph.entry[0].node)
     if not (node == author.id and last.valid and last.output and graph.is_reviewed(author)):
         return None

@@ -65,6 +65,8 @@ class ScopeRouter:
                 scope.conversations[visit.name] = visit.conversation
             if visit.report.ending == "valid":
                 scope.latest[visit.name] = visit.report
+            elif visit.report.failure and visit.report.failure.kind == "review":
+                scope.refusals[visit.name] = visit.report
             self.route(visit.report)
 
     def _next_to_route(self) -> Visit | None:
@@ -225,7 +227,7 @@ def _after(attempts: int, last: Report) -> str:
     how = "failed" if last.ending == "down" else "was not accepted"
     reason = cut(last.reason or "", MAX_REASON_BYTES)
     if last.failure and last.failure.kind == "review":
-        return f"after {attempts} reviews, {reason}"
+        return f"after {attempts} review{'s' * (attempts != 1)}, {reason}"
     return f"{quoted(last.node)} ran {times}, and the last time {how}: {reason}"
 
 

@@ -30,6 +30,7 @@ from retinue.workflows.flow.topology import Topology, item_graphs
 
 _MOST_WARNINGS = 20
 _GATE_EVIDENCE_BYTES = 16_000
+_NOT_REVIEWED_AGAIN = "the change is the same as at the last review, so that review stands"
 
 
 class Flow:
@@ -140,6 +141,23 @@ class Flow:
             commands = node.check.commands(without=evidence.left_out_linters)
         concerns = unwaived(result.concerns, result.waivers)
         return CheckFindings(commands=commands, evidence=evidence, concerns=concerns)
+
+    def repeat_refusal(self, visit: Visit) -> bool:
+        """End a reviewer's visit with its last refusal, if it would be shown the same again."""
+        scope = self.state.scopes[visit.scope]
+        last = scope.refusals.get(visit.name)
+        if not (last and last.failure) or revisions.is_outdated(self.state, last, visit.heads):
+            return False
+        before, now = last.findings, visit.brief.sources[0].findings
+        if not (last.is_review and before and now and before.concerns == now.concerns):
+            return False
+        row = {"outcome": "unpropagated", "reason": _NOT_REVIEWED_AGAIN}
+        add_row(self.state, scope, visit.order, visit.row, **row)
+        visit.started, reason = True, f"{_NOT_REVIEWED_AGAIN}: {last.failure.reason}"
+        self._end(
+            visit, last.model_copy(update={"reason": cut(reason, 4 * MAX_REASON_BYTES)}), True
+        )
+        return True
 
     def refused(self, visit: Visit, failure: FlowFailure) -> None:
         """The visit cannot start, which ends its scope."""

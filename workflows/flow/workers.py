@@ -122,7 +122,9 @@ class FlowWorkers:
         return shares.share_for(pool, self._ceiling(ready[0]), sum(map(self._is_agent, ready)))
 
     def _start(self, visit: Visit, share: Amounts) -> WorkerHandle | None:
-        """None if the budget refuses the visit. A command node needs no `share`."""
+        """None if the visit has ended with no worker. A command node needs no `share`."""
+        if self._flow.repeat_refusal(visit):
+            return None
         items, is_agent = shares.item_budgets(self._flow, visit), self._is_agent(visit)
         spent = shares.spent_item_budget(items, uses_model=is_agent)
         if not is_agent:

@@ -110,6 +110,7 @@ class Scope(State):
     visits: dict[str, Visit] = Field(default_factory=dict)
     traversals: dict[str, int] = Field(default_factory=dict)  # by edge id, refused ones included
     latest: dict[str, Report] = Field(default_factory=dict)  # the last valid report, by node
+    refusals: dict[str, Report] = Field(default_factory=dict)  # the last one, by reviewer
     conversations: dict[str, SavedConversation] = Field(default_factory=dict)  # by node
     arrivals: dict[str, list[Report]] = Field(default_factory=dict)  # at a join, by member
     outputs: list[Report] = Field(default_factory=list)

@@ -114,6 +114,17 @@ async def test_a_waiver_holds_only_for_the_patch_that_it_was_given_for(run):
     assert (outcome.concerns, outcome.waivers) == ((CHANGED,), ())
 
 
+async def test_a_change_that_was_refused_is_not_reviewed_again(fakes, run):
+    fakes.work = lambda name, files: {"same"}
+
+    outcome, requests = await run(verdict(False, objections=["Handle days"]))
+
+    assert list(map(is_reviewer, requests)) == [False, True, False]
+    assert outcome.result.failure.kind == "review"
+    assert "after 1 review, the change is the same as at the last review" in outcome.result.detail
+    assert "Handle days" in outcome.result.detail
+
+
 async def test_an_edge_past_a_refusal_waives_nothing(run):
     outcome, _ = await run(verdict(False, waive=WAIVE), after_refusal={"finish": "anyway"})
 
