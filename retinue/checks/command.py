@@ -14,6 +14,8 @@ from retinue.checks.runs import Runs
 from retinue.checks.verdicts import OUTPUT_END, CommandRun, judge_run
 from retinue.core.graph.models.check import CommandCheck, Project
 from retinue.core.payloads.checks import (
+    CANNOT_RUN,
+    BaseCheck,
     CheckCommandInput,
     CheckFailed,
     CheckPassed,
@@ -59,7 +61,7 @@ class _Refused(Exception):
 
 
 class _Stage:
-    """One stage of a check, in a sandbox that has the base and the setup."""
+    """One stage of a check, in a sandbox that has the base and the services."""
 
     def __init__(self, args: CheckCommandInput) -> None:
         host = current_host()
@@ -74,9 +76,8 @@ class _Stage:
     async def run(self) -> CheckResult:
         try:
             await self._prepare()
-        except CommandFailed as error:  # an install can fail by chance
-            verdict = CheckFailed(failure=error.failure)
-            return self._result(verdict, None, repeatable=error.failure.kind == "install")
+        except CommandFailed as error:
+            return self._result(CheckFailed(failure=error.failure), None)
         except (_Refused, WorkspaceError) as error:
             return self._result(failed_check(cut(redact(str(error)), OUTPUT_END)), None)
         return await self._judge()
@@ -94,6 +95,13 @@ class _Stage:
         if installed.failure:
             raise CommandFailed(installed.failure)
         return installed.changed
+
+    async def _set_up(self, patch: BlobRef | None) -> None:
+        """Run the setup on the patched files, so that what it builds or copies has the patch."""
+        if self._args.setup:
+            await self._runs.setup(self._args.setup)
+            if patch:  # what is checked is what is delivered, whatever the setup wrote
+                await workspaces.apply(self._sandbox, patch, self._blobs, again=True)
 
     async def _run_extra(self, index: int, extra: ExtraCheck) -> CommandRun:
         forgotten = extra.may_fail == "base" and not extra.earlier  # a batch keeps only so many
@@ -160,12 +168,13 @@ class _WholeSuite(_Stage):
         if patch is None:
             return
         changed = await workspaces.apply(self._sandbox, patch, self._blobs)
-        self._applied_at = time.monotonic()
         if args.stage == "patch":
             await self._check_paths(changed, patch)
         # An install script that came with the patch must not do what the patch may not.
         if (touched := await self._install(changed)) and (why := await self._forbidden(touched)):
             raise _Refused(f"through the install that it causes, {why}")
+        await self._set_up(patch)
+        self._applied_at = time.monotonic()
 
     async def _forbidden(
         self, changed: Sequence[str], allow: Sequence[str] | None = None
@@ -187,7 +196,8 @@ class _WholeSuite(_Stage):
         if reason := await self._forbidden(since[args.landed], check.allow):
             raise _Refused(reason)
         self._own = since[self._start]
-        commands = "\n".join([*(project.command for project in check.all_projects), *check.lint])
+        tests = (project.command for project in check.all_projects)
+        commands = "\n".join([*args.setup, *tests, *check.lint])
         config = await changed_runner_config(commands, self._own, self._versions)
         self._concerns += config_concern(config)
 
@@ -205,7 +215,7 @@ class _WholeSuite(_Stage):
             update={
                 "report": report,
                 "output": run.output if on_base else "",
-                "flaky": _joined(args.earlier, judged.evidence.flaky),
+                "flaky": _flaky_in(args.on_base, args.earlier, judged.evidence),
                 "left_out_linters": left_out,
             }
         )
@@ -215,7 +225,9 @@ class _WholeSuite(_Stage):
                 self._runs.warnings.append(hint)
                 if isinstance(verdict, CheckFailed):
                     verdict = CheckFailed(failure=verdict.failure.after(f"{hint}; "))
-            return self._result(verdict, evidence)
+            failed = run.report.having("failed") if run.report else not self._check.has_report
+            may_pass = bool(failed) and run.exit_code not in (0, None, *CANNOT_RUN)
+            return self._result(verdict, evidence, repeatable=may_pass)
         if self._is_empty() and not self._check.allow_empty:
             if isinstance(verdict, CheckPassed):
                 return self._result(failed_check(_EMPTY), evidence)
@@ -378,12 +390,19 @@ class _Proof(_Stage):
         if patch := part or self._start:
             await self._install(await workspaces.apply(sandbox, patch, blobs))
         self._touched = matching(own, self._check.new_tests)
-        for path, (before, after) in (await self._changed_inline_tests(own)).items():
+        inline = await self._changed_inline_tests(own)
+        for path, (before, after) in inline.items():
             if before:
                 await sandbox.write(path, test_files.with_tests_of(before, after))
                 self._touched = [*self._touched, path]
             else:
                 self._unloadable = [*self._unloadable, path]
+        try:
+            await self._set_up(None if inline else patch)
+        except CommandFailed:  # as when it compiles the tests
+            message = "the setup fails with only the patch's tests, so they may assert nothing"
+            self._concerns.append(concern("weak-proof", message, self._touched))
+            raise
 
     async def _judge(self) -> CheckResult:
         args, check = self._args, self._check
@@ -494,10 +513,8 @@ def _own_checks(args: CheckCommandInput) -> list[tuple[int, ExtraCheck]]:
     return [(n, extra) for n, extra in enumerate(args.extra_checks) if not extra.of_graph]
 
 
-def _joined(earlier: Evidence | None, flaky: TestNames) -> TestNames:
-    if not (earlier and earlier.flaky.count):
-        return flaky
-    return comparison.names(dict.fromkeys([*earlier.flaky.first, *flaky.first]))
+def _flaky_in(*runs: BaseCheck | Evidence | None) -> TestNames:
+    return comparison.names(dict.fromkeys(name for run in runs if run for name in run.flaky.first))
 
 
 def _with_lint(verdict: CheckPassed | CheckFailed, lint: Failure) -> CheckFailed:

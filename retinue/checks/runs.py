@@ -16,6 +16,7 @@ from retinue.host.context import current_host
 from retinue.host.egress import egress_for
 from retinue.repo.services import stopped_service
 from retinue.repo.workspaces.base import CommandFailed
+from retinue.repo.workspaces.steps import run_commands
 from retinue.sandboxes.protocol import Command
 
 REPORT_LIMIT = 64 << 20
@@ -72,6 +73,21 @@ class Runs:
                 run = await self._tests(f"{name}-all-{n}", check, project, ())
             runs.append((project, run))
         return combined(check, runs)
+
+    async def setup(self, commands: Sequence[str]) -> None:
+        """Raises `CommandFailed`."""
+        async with egress_for(self._box) as egress:
+            try:
+                await run_commands(
+                    self._sandbox,
+                    "setup",
+                    commands,
+                    env=egress.env,
+                    timeout=self._box.lifetime,
+                    log=self._log,
+                )
+            finally:
+                self.warnings += egress.warnings
 
     async def linter(self, name: str, check: CommandCheck, line: str) -> CommandRun:
         argv = ("sh", "-c", f"exec 2>&1\n{_TRACK_NEW_FILES}{line}")

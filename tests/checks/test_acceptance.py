@@ -29,10 +29,11 @@ PROOF = "echo 'def test_five(): assert calc.double(5) == 10' >> tests/test_calc.
 ENV = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 
 
-async def judged(repo, check, work, review=lambda request: verdict()):
+async def judged(repo, check, work, review=lambda request: verdict(), setup=()):
     nodes = [agent("coder", check=check), agent("reviewer", reviews="coder", readOnly=True)]
     edges = route("coder", "reviewer"), route("reviewer", {"finish": "approved"})
-    graph = flow(nodes, *edges, check=check, workspace={"repo": str(repo)}, sandbox={"env": ENV})
+    workspace = {"repo": str(repo), "setup": list(setup)}
+    graph = flow(nodes, *edges, check=check, workspace=workspace, sandbox={"env": ENV})
     outcome, _ = await run_scripted(reviewed(coder(work), review), graph, backend="process")
     return outcome
 
@@ -66,7 +67,8 @@ async def test_a_test_added_to_a_file_wins_with_one_run_of_the_suite(with_pytest
     outcome, runs = await with_pytest(f"{FIX}; {PROOF}; {data}")
 
     assert kinds(outcome) == []
-    assert runs == ["all", "all", "tests/test_calc.py", "tests/test_calc.py"]  # the first: the base
+    assert runs[:2] == ["all", "all"]  # the base, which has a failing test
+    assert runs[2:] == ["all", "tests/test_calc.py", "tests/test_calc.py"]
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,33 @@ async def test_flaky_tests_are_repeated_and_a_new_test_is_not(tmp_path):
     failed = await judged(repo, check, "echo 'new false' >> cases")
     assert "tests failed: c::new;" in failed.ledger[0].reason
     assert runs.read_text() == "\n" * 5
+
+
+async def test_a_test_that_fails_on_the_base_by_chance_may_not_be_broken(tmp_path):
+    runs = tmp_path / "runs"
+    fails_first = f"echo >> {runs}; test $(wc -l < {runs}) != 1 -a ! -e broken"
+    cases = f"(echo 'flaky {fails_first}'; echo 'other true') > cases"
+    check = {"command": "sh run.sh", "junit": "r.xml", "mayFail": "base"}
+
+    outcome = await judged(repository(tmp_path / "repo", RUNNER + cases), check, "touch broken")
+
+    assert "tests failed: c::flaky;" in outcome.ledger[0].reason
+
+
+async def test_what_the_setup_builds_has_the_patch(tmp_path):
+    repo = repository(
+        tmp_path / "repo", "echo 41 > answer; echo base > note; mkdir tests; touch tests/a"
+    )
+    setup = ["grep -x '4.' answer > ~/built", "echo setup > note"]
+    check = {"command": "for t in tests/*; do sh $t || exit; done", "newTests": ["tests/"]}
+    proof = "echo 'grep 42 ~/built && grep patch note' > tests/b; echo patch > note"
+
+    right = await judged(repo, check, f"echo 42 > answer; {proof}", setup=setup)
+    broken = await judged(repo, check, "echo broken > answer", setup=setup)
+
+    assert kinds(right) == []
+    assert broken.ledger[0].failure.kind == "check"
+    assert broken.ledger[0].reason.startswith("with the patch, workspace.setup[0], `grep")
 
 
 @pytest.mark.parametrize(

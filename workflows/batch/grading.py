@@ -74,7 +74,7 @@ class Grader:
         job = CheckJob(
             task=Task(text=label),
             parents=Parents(start=patch),
-            checks=Checks(check=check.model_copy(update={"lint": ()})),
+            checks=Checks(check=check.model_copy(update={"lint": ()}), repeats=False),
             on_base=True,
         )
         result = await self.trees.run(graph, job, base)

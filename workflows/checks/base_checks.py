@@ -12,6 +12,7 @@ from retinue.core.graph.models.check import Check, CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.checks import (
     BASE_CHECKED,
+    BASE_STARTED,
     CANNOT_RUN,
     BaseChecked,
     BaseResult,
@@ -34,9 +35,9 @@ from retinue.core.records.outcome import Outcome, Winner
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import one_line
 from retinue.workflows.common.activity_runner import ActivityRunner
-from retinue.workflows.common.cancellation import Stopped, StopScope
+from retinue.workflows.common.cancellation import Stopped, StopScope, wait_until
 
-_HEAD_START = 10  # seconds that agents wait for a check whose result no verdict needs
+_HEAD_START = 10  # seconds that agents wait for a running command whose result no verdict needs
 _GRACE = 5  # seconds that a finished run waits for a check that only warns
 
 
@@ -90,12 +91,22 @@ class BaseChecks:
             elif check.on_base in ("fail", "pass") or (early and self._is_needed(check)):
                 await self._run(check)
             elif early:
-                # A command that cannot run ends at once. A long suite need not hold up the agents.
-                self._start(check)
-                await workflow.wait([self._tasks[child_id]], timeout=_HEAD_START)
+                await self._give_head_start(check)
             if scope.why is not None:
                 await self.finish()
             scope.raise_if_stopped()
+
+    async def _give_head_start(self, check: CommandCheck) -> None:
+        """A command that cannot run ends at once. A long suite need not hold up the agents.
+
+        The time counts from the command's start, since a sandbox and its setup can take longer.
+        """
+        started = asyncio.Event()
+        workflow.set_signal_handler(BASE_STARTED, started.set)
+        self._start(check, signals_start=True)
+        task = self._tasks[self._ids[check]]
+        await wait_until(lambda: started.is_set() or task.done())
+        await workflow.wait([task], timeout=_HEAD_START)
 
     def _stop_if_unusable(self, check: CommandCheck) -> None:
         runner, result = self._launcher.runner, self._results[self._ids[check]]
@@ -196,20 +207,23 @@ class BaseChecks:
     def _is_needed(self, check: CommandCheck) -> bool:
         return check in self._ids and check.compares_with_base(has_repo=self._has_repo)
 
-    def _start(self, check: CommandCheck) -> None:
+    def _start(self, check: CommandCheck, *, signals_start: bool = False) -> None:
         child_id = self._ids[check]
         if child_id not in self._results and child_id not in self._tasks:
-            self._tasks[child_id] = asyncio.create_task(self._run_and_send(check))
+            self._tasks[child_id] = asyncio.create_task(self._run_and_send(check, signals_start))
 
-    async def _run_and_send(self, check: CommandCheck) -> None:
-        await self._run(check)
+    async def _run_and_send(self, check: CommandCheck, signals_start: bool) -> None:
+        await self._run(check, signals_start)
         if self._is_needed(check) and self._scope.why is None:
             for worker_id in [id_ for id_ in self._launcher.children if not ids.is_base_id(id_)]:
                 await self._send(worker_id, self._ids[check])
 
-    async def _run(self, check: CommandCheck) -> None:
+    async def _run(self, check: CommandCheck, signals_start: bool = False) -> None:
         launcher, child_id = self._launcher, self._ids[check]
         delegation = launcher.input_for_check(child_id, check, None, on_base=True)
+        job = delegation.job
+        job = job.replacing(checks=job.checks.replacing(signals_start=signals_start))
+        delegation = delegation.model_copy(update={"job": job})
         try:
             failure = await launcher.start(delegation)
             result = failure or await launcher.result(child_id, {}, self._scope)

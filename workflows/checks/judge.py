@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from temporalio import workflow
 from temporalio.exceptions import ApplicationError, FailureError
 
 from retinue.activities import CHECK_COMMAND, CHECK_OUTPUT, Out
 from retinue.core.graph.models.check import Check, CommandCheck, ContainsCheck
 from retinue.core.payloads.checks import (
+    BASE_STARTED,
     BaseCheck,
     CheckCommandInput,
     CheckFailed,
@@ -151,10 +154,9 @@ class _CommandStages:
 
     async def run(self, patch: BlobRef | None) -> CheckResult:
         if checks_the_base(self.delegation.job):
-            return await self._stage("base", patch)
-        checks, base = self.delegation.job.checks, self.delegation.base
-        self.on_base = checks.base_check
-        if not self.on_base and self.check.compares_with_base(has_repo=bool(base and base.commit)):
+            return await self._base(patch)
+        self.on_base = self.delegation.job.checks.base_check
+        if not self.on_base and self._compares_with_base:
             self.on_base = await self._until_verdict(self._base_result)
         whole = await self._until_verdict(lambda: self._whole(patch))
         if not (whole.verdict.valid and self._needs_proof(whole, patch)):
@@ -169,6 +171,23 @@ class _CommandStages:
         return (whole if alone.concerns else alone).model_copy(
             update={"evidence": evidence, "concerns": (*whole.concerns, *alone.concerns)}
         )
+
+    @property
+    def _compares_with_base(self) -> bool:
+        base = self.delegation.base
+        return self.check.compares_with_base(has_repo=bool(base and base.commit))
+
+    def _repeats(self, failed: CheckResult) -> bool:
+        return failed.repeatable and self.delegation.job.checks.repeats and self.runner.version >= 3
+
+    async def _base(self, patch: BlobRef | None) -> CheckResult:
+        """A test that failed here by chance would be allowed to fail, or be taken for the task."""
+        first, expected = await self._stage("base", patch), self.check.on_base
+        matters = expected == "pass" or (expected is None and self._compares_with_base)
+        if not (matters and self._repeats(first) and first.evidence):
+            return first
+        self.on_base = first.evidence.as_base(first.verdict.valid)  # so the linters run only once
+        return self._naming_flaky(first, await self._stage("base", patch, earlier=first.evidence))
 
     def _needs_proof(self, whole: CheckResult, patch: BlobRef | None) -> bool:
         if self.runner.version >= 3:
@@ -197,10 +216,10 @@ class _CommandStages:
         Each run has a new sandbox, where nothing that a failed run left can make the next pass.
         """
         first = await self._stage("patch", patch)
-        if not (first.repeatable and self.delegation.job.checks.repeats) or self.runner.version < 3:
+        if not self._repeats(first):
             return first
         last = await self._stage("patch", patch, earlier=first.evidence)
-        if last.repeatable and last.failed_check is None and self._passed_before(last):
+        if last.repeatable and last.failed_check is None and self._passed_before():
             without = await self._stage("base", self.delegation.job.parents.landed)
             if not without.verdict.valid:
                 raise ApplicationError(
@@ -210,22 +229,23 @@ class _CommandStages:
                 )
             report = without.evidence.report if without.evidence else None
             last = await self._stage("patch", patch, earlier=last.evidence, without=report)
-        if (
-            last.verdict.valid
-            and first.evidence
-            and last.evidence
-            and not last.evidence.flaky.count
-        ):
-            extra, index = self.delegation.job.checks.extra, first.failed_check
-            command = self.check.command if index is None else extra[index].command
-            flaky = TestNames(count=1, first=(one_line(command, 200),))
-            evidence = last.evidence.model_copy(update={"flaky": flaky})
-            return last.model_copy(update={"evidence": evidence})
-        return last
+        return self._naming_flaky(first, last)
 
-    def _passed_before(self, failed: CheckResult) -> bool:
+    def _naming_flaky(self, first: CheckResult, last: CheckResult) -> CheckResult:
+        """If no report says which test failed by chance, the command stands for it."""
+        recovered = last.verdict.valid and not first.verdict.valid
+        if not (recovered and last.evidence) or last.evidence.flaky.count:
+            return last
+        extra, index = self.delegation.job.checks.extra, first.failed_check
+        command = self.check.command if index is None else extra[index].command
+        flaky = TestNames(count=1, first=(one_line(command, 200),))
+        return last.model_copy(
+            update={"evidence": last.evidence.model_copy(update={"flaky": flaky})}
+        )
+
+    def _passed_before(self) -> bool:
         """Otherwise the task may be to make it pass, and a run without the patch shows nothing."""
-        return bool(failed.evidence and self.on_base and self.on_base.valid)
+        return bool(self.on_base and self.on_base.valid)
 
     async def _base_result(self) -> BaseCheck | None:
         """Wait for the run's check on the base. If that has no result, run one here."""
@@ -234,7 +254,7 @@ class _CommandStages:
             await wait_until(lambda: awaited in sent or scope.why is not None)
             if known := sent.get(awaited):
                 return known
-        result = await self._stage("base", None)
+        result = await self._base(None)
         return result.evidence.as_base(result.verdict.valid) if result.evidence else None
 
     async def _stage(
@@ -246,15 +266,50 @@ class _CommandStages:
         earlier: Evidence | None = None,
         without: BlobRef | None = None,
     ) -> CheckResult:
+        """An install or a setup that fails is the patch's fault only if it works without it."""
+        attempt = partial(self._attempt, stage, patch, whole_report, earlier, without)
+        result = await attempt()
+        step = result.failure and result.failure.kind
+        if step not in ("install", "setup") or stage == "base" or self.runner.version < 3:
+            return result
+        async with self._sandbox_for("base", with_setup=True) as fresh:
+            try:
+                if step == "install":
+                    await fresh.try_the_install()
+            except FailureError as error:
+                message = f"the install now fails without the patch too: {reason_of(error)}"
+                raise ApplicationError(message, type="Unavailable") from None
+        result = await attempt()
+        if result.failure and result.failure.kind == "setup":
+            failed = failed_check(
+                f"with the patch, {result.failure.message}", result.failure.output
+            )
+            return result.model_copy(update={"failure": failed.failure})
+        return result
+
+    async def _attempt(
+        self,
+        stage: Stage,
+        patch: BlobRef | None,
+        whole_report: BlobRef | None,
+        earlier: Evidence | None,
+        without: BlobRef | None,
+    ) -> CheckResult:
         delegation, checks = self.delegation, self.delegation.job.checks
         self.runner.scope.raise_if_stopped()
-        async with self._sandbox_for(stage) as fresh:
+        setup_is_later = patch is not None and self.runner.version >= 3
+        async with self._sandbox_for(stage, with_setup=not setup_is_later) as fresh:
+            if checks.signals_start and (parent := workflow.info().parent):
+                with suppress(FailureError):  # it has ended
+                    run = workflow.get_external_workflow_handle(parent.workflow_id)
+                    await run.signal(BASE_STARTED)
             args = CheckCommandInput(
                 box=fresh.box,
                 check=self.check,
                 patch=patch,
                 base=fresh.base,
                 stage=stage,
+                setup=delegation.setup if setup_is_later else (),
                 on_base=self.on_base,
                 whole_report=whole_report,
                 inherited=delegation.job.parents.inherited,
@@ -271,7 +326,7 @@ class _CommandStages:
         return result
 
     @asynccontextmanager
-    async def _sandbox_for(self, stage: Stage) -> AsyncIterator[OwnedSandbox]:
+    async def _sandbox_for(self, stage: Stage, *, with_setup: bool) -> AsyncIterator[OwnedSandbox]:
         self.used[stage] += 1
         if self.prepared and stage == "patch" and self.used[stage] == 1:
             yield self.prepared
@@ -279,5 +334,5 @@ class _CommandStages:
         purpose = "check" if stage == "patch" else f"check-{stage}"
         purpose += f"-{self.used[stage]}" if self.used[stage] > 1 else ""
         async with OwnedSandbox(self.runner, self.delegation, purpose, self.warn) as fresh:
-            await prepare_workspace(fresh, None)
+            await prepare_workspace(fresh, None, with_setup=with_setup)
             yield fresh

@@ -212,7 +212,7 @@ class OwnedSandbox:
         except FailureError as error:
             if kind_of(error) != SNAPSHOT_MISSING:
                 raise
-        await self._install_here(args)
+        await self._install_here(args.lifetime)
         return await self._create_on_base(args, label)
 
     async def _create_on_base(self, args: CreateSandboxInput, label: str) -> SandboxRef:
@@ -226,23 +226,29 @@ class OwnedSandbox:
         await self.run(WAIT_FOR_CAPACITY, args, "wait for room in the cloud account")
         return await self.run(CREATE_SANDBOX, args, label, local=local)
 
-    async def _install_here(self, create: CreateSandboxInput) -> None:
+    async def try_the_install(self) -> None:
+        """Run the base's install from nothing on this sandbox's machine, and keep no result."""
+        await self._install_here(self.box.lifetime, uses_cache=False)
+
+    async def _install_here(self, lifetime: int, *, uses_cache: bool = True) -> None:
         """The run installed on another machine or backend, or the cache was cleared since."""
         assert self.base is not None
         assert self.base.environment is not None
-        claim = create.claim
+        delegation, parent = self.delegation, workflow.info().parent
+        assert parent is not None
+        execution = delegation.run_execution or parent.run_id
         args = InstallInput(
-            claim=install_slot(
-                claim.backend, claim.owners[Labels.RUN], claim.owners[Labels.RUN_EXECUTION]
-            ),
+            claim=install_slot(delegation.backend.name, delegation.run_id, execution),
             install=self.base.environment.install,
             base=self.base,
-            options=create.options,
-            lifetime=create.lifetime,
+            options=delegation.sandbox,
+            lifetime=lifetime,
+            uses_cache=uses_cache,
         )
-        install = self.run(INSTALL, args, "install", timeout=create.lifetime + GRACE)
+        install = self.run(INSTALL, args, "install", timeout=lifetime + GRACE)
         result = await await_install(self._runner, args, install)
-        self.base = self.base.model_copy(update={"environment": result.environment})
+        if uses_cache:
+            self.base = self.base.model_copy(update={"environment": result.environment})
 
     async def _acquire_slot(self, claim: SlotRequest) -> str:
         runner = self._runner

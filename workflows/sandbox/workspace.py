@@ -25,14 +25,14 @@ from retinue.workflows.sandbox.install import report_of
 from retinue.workflows.sandbox.owned import OwnedSandbox
 
 
-async def prepare_workspace(sandbox: OwnedSandbox, patch: BlobRef | None) -> None:
+async def prepare_workspace(
+    sandbox: OwnedSandbox, patch: BlobRef | None, *, with_setup: bool = True
+) -> None:
     """Check out the base, run `workspace.setup` and apply `patch`."""
-    delegation = sandbox.delegation
     if sandbox.base is None:
         return
-    args = PrepareWorkspaceInput(
-        box=sandbox.box, base=sandbox.base, setup=delegation.setup, patch=patch
-    )
+    setup = sandbox.delegation.setup if with_setup else ()
+    args = PrepareWorkspaceInput(box=sandbox.box, base=sandbox.base, setup=setup, patch=patch)
     try:
         report = await sandbox.run(PREPARE_WORKSPACE, args, "prepare the workspace")
     except FailureError as error:

@@ -15,6 +15,7 @@ from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.text import cut
 
 BASE_CHECKED = "base_checked"  # the signal that gives a `Delegation` a result on the base
+BASE_STARTED = "base_started"  # the signal that tells a run that the command starts on the base
 FUNCTION_TIMEOUT = 600
 CANNOT_RUN = (126, 127)  # the shell's exit statuses for a program that it cannot find or start
 
@@ -123,6 +124,7 @@ class Evidence(Record):
             valid=valid,
             exit_code=self.exit_code,
             report=self.report,
+            flaky=self.flaky,
             left_out_linters=self.left_out_linters,
         )
 
@@ -133,6 +135,7 @@ class BaseCheck(Record):
     valid: bool
     exit_code: int | None
     report: BlobRef | None
+    flaky: TestNames = Field(default_factory=TestNames)
     left_out_linters: tuple[str, ...] = ()
 
     @classmethod
@@ -225,6 +228,7 @@ class CheckCommandInput(ActivityInput):
     patch: BlobRef | None
     base: Base | None = None
     stage: Stage = "patch"
+    setup: tuple[str, ...] = ()  # `workspace.setup`, if it is still to run, on the patched files
     on_base: BaseCheck | None = None
     whole_report: BlobRef | None = None  # for the stage "new-tests": that of the whole patch
     inherited: BlobRef | None = None  # see `Parents.inherited`

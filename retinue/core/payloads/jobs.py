@@ -33,6 +33,7 @@ class Checks(Record):
     proven: bool = False
     resolves: Resolves | None = None
     repeats: bool = True  # a failed check runs again, and without the patch, before it counts
+    signals_start: bool = False  # of a check on the base: its parent gets `BASE_STARTED`
     waits: bool = True  # a check that gives no verdict is tried again, after longer and longer
 
     def replacing(self, **fields: object) -> Self:

@@ -84,6 +84,7 @@ class InstallInput(ActivityInput):
     base: Base
     options: SandboxOptions
     lifetime: int
+    uses_cache: bool = True  # False: only find out whether the commands still work
 
 
 class InstallResult(Record):

@@ -61,6 +61,7 @@ def read_base(
             f"change.\n{_OWN_CHECK}"
         )
     found = f"passes ({tests.headline()})" if tests else "passes"
+    found += f"; flaky: {listed(evidence.flaky)}" if evidence.flaky.count else ""
     return BaseState(found, _proof(job), left_out=left_out)
 
 

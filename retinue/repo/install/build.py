@@ -51,6 +51,10 @@ class WorkspaceInstaller:
     async def run(self) -> InstallResult:
         """Raises `WorkspaceError` if a command fails, and `BadInput` if the tools cannot be had."""
         spec = await self._spec()
+        if not self._args.uses_cache:
+            box, hosts = await self._install_in_a_sandbox(spec)
+            tried = Environment(install=self._install, backend=box.backend, key="", hosts=hosts)
+            return InstallResult(environment=tried, cached=False, log=self.output.last_page)
         # The second key is for this commit alone.
         bases = (self._args.base, self._args.base.model_copy(update={"inputs": None}))
         keys = [await cache_key(self._install, base, self._provider, spec) for base in bases]
@@ -84,7 +88,8 @@ class WorkspaceInstaller:
             self.output.set_status(f"installing {', '.join(self._install.tools)}")
         return await with_tools(spec, self._provider, self._install)
 
-    async def _build(self, keys: Sequence[str], spec: SandboxSpec) -> CacheEntry:
+    async def _install_in_a_sandbox(self, spec: SandboxSpec) -> tuple[SandboxRef, tuple[str, ...]]:
+        """Also returns the hosts that the commands reached."""
         install, base, blobs = self._install, self._args.base, self._host.blobs
         here = self._provider.capabilities.on_this_machine
         # A cloud sandbox is on another network, where the host's indexes may not exist.
@@ -97,7 +102,12 @@ class WorkspaceInstaller:
         sandbox = self._host.sandbox(box)
         await workspaces.checkout(sandbox, base, blobs)
         await steps.begin(sandbox, files, await tools_archive(sandbox, install, blobs), blobs)
-        hosts = await self._run_commands(box)
+        return box, await self._run_commands(box)
+
+    async def _build(self, keys: Sequence[str], spec: SandboxSpec) -> CacheEntry:
+        install, base, blobs = self._install, self._args.base, self._host.blobs
+        box, hosts = await self._install_in_a_sandbox(spec)
+        sandbox = self._host.sandbox(box)
         self.output.set_status("saving the installed files")
         # Changes to a tracked file that is no input may not fit another commit's version of it.
         tracked = await steps.changed_tracked(sandbox) if install.run else []

@@ -94,9 +94,11 @@ async def run_commands(
             )
 
 
-async def apply(sandbox: Sandbox, patch: BlobRef, blobs: BlobStore) -> tuple[str, ...]:
-    """Apply a patch after setup. Returns every path that it changes; a rename changes two."""
-    name, folder = f"workspace-apply-{patch.digest[-32:]}", new_folder(sandbox)
+async def apply(
+    sandbox: Sandbox, patch: BlobRef, blobs: BlobStore, *, again: bool = False
+) -> tuple[str, ...]:
+    """Write a patch's files. Returns every path that it changes; a rename changes two."""
+    name, folder = f"workspace-apply-{patch.digest[-32:]}{'-again' * again}", new_folder(sandbox)
     result = f"{_state(sandbox)}/{name}"
     await upload(sandbox, {"patch": patch}, blobs, to=folder, unless_started=name)
     await run_step(sandbox, ["apply", folder, result], "apply the patch", name=name)

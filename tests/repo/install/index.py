@@ -38,6 +38,7 @@ class Index:
         self.password = password
         self.asked = []  # the projects whose pages were served
         self.passwords = set()
+        self.is_down = lambda name: False
 
     def _refuses(self, request):
         header = request.headers.get("authorization", "").removeprefix("Basic ")
@@ -50,7 +51,9 @@ class Index:
     async def page(self, request):
         if refusal := self._refuses(request):
             return refusal
-        self.asked.append(name := request.path_params["name"])
+        if self.is_down(name := request.path_params["name"]):
+            return Response(status_code=503)
+        self.asked.append(name)
         file = f"{name}-1.0-py3-none-any.whl"
         return HTMLResponse(f'<!DOCTYPE html><a href="/files/{file}">{file}</a>')
 

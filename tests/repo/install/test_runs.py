@@ -147,6 +147,28 @@ async def test_a_patch_that_adds_a_dependency_is_installed_again_with_less_acces
     assert len(snapshots(home)) == 1
 
 
+async def test_an_index_that_is_down_while_a_patch_is_installed_blames_no_one(repo, index):
+    failed = set()
+
+    def is_down(name):
+        """From the patch's install until the base's has been tried."""
+        if "alpha" not in index.asked or "alpha" in failed:
+            return False
+        failed.add(name)
+        return True
+
+    index.is_down = is_down
+    install = UV | {"env": {"UV_HTTP_RETRIES": "0"}}
+    outcome, _ = await run_scripted(
+        team("echo beta >> requirements.txt"), installing(repo, install, "beta")
+    )
+
+    (row,) = outcome.ledger
+    assert (row.valid, failed) == (True, {"alpha", "beta"})
+    assert "no verdict" in row.warnings[0]
+    assert "the install now fails without the patch too" in row.warnings[0]
+
+
 @pytest.mark.parametrize("harness", ["cli-base", "codex"])
 async def test_a_worker_adds_a_dependency_and_tries_it(repo, index, harness):
     install = Reply(calls=[Call("install_dependencies", {})])

@@ -1,5 +1,7 @@
 """Who is blamed for a failed check, and what a concern does to a verdict. Activities are fakes."""
 
+import asyncio
+
 import pytest
 
 from retinue.activities import CHECK_COMMAND, MODEL_TURN, PREPARE_WORKSPACE
@@ -31,6 +33,7 @@ def in_turn(fakes, exit_codes):
         ("pass", "base=0 patch=1 patch=0", True),
         ("pass", "base=0 patch=1 patch=1 base=0 patch=1", False),
         ("pass", "base=0 patch=1 patch=1 base=1 patch=0", True),  # it failed without the patch too
+        ("pass", "base=1 base=0 patch=0", True),
         ("fail", "base=1 patch=1 patch=1", False),
     ],
 )
@@ -60,6 +63,25 @@ async def test_a_check_whose_sandbox_fails_is_waited_for(fakes):
 
     assert (outcome.result.kind, len(fakes.inputs(MODEL_TURN))) == ("winner", 1)
     assert "the disk is full" in outcome.warnings[0]
+
+
+async def test_a_command_that_cannot_run_costs_nothing_however_long_the_setup_takes(
+    fakes, monkeypatch
+):
+    monkeypatch.setattr("retinue.workflows.checks.base_checks._HEAD_START", 2)
+    usual = fakes[PREPARE_WORKSPACE]
+
+    async def prepare(args):
+        if len(fakes.inputs(PREPARE_WORKSPACE)) == 1:
+            await asyncio.sleep(3)
+        return await usual(args)
+
+    fakes[PREPARE_WORKSPACE] = prepare
+    in_turn(fakes, [127])
+
+    outcome = await fakes.run(fakes.graph(check={"onBase": None}))
+
+    assert (outcome.result.reason, fakes.inputs(MODEL_TURN)) == ("base-check-failed", [])
 
 
 @pytest.mark.parametrize("check", [{"command": "test", "onBase": "skip"}, {"contains": "Done"}])
