@@ -130,14 +130,16 @@ async def prepare_item(args: PrepareItemInput) -> PreparedItem:
         raise BadInput(case.problem)
     graph = await _graph(backlog, state.index, task_for(item, state))
     finished = await items_in(args.pages, current_host().blobs)
+    upstream = case.patch if case and case.upstream else None
+    as_it_is = Unreviewed(node=graph.entry[0].node, report="") if upstream else None
     return PreparedItem(
         id=item.id,
         graph=backlogs.within(graph, args.share),
         checks=_extra_checks(backlog, state, args.reports),
         conversations=await _conversations(state),
         ticket=ticket_for(item, state),
-        unreviewed=await _unreviewed(state, graph),
-        patch=case.patch if case and case.upstream else None,
+        unreviewed=as_it_is or await _unreviewed(state, graph),
+        patch=upstream,
         dependencies=_merge_of(item.after, backlog, finished) if args.pages else None,
     )
 

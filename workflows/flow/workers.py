@@ -169,6 +169,12 @@ class FlowWorkers:
         check = self._launcher.final_check if may_win else node.check
         assert not callable(check)
         checks = Checks(check=check, reviewed=graph.is_reviewed(node))
+        origin = self._launcher.origin
+        if (done := origin.unreviewed) and done.node == node.id and not visit.brief.sources:
+            again = Task(text="Check the patch as it is.")
+            return CheckJob(
+                task=again, parents=parents, checks=checks, reply=Text(text=done.report)
+            )
         if isinstance(node, CommandNode):
             item = visit.brief.item and _as_variable(visit.brief.item)
             return CommandJob(
@@ -177,12 +183,6 @@ class FlowWorkers:
                 checks=checks,
                 read_only=node.read_only,
                 command=NodeCommand(command=node.command, timeout_ms=node.timeout_ms, item=item),
-            )
-        origin = self._launcher.origin
-        if (done := origin.unreviewed) and done.node == node.id and not visit.brief.sources:
-            again = Task(text="Check the patch again, for its review.")
-            return CheckJob(
-                task=again, parents=parents, checks=checks, reply=Text(text=done.report)
             )
         job = self._launcher.agent_job(
             node,

@@ -74,7 +74,7 @@ class FollowUp(Record):
 
 
 class Unreviewed(Record):
-    """Says that the origin's patch has passed its check, but has had no verdict of a reviewer."""
+    """Says that the origin's patch needs no more work, only its check and a reviewer's verdict."""
 
     node: str  # the author
     report: str  # its last reply
