@@ -293,7 +293,10 @@ class _WholeSuite(_Stage):
             lists = {"missing": results.missing, "wrongly_skipped": results.wrongly_skipped}
             tests = evidence.tests and evidence.tests.model_copy(update=lists)
             evidence = evidence.model_copy(update={"tests": tests})
-        self._raise_changed_tests([*comparison.lost_tests(evidence.tests), *lost, *broken])
+        facts = [*comparison.lost_tests(evidence.tests), *lost, *broken]
+        if args.reviewed and not (facts or args.proven):
+            facts = await self._lost_assertions()
+        self._raise_changed_tests(facts)
         needs_proof = proves and self._needs_proof(bool(inline), whole, base)
         return self._result(CheckPassed(), evidence, needs_proof=needs_proof)
 
@@ -328,6 +331,18 @@ class _WholeSuite(_Stage):
             failed = [name for name in failed if name not in passed]
         named = comparison.listed(comparison.names(failed))
         return run.report, [f"{what}: {named}"] if failed else []
+
+    async def _lost_assertions(self) -> list[str]:
+        """No run can show that a test was weakened, if its base version still passes."""
+        tests = test_files.among_tests(self._check, self._own)
+        known = set(
+            await parts.paths_with(self._sandbox, self._start, self._blobs) if tests else ()
+        )
+        if known.isdisjoint(tests):
+            return []
+        read = sorted(tests, key=lambda path: path not in known)[:_MOST_READ]
+        paths = test_files.lost_assertions({path: await self._versions(path) for path in read})
+        return [f"assertions of the base are changed or gone in {some(paths)}"] if paths else []
 
     async def _lost_from(self, paths: Sequence[str]) -> list[str]:
         """With no report, only the files' text can show that a test is gone or skipped."""

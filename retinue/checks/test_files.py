@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from retinue.checks.junit import JUnitReport
 from retinue.core.graph.models.check import CommandCheck, Project
@@ -26,6 +27,8 @@ _TEST = re.compile(
 _SKIP = re.compile(
     rb"[.@](?:skip|Skip|xfail|expectedFailure|only\b|todo\b|Disabled|Ignore)|#\[ignore|\bxdescribe"
 )
+_ASSERTS = re.compile(rb"\b(?:assert\w*|expect\w*\b ?[(<]|pytest\.(?:raises|warns))|\.should\b")
+_NOT_A_STATEMENT = (b"#", b"//", b"*", b"import ", b"from ", b"use ")
 # As rustfmt writes it: the module ends at the first brace at the start of a line.
 _RUST_TESTS = re.compile(rb"^#\[cfg\(test\)\]\s+(?:pub\S* )?mod \w+ \{.*?^\}", re.M | re.S)
 
@@ -82,6 +85,21 @@ def loses_tests(before: bytes, after: bytes) -> bool:
         [len(form.findall(text)) for text in (before, after)] for form in (_TEST, _SKIP)
     )
     return tests[1] < tests[0] or skips[1] > skips[0]
+
+
+def lost_assertions(versions: Mapping[str, tuple[bytes, bytes]]) -> list[str]:
+    """The files that had a line with an assertion which none of the files has any more."""
+    before = {path: _assertions(old) for path, (old, _) in versions.items()}
+    after = sum((_assertions(new) for _, new in versions.values()), Counter[bytes]())
+    lost = sum(before.values(), Counter[bytes]()) - after
+    return [path for path, lines in before.items() if lines & lost]
+
+
+def _assertions(source: bytes) -> Counter[bytes]:
+    """Without the spaces, quotes and semicolons that a formatter may change."""
+    lines = (line.strip() for line in source.splitlines() if _ASSERTS.search(line))
+    statements = (line for line in lines if not line.startswith(_NOT_A_STATEMENT))
+    return Counter(line.translate(None, b" \t'\";") for line in statements)
 
 
 def inline_tests(source: bytes) -> bytes:

@@ -88,6 +88,11 @@ async def test_a_test_added_to_a_file_wins_with_one_run_of_the_suite(with_pytest
             "gone: tests.test_calc::test_two; the base's version of 'tests/test_calc.py' fails",
         ),
         (
+            f"{FIX}; {PROOF}; sed -i 's/ == 4//' tests/test_calc.py",
+            ["changed-tests"],
+            "assertions of the base are changed or gone in 'tests/test_calc.py'",
+        ),
+        (
             "touch new.py; printf 'import new\\ndef test_new(): pass' > tests/test_new.py",
             ["weak-proof"],
             "tests.test_new::test_new",
