@@ -119,7 +119,7 @@ async def test_a_change_that_was_refused_is_not_reviewed_again(fakes, run):
 
     outcome, requests = await run(verdict(False, objections=["Handle days"]))
 
-    assert list(map(is_reviewer, requests)) == [False, True, False]
+    assert ["## The ticket" in each.task for each in requests] == [False, True, False]
     assert outcome.result.failure.kind == "review"
     assert "after 1 review, the change is the same as at the last review" in outcome.result.detail
     assert "Handle days" in outcome.result.detail
