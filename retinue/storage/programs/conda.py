@@ -66,7 +66,14 @@ def _compile_python(prefix: Path) -> None:
     pip comes with no bytecode, and that of the standard library can be out of date.
     """
     if (python := prefix / "bin/python").exists():
-        command = [python, "-I", "-m", "compileall", "-qq", *prefix.glob("lib/python3.*[0-9]")]
+        command: list[str | Path] = [
+            python,
+            "-I",
+            "-m",
+            "compileall",
+            "-qq",
+            *prefix.glob("lib/python3.*[0-9]"),
+        ]
         subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
 
 
