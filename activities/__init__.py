@@ -71,7 +71,6 @@ from retinue.core.payloads.tools import (
     ToolResult,
 )
 from retinue.core.payloads.waiting import (
-    Execution,
     Notification,
     WaitForWorkflowInput,
     WorkerEnd,
@@ -152,16 +151,17 @@ _WAIT: dict[str, Any] = {
     "attempts": 1_000_000,
     "needs_place": False,
 }
-WAIT_FOR_RUN = ActivitySpec[WaitForWorkflowInput, None]("wait_for_run", None, **_WAIT)
 WAIT_FOR_WORKER = ActivitySpec[WaitForWorkflowInput, WorkerEnd](
     "wait_for_worker", WorkerEnd, **_WAIT
 )
 WAIT_FOR_ITEM = ActivitySpec[WaitForItemInput, ItemResult]("wait_for_item", ItemResult, **_WAIT)
-CANCEL_WITH_BATCH = ActivitySpec[WaitForWorkflowInput, None]("cancel_with_batch", None, **_WAIT)
-
-EXECUTION_IS_OPEN = ActivitySpec[Execution, bool](
-    "execution_is_open", bool, timeout=60, on_stop="shield", local=True
+# Each worker has one open, so they send few heartbeats.
+CANCEL_WITH_PARENT = ActivitySpec[WaitForWorkflowInput, None](
+    "cancel_with_parent", None, heartbeat_timeout=15, **_WAIT
 )
+# Only for runs of version 2.
+CANCEL_WITH_BATCH = ActivitySpec[WaitForWorkflowInput, None]("cancel_with_batch", None, **_WAIT)
+WAIT_FOR_RUN = ActivitySpec[WaitForWorkflowInput, None]("wait_for_run", None, **_WAIT)
 
 OBSERVE_WORKER = ActivitySpec[ObserveWorkerInput, Observation](
     "observe_worker", Observation, timeout=300, attempts=3

@@ -12,12 +12,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from retinue.activities import (
     CANCEL_WITH_BATCH,
-    EXECUTION_IS_OPEN,
+    CANCEL_WITH_PARENT,
     WAIT_FOR_RUN,
     WAIT_FOR_WORKER,
 )
 from retinue.core.payloads.delegation import DelegationResult
-from retinue.core.payloads.waiting import Execution, WaitForWorkflowInput, WorkerEnd
+from retinue.core.payloads.waiting import WaitForWorkflowInput, WorkerEnd
 from retinue.host.context import current_host
 from retinue.host.executions import open_execution
 from retinue.host.server_errors import workflow_not_found
@@ -33,27 +33,29 @@ async def wait_for_run(args: WaitForWorkflowInput) -> None:
             await client.get_workflow_handle(args.workflow_id, run_id=latest).result()
 
 
-@activity.defn(name=EXECUTION_IS_OPEN.name)
-async def execution_is_open(args: Execution) -> bool:
-    handle = current_host().client.get_workflow_handle(args.workflow_id, run_id=args.run_id)
-    return (await handle.describe()).close_time is None
-
-
 @activity.defn(name=WAIT_FOR_WORKER.name)
 async def wait_for_worker(args: WaitForWorkflowInput) -> WorkerEnd:
     result, reason = await result_of(args, DelegationResult)
     return WorkerEnd(worker_id=args.workflow_id, result=result, reason=reason)
 
 
+@activity.defn(name=CANCEL_WITH_PARENT.name)
+async def cancel_with_parent(args: WaitForWorkflowInput) -> None:
+    """Cancel this activity's workflow when its parent closes. A workflow cannot cancel itself."""
+    await wait_for_run(args)
+    client, info = current_host().client, activity.info()
+    # Only this execution: a retry of the parent may have given the id to a new child by now.
+    own = client.get_workflow_handle(info.workflow_id or "", run_id=info.workflow_run_id)
+    try:
+        await own.cancel()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:  # it has ended too
+            raise
+
+
 @activity.defn(name=CANCEL_WITH_BATCH.name)
 async def cancel_with_batch(args: WaitForWorkflowInput) -> None:
-    """Cancel this activity's run when its batch closes. A workflow cannot cancel itself."""
-    await wait_for_run(args)
-    try:
-        await current_host().client.get_workflow_handle(activity.info().workflow_id or "").cancel()
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:  # the run has ended too
-            raise
+    await cancel_with_parent(args)
 
 
 async def result_of(args: WaitForWorkflowInput, kind: type[T]) -> tuple[T | None, str]:

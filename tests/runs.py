@@ -118,6 +118,13 @@ async def history_of(client, workflow_id):
     return list((await client.get_workflow_handle(workflow_id).fetch_history()).events)
 
 
+async def pending_work(client, workflow_id):
+    """A workflow's pending activities, without the one that watches its parent."""
+    described = await client.get_workflow_handle(workflow_id).describe()
+    pending = described.raw_description.pending_activities
+    return [each for each in pending if each.activity_type.name != "cancel_with_parent"]
+
+
 def scheduled(events, activity):
     kinds = (event.activity_task_scheduled_event_attributes.activity_type.name for event in events)
     return [event for event, kind in zip(events, kinds, strict=True) if kind == activity]

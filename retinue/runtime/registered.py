@@ -33,7 +33,7 @@ from retinue.activities.sandbox import (
 from retinue.activities.tools import host_tool, read_instructions, sandbox_tool, tools_and_turn
 from retinue.activities.waiting import (
     cancel_with_batch,
-    execution_is_open,
+    cancel_with_parent,
     wait_for_run,
     wait_for_worker,
 )
@@ -53,7 +53,7 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     wait_for_run,
     wait_for_worker,
     cancel_with_batch,
-    execution_is_open,
+    cancel_with_parent,
     observe_worker,
     pin_workspace,
     install_workspace,

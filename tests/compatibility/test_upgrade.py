@@ -12,7 +12,7 @@ from retinue import open_run
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.durability.gated_run import GATED, holds_no_budget, kill, open_gates, workspace_in
 from tests.needs import missing, until
-from tests.runs import ROOT, graph, is_lead, reaching, team, unique
+from tests.runs import ROOT, graph, is_lead, pending_work, reaching, team, unique
 
 FIRST_RELEASE, LAST_RELEASE = "399fc85", "5b31fde"
 # The same as `python -m retinue`, but it first prints which copy of the package it imported.
@@ -59,10 +59,9 @@ async def start_host(cli, source, model, *arguments):
 
 async def runs_an_activity(host, client, workflow_id):
     assert host.process.returncode is None, host.err
-    described = await client.get_workflow_handle(workflow_id).describe()
     return any(
         activity.last_worker_identity.startswith(f"{host.process.pid}@")
-        for activity in described.raw_description.pending_activities
+        for activity in await pending_work(client, workflow_id)
     )
 
 

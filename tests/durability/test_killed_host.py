@@ -15,7 +15,7 @@ from tests.durability.gated_run import (
     workspace_in,
 )
 from tests.needs import until
-from tests.runs import ROOT, graph, history_of, team
+from tests.runs import ROOT, graph, history_of, pending_work, team
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -42,10 +42,9 @@ async def test_a_second_run_only_follows_until_the_first_dies_and_then_attaches(
 
 
 async def attempt_of(client, workflow_id, host):
-    described = await client.get_workflow_handle(workflow_id).describe()
     return any(
         each.last_worker_identity.startswith(f"{host.process.pid}@")
-        for each in described.raw_description.pending_activities
+        for each in await pending_work(client, workflow_id)
     )
 
 

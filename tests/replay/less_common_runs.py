@@ -25,7 +25,16 @@ from retinue.runtime.wiring import provider_of
 from retinue.sandboxes import ProviderWrapper
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.needs import until
-from tests.runs import ANSWER, graph, history_of, is_lead, scheduled, shell_worker, team
+from tests.runs import (
+    ANSWER,
+    graph,
+    history_of,
+    is_lead,
+    pending_work,
+    scheduled,
+    shell_worker,
+    team,
+)
 from tests.sandboxes.clouds.fake_tangle import FakeTangle
 
 
@@ -139,8 +148,7 @@ async def save_agent_log(run_id, client):
     data, worker_id = graph("opencode"), f"{run_id}:s0"
 
     async def waits_for_a_host():
-        described = await client.get_workflow_handle(worker_id).describe()
-        states = [each.state for each in described.raw_description.pending_activities]
+        states = [each.state for each in await pending_work(client, worker_id)]
         return states == [PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED]
 
     with settings(drain_seconds=0.1):

@@ -93,7 +93,6 @@ def test_an_agent_that_tangle_runs_reports_its_spend(name, status):
         ("continued@2", {"wait_for_worker"}),
         ("continued-cli+s1@2", {"run_agent"}),
         ("batch", {"GraphRun", "store_items"}),
-        ("batch.a", {"cancel_with_batch"}),
         ("batch.a+s0", {"tools_and_turn"}),
         ("batch-cancelled@2", {"wait_for_item"}),
     ],
@@ -101,6 +100,11 @@ def test_an_agent_that_tangle_runs_reports_its_spend(name, status):
 def test_a_workflow_sends_what_it_was_recorded_for(name, sent):
     for outputs in recordings(name):
         assert sent <= {each.get("name") for each in outputs.values()}
+
+
+def test_an_item_watches_its_batch_in_both_versions():
+    names = {each.get("name") for outputs in recordings("batch.a") for each in outputs.values()}
+    assert {"cancel_with_batch", "cancel_with_parent"} <= names
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Running one item of a batch as a child `GraphRun`."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from temporalio import workflow
@@ -32,6 +31,7 @@ from retinue.workflows.batch.trees import Trees, base_result_for
 from retinue.workflows.common import ui
 from retinue.workflows.common.activity_runner import TASK_TIMEOUT, ActivityRunner
 from retinue.workflows.common.cancellation import Stopped, wait_until
+from retinue.workflows.common.children import cancel_child
 from retinue.workflows.common.failures import reason_of
 
 
@@ -78,8 +78,7 @@ class ItemRunner:
             )
         )
         if not ending.done() or ending.exception():
-            with suppress(FailureError):  # it has ended
-                await workflow.get_external_workflow_handle(item.run_ids[-1]).cancel()
+            await cancel_child(item.run_ids[-1])
         try:
             return await ending
         except FailureError as error:

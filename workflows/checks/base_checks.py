@@ -1,11 +1,9 @@
 """Running a graph's command checks on the base, once in a run, and passing the results on."""
 
 import asyncio
-from contextlib import suppress
 from typing import Protocol
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
 
 from retinue.core.budget.account import Amounts
 from retinue.core.graph.models.check import Check, CommandCheck
@@ -36,6 +34,7 @@ from retinue.core.records.record import BlobRef
 from retinue.core.records.text import one_line
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import Stopped, StopScope, wait_until
+from retinue.workflows.common.children import send_signal
 
 _HEAD_START = 10  # seconds that agents wait for a running command whose result no verdict needs
 _GRACE = 5  # seconds that a finished run waits for a check that only warns
@@ -236,8 +235,7 @@ class BaseChecks:
 
     async def _send(self, worker_id: str, child_id: str) -> None:
         message = BaseChecked(id=child_id, check=self._results[child_id].check)
-        with suppress(FailureError):  # the worker has ended
-            await workflow.get_external_workflow_handle(worker_id).signal(BASE_CHECKED, message)
+        await send_signal(worker_id, BASE_CHECKED, message)
 
 
 _PASSES = (

@@ -43,7 +43,7 @@ class StopScope:
     def __init__(self, parent: "StopScope | None" = None) -> None:
         self.history_limits: HistoryLimits | None = None
         self.reasons: dict[StopReason, str] = {}
-        # Asked at each cancel request. True means that this one is not meant as a stop.
+        # Only for version 2. Asked at each cancel request: True if it is not meant as a stop.
         self.ignore_cancel: Callable[[], bool] = never
         self._scopes = (self, parent) if parent else (self,)
         self._stopped: asyncio.Future[Any] = asyncio.Future()

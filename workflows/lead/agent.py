@@ -9,9 +9,10 @@ from retinue.core.payloads.tools import Grant
 from retinue.workflows.agent.base import AgentWorkflow
 from retinue.workflows.agent.loop import AgentFailed
 from retinue.workflows.agent.runner import LoopRunner
+from retinue.workflows.common.children import send_signal
 from retinue.workflows.common.continuation import Chore
 from retinue.workflows.team import ledger
-from retinue.workflows.team.launcher import DelegationLauncher, signal_child
+from retinue.workflows.team.launcher import DelegationLauncher
 from retinue.workflows.team.team import Team
 
 
@@ -94,4 +95,4 @@ class _CliLead(_Base):
 
     async def _wake(self, lead_id: str) -> None:
         self._state.replied = False
-        await signal_child(lead_id, "wake", "\n\n".join(self._owner.take_unread()))
+        await send_signal(lead_id, "wake", "\n\n".join(self._owner.take_unread()))

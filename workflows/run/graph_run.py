@@ -9,7 +9,7 @@ from typing import Any
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from retinue.activities import CANCEL_WITH_BATCH, RESOLVE_GRAPH, WAIT_FOR_PLACE
+from retinue.activities import RESOLVE_GRAPH, WAIT_FOR_PLACE
 from retinue.core.budget.pool import Pool
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.graph import Graph
@@ -23,6 +23,7 @@ from retinue.core.records.outcome import Outcome, Winner, blame_setup, choose_wi
 from retinue.workflows.common import result_label, ui, visibility
 from retinue.workflows.common.activity_runner import recorded_version, require_replayable
 from retinue.workflows.common.cancellation import Stopped, overdue
+from retinue.workflows.common.children import watch_parent
 from retinue.workflows.common.failures import failing_the_run
 from retinue.workflows.common.hosted_time import stop_after
 from retinue.workflows.common.notifications import notify
@@ -167,10 +168,8 @@ class GraphRun(RunHandlers):
         while not give_up():
             if not steady():
                 await team.wait_until(lambda: give_up() or steady())
-            elif all(child.detached for child in launcher.children.values()):
+            elif not await launcher.detach():
                 return
-            else:
-                await launcher.detach()
 
     def next_input(self) -> list[Any]:
         self.save_state()
@@ -197,8 +196,7 @@ class GraphRun(RunHandlers):
     def _begin_execution(self, config: RunConfig) -> None:
         visibility.began(self._graph, config, self.state.began)
         if batch := self.state.origin.batch:
-            watching = self.runner.run(CANCEL_WITH_BATCH, batch, "watch for the end of the batch")
-            self._watching = asyncio.create_task(watching)
+            self._watching = watch_parent(self.runner, batch)
 
     def _form_team(self, launcher: DelegationLauncher) -> None:
         team = self._team = Team(

@@ -20,9 +20,9 @@ from retinue.core.records.spend import Spend
 from retinue.core.records.text import one_line
 from retinue.workflows.agent.bridge_handlers import BridgeHandlers
 from retinue.workflows.common import ui, visibility
+from retinue.workflows.common.children import send_signal
 from retinue.workflows.flow.driver import FlowDriver, visit_for
 from retinue.workflows.run.waits import WaitAnnouncer
-from retinue.workflows.team.launcher import signal_child
 from retinue.workflows.team.team import Team, WorkerHandle
 
 
@@ -158,7 +158,7 @@ class RunHandlers(BridgeHandlers):
         self.changed()
         if approval.worker_id == ids.lead_id(self._id):
             self.record_approval_result(approval_result)
-        elif not await signal_child(approval.worker_id, "ruling", approval_result):
+        elif not await send_signal(approval.worker_id, "ruling", approval_result):
             message = f"the worker {approval.worker_id} has ended, so its call will not run"
             raise ApplicationError(message, type="BadInput")
 

@@ -2,12 +2,10 @@
 
 import asyncio
 from collections.abc import Coroutine, Sequence
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
 
 from retinue.core.payloads.batch import ITEM_WAITS, ItemWaits, Wait
 from retinue.core.payloads.gates import WaitingGate
@@ -15,6 +13,7 @@ from retinue.core.payloads.state import RunState
 from retinue.core.payloads.status import Approval
 from retinue.core.records.waits import WAITING_MEMO
 from retinue.workflows.common.activity_runner import ActivityRunner
+from retinue.workflows.common.children import send_signal
 from retinue.workflows.common.notifications import notify
 
 
@@ -23,7 +22,7 @@ class WaitAnnouncer:
 
     def __init__(self, runner: ActivityRunner) -> None:
         self._runner = runner
-        self.sending: dict[asyncio.Task[None], None] = {}
+        self.sending: dict[asyncio.Task[object], None] = {}
         self._label: asyncio.Task[None] | None = None
 
     def update(
@@ -57,7 +56,8 @@ class WaitAnnouncer:
         state.announced = list(waits)
         if batch:
             first = next(iter(waits.values()), None)
-            self._send(_signal(batch.workflow_id, ItemWaits(run_id=run_id, wait=first)))
+            waits_for = ItemWaits(run_id=run_id, wait=first)
+            self._send(send_signal(batch.workflow_id, ITEM_WAITS, waits_for))
 
     def _label_timeline(self, *, waiting: bool) -> None:
         """With no host, the Temporal UI shows only history, where a timer can have a label."""
@@ -68,11 +68,6 @@ class WaitAnnouncer:
             self._label.cancel()
             self._label = None
 
-    def _send(self, work: Coroutine[Any, Any, None]) -> None:
+    def _send(self, work: Coroutine[Any, Any, object]) -> None:
         self.sending[task := asyncio.create_task(work)] = None
         task.add_done_callback(self.sending.pop)
-
-
-async def _signal(batch_id: str, waits: ItemWaits) -> None:
-    with suppress(FailureError):  # the batch has closed
-        await workflow.get_external_workflow_handle(batch_id).signal(ITEM_WAITS, waits)

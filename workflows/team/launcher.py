@@ -43,6 +43,7 @@ from retinue.workflows.checks.base_checks import BaseChecks
 from retinue.workflows.checks.judge import waivers_of
 from retinue.workflows.common.activity_runner import TASK_TIMEOUT, ActivityRunner
 from retinue.workflows.common.cancellation import StopScope
+from retinue.workflows.common.children import cancel_child, send_signal
 from retinue.workflows.common.failures import reason_of
 from retinue.workflows.common.ui import literal
 from retinue.workflows.worker.delegation import Delegation
@@ -257,15 +258,15 @@ class DelegationLauncher:
         """Wait for a child that has started. It is cancelled if `scope` stops."""
         child, handle = self.children[worker_id], self._handles.pop(worker_id, None)
         ending: asyncio.Future[Any] = handle or asyncio.create_task(
-            self._wait_for_detached(worker_id, child)
+            self._wait_in_activity(worker_id, child)
         )
         self.waiting.add(worker_id)
         await scope.wait_for(ending)
         if not ending.done():
-            if child.detached:
-                await signal_child(worker_id, "stop", None)
+            if handle and not child.detached:
+                handle.cancel()
             else:
-                ending.cancel()
+                await self._cancel(worker_id)
             await workflow.wait([ending])
         self.waiting.remove(worker_id)
         try:
@@ -274,7 +275,7 @@ class DelegationLauncher:
             cause = error.cause if isinstance(error.cause, FailureError) else error
             end = WorkerEnd(worker_id=worker_id, reason=reason_of(cause))
         except FailureError as error:  # of the activity that waited
-            await signal_child(worker_id, "stop", None)
+            await self._cancel(worker_id)
             end = WorkerEnd(worker_id=worker_id, reason=reason_of(error))
         if isinstance(end, WorkerEnd):
             end = end.result or DelegationResult.down(
@@ -284,14 +285,23 @@ class DelegationLauncher:
         del self.children[worker_id]
         return end
 
-    async def detach(self) -> None:
-        """Tell the children to keep running, since this execution is about to close."""
+    async def _cancel(self, worker_id: str) -> None:
+        if self.runner.version >= 3:
+            await cancel_child(worker_id)
+        else:
+            await send_signal(worker_id, "stop", None)
+
+    async def detach(self) -> bool:
+        """In version 2, tell the children to outlive this execution. False if none needed that."""
         attached = {name: child for name, child in self.children.items() if not child.detached}
+        if self.runner.version >= 3 or not attached:
+            return False
         for child in attached.values():
             child.detached = True
-        await asyncio.gather(*(signal_child(name, "detach", None) for name in attached))
+        await asyncio.gather(*(send_signal(name, "detach", None) for name in attached))
+        return True
 
-    async def _wait_for_detached(self, worker_id: str, child: ChildState) -> WorkerEnd:
+    async def _wait_in_activity(self, worker_id: str, child: ChildState) -> WorkerEnd:
         args = WaitForWorkflowInput(workflow_id=worker_id, first_run_id=child.execution)
         return await self.runner.run(WAIT_FOR_WORKER, args, f"wait for {literal(worker_id)}")
 
@@ -304,7 +314,9 @@ class DelegationLauncher:
             delegation,
             id=delegation.worker_id,
             task_timeout=TASK_TIMEOUT,
-            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            parent_close_policy=workflow.ParentClosePolicy.ABANDON
+            if self.runner.version >= 3
+            else workflow.ParentClosePolicy.REQUEST_CANCEL,
             static_summary=f"{literal(delegation.node, 30)}: {literal(task, 70)}",
         )
 
@@ -320,12 +332,3 @@ class DelegationLauncher:
         except FailureError:
             spent = None
         return spent or all_of(ceiling) + Spend(iterations=1)
-
-
-async def signal_child(worker_id: str, name: str, argument: object) -> bool:
-    """False if the child has ended."""
-    try:
-        await workflow.get_external_workflow_handle(worker_id).signal(name, argument)
-    except FailureError:
-        return False
-    return True

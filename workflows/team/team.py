@@ -17,7 +17,8 @@ from retinue.core.records import ids
 from retinue.core.records.failure import Failure
 from retinue.core.records.text import one_line
 from retinue.workflows.common.cancellation import StopScope, never, wait_until
-from retinue.workflows.team.launcher import DelegationLauncher, signal_child
+from retinue.workflows.common.children import send_signal
+from retinue.workflows.team.launcher import DelegationLauncher
 
 
 def admission(
@@ -170,7 +171,7 @@ class Team:
         if handle.worker_id is None or handle.worker_id not in self._launcher.children:
             handle.state.unsent.append(message)
             return True
-        return await signal_child(handle.worker_id, "steer", message)
+        return await send_signal(handle.worker_id, "steer", message)
 
     def cancel(self, handle: WorkerHandle, reason: str) -> None:
         """Stop one worker. One that is running still deletes its sandbox and leaves its patch."""
@@ -225,7 +226,7 @@ class Team:
 
     async def _result(self, handle: WorkerHandle, worker_id: str) -> DelegationResult:
         while handle.state.unsent:
-            await signal_child(worker_id, "steer", handle.state.unsent.pop(0))
+            await send_signal(worker_id, "steer", handle.state.unsent.pop(0))
         result = await self._launcher.result(
             worker_id, self._pool.reserved[worker_id], handle.scope
         )

@@ -1,7 +1,7 @@
 """One worker, from its input to its result.
 
-It is a child workflow because a run that is terminated cleans up nothing, while its children are
-only cancelled, and so still delete their sandboxes.
+It is a child workflow because a run that is terminated cleans up nothing, while its children
+notice its end, and still delete their sandboxes.
 """
 
 import asyncio
@@ -370,7 +370,7 @@ class Delegation(BridgeHandlers):
 
     @workflow.signal(name="stop")
     def stop(self, _: None) -> None:
-        """Stands in for a cancel once it is detached: an execution takes only one of those."""
+        """In version 2, this stands in for a cancel after `detach`, which has used up the one."""
         self.scope.stop("cancelled", RUN_CANCELLED)
 
     @workflow.signal(name=BASE_CHECKED)

@@ -90,5 +90,6 @@ class DelegationState(AgentState):
     base_checks: dict[str, BaseCheck | None] = Field(default_factory=dict)  # that the run has sent
     recent_calls: list[str] = Field(default_factory=list)
     interrupt: bool = False  # an unread message asks for it
+    # Only in version 2:
     detached: bool = False  # the run's execution that started it has continued as new
     expects_cancel: bool = False  # the one that Temporal sends when that execution closes

@@ -50,7 +50,7 @@ class ChildState(State):
     """A `Delegation` that has started and not ended."""
 
     execution: str  # the Temporal run id of its first execution
-    detached: bool = False  # it outlives the execution that started it
+    detached: bool = False  # in version 2: it was told to outlive the run's execution
 
 
 class TeamState(State):

@@ -16,13 +16,6 @@ class WaitForWorkflowInput(Record):
     first_run_id: str
 
 
-class Execution(Record):
-    """One execution of a workflow, and not those that continue it."""
-
-    workflow_id: str
-    run_id: str
-
-
 class WorkerEnd(Record):
     """`result` is None if the `Delegation` was ended from outside, and `reason` then says how."""
 

@@ -50,6 +50,8 @@ _OPTIONS = (
     "--dynamic-config-value=frontend.enableServerVersionCheck=false",
     # Each host has queues of its own, whose metrics the server would keep and report for ever.
     "--dynamic-config-value=metrics.breakdownByTaskQueue=false",
+    # Each worker has a long poll open on its run's history. The default allows 1,200 in all.
+    "--dynamic-config-value=frontend.namespaceCount=20000",
     # Disconnect a frozen host before its work is retried. Otherwise each of its open polls would
     # receive a task, which would then have to time out.
     '--dynamic-config-value=frontend.keepAliveTime="1s"',

@@ -5,9 +5,16 @@ import asyncio
 import pytest
 from temporalio import activity
 
-from retinue.activities import CHECK_COMMAND, COLLECT_PATCH, MODEL_TURN
+from retinue.activities import (
+    CHECK_COMMAND,
+    COLLECT_PATCH,
+    CREATE_SANDBOX,
+    DELETE_SANDBOX,
+    MODEL_TURN,
+)
 from retinue.core.errors import RetinueError
 from retinue.core.payloads.model import ModelTurnResult
+from retinue.core.records.ids import run_of
 from tests.fake_activities import TURN
 
 
@@ -49,13 +56,16 @@ async def test_a_check_that_cannot_run_makes_no_winner(fakes, monkeypatch):
     assert "the sandbox is gone" in outcome.result.detail
 
 
-async def test_a_worker_takes_a_cancel_although_its_run_had_meant_to_continue_as_new(fakes, client):
+async def test_a_worker_stops_when_its_run_is_terminated(fakes, client):
+    workers = []
+
     async def turn(args):
-        worker = client.get_workflow_handle(activity.info().workflow_id)
-        await worker.signal("detach", None)
-        await worker.cancel()
+        workers.append(client.get_workflow_handle(name := activity.info().workflow_id))
+        await client.get_workflow_handle(run_of(name)).terminate()
         await asyncio.Event().wait()
 
     fakes[MODEL_TURN] = turn
 
-    assert [row.status for row in (await fakes.run()).ledger] == ["cancelled"]
+    assert (await fakes.run()).result.reason == "cancelled"
+    assert (await workers[0].result())["status"] == "cancelled"
+    assert len(fakes.inputs(DELETE_SANDBOX)) == len(fakes.inputs(CREATE_SANDBOX))

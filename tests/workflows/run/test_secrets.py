@@ -7,7 +7,7 @@ import psutil
 
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.needs import until
-from tests.runs import graph, history_of, is_lead, spawn, unique
+from tests.runs import graph, history_of, is_lead, pending_work, spawn, unique
 
 KEY = "sk-canary-7f3a9c1e5b2d8046"
 APP = '''
@@ -48,8 +48,7 @@ async def test_a_key_and_a_token_are_nowhere_that_outlasts_or_leaves_the_host(ho
         return f"ANSWER=41, and my token is {tokens[0]}"
 
     async def heartbeat():
-        described = await client.get_workflow_handle(f"{run_id}:s0").describe()
-        pending = described.raw_description.pending_activities
+        pending = await pending_work(client, f"{run_id}:s0")
         return pending and b"echo" in pending[0].heartbeat_details.SerializeToString() and pending
 
     async def script(request):
