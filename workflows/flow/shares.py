@@ -1,33 +1,11 @@
-"""How much of the pool a node of a flow may spend.
+"""The ceiling of a flow's node: `perWorker`, within the budgets of the map items that it is in."""
 
-A flow has no lead to keep a reserve for. So by default the nodes that start together divide all
-that is free, and a node that runs alone may spend the whole pool.
-"""
-
-from retinue.core.budget.account import KEYS, Amounts, amount_of, caps_of
-from retinue.core.budget.pool import Pool
+from retinue.core.budget.account import KEYS, Amounts, caps_of, free_of
 from retinue.core.graph.models.budget import Limits
 from retinue.core.payloads.flow import Scope, Visit
 from retinue.workflows.flow.steps import Flow
 
 ItemBudgets = list[tuple[Scope, Limits]]
-
-
-def share_for(pool: Pool, ceiling: Amounts, starting: int) -> Amounts | None:
-    """The next worker's share, or None if it should wait for a running worker to end.
-
-    `ceiling` holds the limits that the graph states. `starting` counts the workers that are ready.
-    """
-    share, running = dict(ceiling), len(pool.reserved)
-    if pool.budget.max_parallel:
-        starting = max(min(starting, pool.budget.max_parallel - running), 1)
-    for channel, free in pool.free().items():
-        held = [each[channel] for each in pool.reserved.values() if each[channel]]
-        fair = ceiling.get(channel) or (free + sum(held)) // (starting + len(held))
-        share[channel] = min(ceiling[channel], free) if channel in ceiling else free // starting
-        if held and share[channel] * 2 < fair:
-            return None
-    return share
 
 
 def item_budgets(flow: Flow, visit: Visit) -> ItemBudgets:
@@ -62,9 +40,4 @@ def spent_item_budget(items: ItemBudgets, *, uses_model: bool) -> str | None:
 
 
 def _left(scope: Scope, limits: Limits) -> Amounts:
-    return {
-        channel: cap
-        - amount_of(scope.spent, channel)
-        - sum(share.get(channel, 0) for share in scope.reserved.values())
-        for channel, cap in caps_of(limits).items()
-    }
+    return free_of(caps_of(limits), scope.spent, scope.reserved.values())

@@ -115,11 +115,13 @@ class FlowWorkers:
     def _share(self, ready: list[Visit]) -> Amounts | None:
         """The share of the first of `ready`, or None if it must wait for a worker to end."""
         pool = self._pool
-        if pool.budget.max_parallel and len(pool.reserved) >= pool.budget.max_parallel:
+        if pool.is_full:
             return None
         if not self._is_agent(ready[0]):
             return {}
-        return shares.share_for(pool, self._ceiling(ready[0]), sum(map(self._is_agent, ready)))
+        share = pool.share_for(self._ceiling(ready[0]), sum(map(self._is_agent, ready)))
+        more_may_return = any(any(each.values()) for each in pool.reserved.values())
+        return None if share.lacking and more_may_return else share.amounts
 
     def _start(self, visit: Visit, share: Amounts) -> WorkerHandle | None:
         """None if the visit has ended with no worker. A command node needs no `share`."""

@@ -4,7 +4,8 @@ Nobody knows what an item costs until one has passed. Equal shares of a small ca
 item half way, so until then the first items get the most.
 """
 
-from retinue.core.budget.account import KEYS, Amounts, Channel, amount_of, in_words
+from retinue.core.budget.account import KEYS, Amounts, Channel, amount_of, free_of, in_words
+from retinue.core.budget.shares import share_of
 from retinue.core.payloads.batch import BatchState, ItemState, Shortage
 from retinue.core.records.spend import Spend
 
@@ -24,23 +25,17 @@ def ceiling_left(state: BatchState, item: ItemState) -> Amounts:
 
 
 def free(state: BatchState) -> Amounts:
-    return {
-        channel: cap
-        - amount_of(state.spent, channel)
-        - sum(share.get(channel, 0) for share in state.reserved.values())
-        for channel, cap in state.plan.caps.items()
-    }
+    return free_of(state.plan.caps, state.spent, state.reserved.values())
 
 
 def share_for(state: BatchState, item: ItemState, *, may_wait: bool) -> Amounts | None:
     """None if too little is free, and it `may_wait` for other items to return some."""
-    share = ceiling_left(state, item)
-    for channel, amount in free(state).items():
-        least, most = _range(state, item, channel, amount, share.get(channel))
-        if may_wait and amount < max(least, 1):
-            return None
-        share[channel] = min(amount, max(most, 1))
-    return share
+    ceiling, left, least = ceiling_left(state, item), free(state), Amounts()
+    for channel, amount in left.items():
+        least[channel], most = _range(state, item, channel, amount, ceiling.get(channel))
+        ceiling[channel] = max(most, 1)
+    share = share_of(left, ceiling, least=least)
+    return None if share.lacking and may_wait else share.amounts
 
 
 def _range(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -61,6 +62,14 @@ def amount_of(spend: Spend, channel: Channel) -> int:
     return spend.tokens.total if channel == "tokens" else round((spend.usd or 0) * 1e9)
 
 
+def free_of(caps: Amounts, spent: Spend, reserved: Collection[Amounts]) -> Amounts:
+    """What is neither spent nor set aside. It is negative if a cap is overdrawn."""
+    return {
+        channel: cap - amount_of(spent, channel) - sum(share.get(channel, 0) for share in reserved)
+        for channel, cap in caps.items()
+    }
+
+
 def all_of(share: Amounts) -> Spend:
     """What is counted for a share whose real spend cannot be read."""
     dollars = share.get("nanodollars")
@@ -93,13 +102,7 @@ class Account:
         return sum(self.holds.values(), self.charged + self.reported)
 
     def free(self, spent: Spend | None = None) -> Amounts:
-        spent = spent or self.spent
-        return {
-            channel: cap
-            - amount_of(spent, channel)
-            - sum(share[channel] for share in self.reserved.values())
-            for channel, cap in self.caps.items()
-        }
+        return free_of(self.caps, spent or self.spent, self.reserved.values())
 
     def hold(self, hold: Hold, model: PricedModel) -> Allowance:
         """A call that does not fit in full beside the open ones must wait, and is not cut short."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from retinue.core.budget.account import KEYS, Account, Amounts, caps_of, in_words
+from retinue.core.budget.shares import Share, share_of
 from retinue.core.graph.models.budget import Budget, Limits
 from retinue.core.records.spend import Spend
 
@@ -24,41 +25,47 @@ class Pool(Account):
         super().__init__(caps_of(budget), "budget")
         self.budget = budget
         self._for_lead = for_lead  # whether a tenth is kept back for a lead
-        quarters: Amounts = {channel: cap // 4 for channel, cap in self.caps.items()}
+        quarters: Amounts = {channel: max(cap // 4, 1) for channel, cap in self.caps.items()}
         self.ceiling = quarters | caps_of(per_worker)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether `maxParallel` workers are running."""
+        return bool(self.budget.max_parallel and len(self.reserved) >= self.budget.max_parallel)
+
+    def share_for(self, ceiling: Amounts, ready: int = 1) -> Share:
+        """The share of the next of `ready` workers."""
+        if self.budget.max_parallel:
+            ready = max(min(ready, self.budget.max_parallel - len(self.reserved)), 1)
+        free = self.free()
+        if self._for_lead:
+            free = {channel: amount - self.caps[channel] // 10 for channel, amount in free.items()}
+        return share_of(free, ceiling, starting=ready, running=self.reserved.values())
 
     def shortfall(self, ceiling: Amounts | None = None) -> Shortfall | None:
         """`ceiling` replaces the default one for this worker. 0 means that it needs none."""
-        unneeded = {channel for channel, most in (ceiling or {}).items() if most == 0}
         ceiling = self.ceiling | (ceiling or {})
         running, most = len(self.reserved), self.budget.max_iterations
         if most is not None and self.charged.iterations + running >= most:
             reason = f"the budget is spent (budget.maxIterations): all {most} spawns are used"
             return Shortfall(reason, temporary=False)
-        if running >= (self.budget.max_parallel or running + 1):
+        if self.is_full:
             return Shortfall("budget.maxParallel workers are running", temporary=True)
-        for channel, share in self._share(ceiling).items():
-            if channel not in unneeded and (share * 2 < ceiling[channel] or share <= 0):
-                return Shortfall(
-                    f"the budget is spent (budget.{KEYS[channel]}): it has "
-                    f"{in_words(channel, share)} for a worker, which is under half of "
-                    f"the {in_words(channel, ceiling[channel])} that one may spend",
-                    temporary=running > 0,
-                )
+        share = self.share_for(ceiling)
+        if channel := share.lacking:
+            return Shortfall(
+                f"the budget is spent (budget.{KEYS[channel]}): it has "
+                f"{in_words(channel, share.amounts[channel])} for a worker, which is under half "
+                f"of the {in_words(channel, ceiling[channel])} that one may spend",
+                temporary=running > 0,
+            )
         return None
 
     def reserve(self, worker_id: str, ceiling: Amounts | None = None) -> Amounts:
         """Set a worker's share aside. Call it only when there is no shortfall."""
-        self.reserved[worker_id] = self._share(self.ceiling | (ceiling or {}))
+        self.reserved[worker_id] = self.share_for(self.ceiling | (ceiling or {})).amounts
         return self.reserved[worker_id]
 
     def settle(self, worker_id: str, spent: Spend) -> None:
         del self.reserved[worker_id]
         self.charged += spent
-
-    def _share(self, ceiling: Amounts) -> Amounts:
-        share = dict(ceiling)
-        for channel, free in self.free().items():
-            kept = self.caps[channel] // 10 if self._for_lead else 0
-            share[channel] = min(share[channel], max(free - kept, 0))
-        return share

@@ -3,12 +3,12 @@ import json
 import pytest
 
 from retinue.core.budget.pool import Pool
+from retinue.core.budget.shares import Share
 from retinue.core.graph.models.budget import Budget, Limits
 from retinue.core.graph.models.routing import Equals, Exists, In
 from retinue.core.records.spend import Spend, Tokens
 from retinue.workflows.flow import briefs, revisions
 from retinue.workflows.flow.results import matches, result_of
-from retinue.workflows.flow.shares import share_for
 from tests.core.graph.flow_samples import APPROVED, flow, mapping, route, subgraph
 from tests.core.graph.samples import node
 from tests.workflows.flow.simulation import DOWN, INVALID, Simulation
@@ -223,12 +223,12 @@ def test_an_empty_list_goes_straight_to_the_join():
 
 def test_nodes_that_start_together_divide_the_pool_and_a_lone_one_has_all_of_it():
     pool = Pool(Budget(max_tokens=900), Limits(), for_lead=False)
-    assert share_for(pool, {}, 1) == {"tokens": 900}
-    assert share_for(pool, {"tokens": 500}, 3) == {"tokens": 500}
-    for worker, starting in (("a", 3), ("b", 2), ("c", 1)):
-        assert pool.reserve(worker, share_for(pool, {}, starting)) == {"tokens": 300}
+    assert pool.share_for({}) == Share({"tokens": 900}, lacking=None)
+    assert pool.share_for({"tokens": 500}, 3) == Share({"tokens": 500}, lacking=None)
+    for worker, ready in (("a", 3), ("b", 2), ("c", 1)):
+        assert pool.reserve(worker, pool.share_for({}, ready).amounts) == {"tokens": 300}
 
     pool.settle("a", Spend(tokens=Tokens(input=290)))
-    assert share_for(pool, {}, 1) is None  # 10 tokens would only be wasted
+    assert pool.share_for({}).lacking == "tokens"  # 10 tokens would only be wasted
     pool.settle("b", Spend())
-    assert share_for(pool, {}, 1) == {"tokens": 310}
+    assert pool.share_for({}) == Share({"tokens": 310}, lacking=None)
