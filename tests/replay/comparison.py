@@ -6,6 +6,7 @@ New keys are allowed, so that a release can add fields. A list must keep its len
 import json
 
 from retinue.core.payloads.delegation import with_job
+from retinue.core.payloads.lead import with_revisions
 from retinue.core.records.ticket import Task
 from tests.replay import rewordings
 from tests.replay.outputs import recorded_outputs, replayed_outputs
@@ -22,13 +23,15 @@ async def differences_in(file):
 
 
 def comparable(value):
-    """With each old input of a delegation converted, and each task as the text that is read."""
+    """With each old record converted, and each task as the text that is read."""
     if isinstance(value, list):
         return [comparable(each) for each in value]
     if not isinstance(value, dict):
         return value
     if value.keys() >= {"systemPrompt", "workerId", "ceiling"}:
         value = with_job(value)
+    if value.keys() >= {"patches", "parents", "firstValid"}:
+        value = with_revisions(value)
     if value.keys() == {"text", "notices"}:
         return {"text": Task.model_validate(value).message}
     return {_RENAMED.get(key, key): comparable(each) for key, each in value.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from retinue.core.payloads.flow import FlowState, Report
-from retinue.core.payloads.patches import Merge, Parents, Revision
+from retinue.core.payloads.patches import Parents, Revision
 from retinue.core.records.concerns import Waiver
 from retinue.core.records.record import BlobRef
 
@@ -24,16 +24,12 @@ def needs_merge(state: FlowState, heads: Sequence[str]) -> bool:
 
 def parents_of(state: FlowState, heads: Sequence[str]) -> Parents:
     """What a job that follows `heads` starts from."""
-    if needs_merge(state, heads):
-        return Parents(start=Merge.of(heads, state.revisions))
-    return Parents(start=patch_of(state, heads))
+    return Parents.of(heads, state.revisions, state.start)
 
 
 def patch_of(state: FlowState, heads: Sequence[str]) -> BlobRef | None:
     """With no heads, the run's start. None for the base, and for heads that need a merge."""
-    if not heads:
-        return state.start
-    return None if needs_merge(state, heads) else state.revisions[heads[0]].patch
+    return None if needs_merge(state, heads) else parents_of(state, heads).patch
 
 
 def record(

@@ -176,18 +176,15 @@ class Lead:
         sources = tuple(ids.in_full(self._launcher.run_id, name) for name in spawn.sources)
         if sources and self._launcher.base is None:
             raise BadCall("This graph has no workspace, so there is nothing to start from.")
-        if not state.patches.keys() >= set(sources):
-            known = ", ".join(list(state.patches)[-20:]) or "none yet"
+        if not state.revisions.keys() >= set(sources):
+            known = ", ".join(list(state.revisions)[-20:]) or "none yet"
             raise BadCall(f"startFrom must be the workerId of a worker that has ended: {known}.")
         if (spawn.continuity or edge.continuity) == "resume" and edge.to in state.conversations:
             last, resume = state.conversations[edge.to]
             sources = sources or (last,)
         elif spawn.continuity == "resume":
             raise BadCall(f'No earlier "{edge.to}" has left a conversation to resume.')
-        if len({state.patches[name] for name in sources}) > 1:
-            return Parents(start=ledger.merge_of(state, sources)), resume, sources
-        patch = state.patches[sources[0]] if sources else self._launcher.origin.patch
-        return Parents(start=patch), resume, sources
+        return Parents.of(sources, state.revisions, self._launcher.origin.patch), resume, sources
 
 
 async def _answer(tool: Callable[[ToolCall], Awaitable[ToolResult]], call: ToolCall) -> ToolResult:

@@ -53,9 +53,8 @@ class LeadMaps:
         is_join = not workers.visit_of(handle).scope
         workers.worker_ended(handle)
         if handle.worker_id and handle.result:
-            start = self._launcher.origin.patch
-            self._state.patches[handle.worker_id] = ledger.patch_left(handle.result, start)
-            self._state.parents[handle.worker_id] = (source,) if handle.result.patch else ()
+            start, parents = self._launcher.origin.patch, (source,) if handle.result.patch else ()
+            ledger.record_revision(self._state, handle.worker_id, handle.result, start, parents)
             if is_join:
                 self._join_ended(source, handle.state.node, handle.worker_id, handle.result)
         self._advance(source, flow, workers)

@@ -52,7 +52,7 @@ class Supervision:
                 if worker_id not in self._launcher.children:
                     return answer(**told)
             elif asked.diff:
-                patch = self._state.patches[worker_id]
+                patch = self._state.revisions[worker_id].patch
                 diff = DiffRequest(patch=patch, path=asked.path, offset=asked.offset)
                 args = args.model_copy(update={"diff": diff})
             else:
@@ -65,7 +65,7 @@ class Supervision:
         return answer(**told | seen.model_dump(exclude_none=True))
 
     async def _ending(self, row: LedgerRow, worker_id: str) -> dict[str, object]:
-        patch = self._state.patches[worker_id]
+        patch = self._state.revisions[worker_id].patch
         changes = await summarize_patch(self._owner.runner, patch)
         return {
             "status": row.status,
@@ -98,7 +98,7 @@ class Supervision:
             raise BadCall("A worker has ended since your last turn. Read its result first.")
         source = self._find(asked.patch_from).worker_id if asked.patch_from else None
         # If the lead names no patch, the check runs on the one that the run started from.
-        patch = self._state.patches[source] if source else self._launcher.origin.patch
+        patch = self._state.revisions[source].patch if source else self._launcher.origin.patch
         out = Output(content=asked.text, patch=patch)
         verdict = await self._judge(out)
         scope.raise_if_stopped()

@@ -1,11 +1,11 @@
 """The ledger of a run with a lead, and its first valid output. Pure functions of `LeadState`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from retinue.core.graph.models.graph import Edge
 from retinue.core.payloads.delegation import DelegationResult
 from retinue.core.payloads.lead import LeadState, OpenSpawn
-from retinue.core.payloads.patches import Merge, Revision
+from retinue.core.payloads.patches import Revision
 from retinue.core.payloads.team import WorkerRefusal
 from retinue.core.records.failure import Failure, FailureKind
 from retinue.core.records.outcome import LedgerRow
@@ -34,14 +34,6 @@ def open_row(
     )
     state.rows.append(None)
     return len(state.rows) - 1
-
-
-def merge_of(state: LeadState, heads: Sequence[str]) -> Merge:
-    known = {
-        name: Revision(id=name, patch=patch, parents=state.parents.get(name, ()))
-        for name, patch in state.patches.items()
-    }
-    return Merge.of(heads, known)
 
 
 def status(state: LeadState, running: Mapping[int, str | None]) -> str:
@@ -82,18 +74,25 @@ def record_result(
 ) -> LedgerRow:
     """`start` is the patch that the run continues from."""
     spawn = state.open.pop(position)
-    state.patches[worker_id] = patch_left(result, spawn.start_from or start)
     # With no patch after a failure, it is the run's start, not a removal of its parents' changes.
-    if spawn.parents and (result.status == "done" or result.patch or spawn.start_from):
-        state.parents[worker_id] = spawn.parents
+    has_parents = result.status == "done" or result.patch or spawn.start_from
+    parents = spawn.parents if has_parents else ()
+    record_revision(state, worker_id, result, spawn.start_from or start, parents)
     if may_win and result.valid and result.output and not state.first_valid:
         state.first_valid = (worker_id, result.output)
     return _close(state, position, delivered(spawn.row, worker_id, result))
 
 
-def patch_left(result: DelegationResult, start: BlobRef | None) -> BlobRef | None:
+def record_revision(
+    state: LeadState,
+    worker_id: str,
+    result: DelegationResult,
+    start: BlobRef | None,
+    parents: tuple[str, ...],
+) -> None:
     """A worker that failed before its patch was collected leaves `start`."""
-    return result.patch or (None if result.status == "done" else start)
+    patch = result.patch or (None if result.status == "done" else start)
+    state.revisions[worker_id] = Revision(id=worker_id, patch=patch, parents=parents)
 
 
 def delivered(row: LedgerRow, worker_id: str, result: DelegationResult) -> LedgerRow:

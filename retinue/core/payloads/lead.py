@@ -1,10 +1,13 @@
 """What a run with a lead records of its workers, and what the lead can learn about them."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, model_validator
 
 from retinue.core.payloads.agent import SavedConversation
 from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.payloads.flow import FlowState
+from retinue.core.payloads.patches import Revision
 from retinue.core.records.concerns import Concern, Waiver
 from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import LedgerRow, Output, Reason
@@ -37,8 +40,7 @@ class LeadState(State):
     rows: list[LedgerRow | None] = Field(default_factory=list)  # in the order asked; None if open
     open: dict[int, OpenSpawn] = Field(default_factory=dict)  # by position in `rows`
     asked: dict[str, int] = Field(default_factory=dict)  # by edge id
-    patches: dict[str, BlobRef | None] = Field(default_factory=dict)  # for startFrom, by worker id
-    parents: dict[str, tuple[str, ...]] = Field(default_factory=dict)  # of those patches
+    revisions: dict[str, Revision] = Field(default_factory=dict)  # for startFrom, by worker id
     # By node: its last worker that left a conversation, and that conversation.
     conversations: dict[str, tuple[str, SavedConversation]] = Field(default_factory=dict)
     maps: dict[str, RunningMaps] = Field(default_factory=dict)  # by their source's worker id
@@ -52,6 +54,21 @@ class LeadState(State):
     failure_reasons: dict[Reason, str] = Field(default_factory=dict)
     exhausted_edges: list[str] = Field(default_factory=list)
     ledger_bytes: int = 0
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_stored(cls, data: Any) -> Any:
+        return with_revisions(data) if isinstance(data, dict) and "patches" in data else data
+
+
+def with_revisions(stored: dict[str, Any]) -> dict[str, Any]:
+    """Convert the JSON of a `LeadState` of version 2, which kept patches and parents apart."""
+    revisions = {
+        name: {"id": name, "patch": patch, "parents": stored["parents"].get(name, [])}
+        for name, patch in stored["patches"].items()
+    }
+    others = {key: value for key, value in stored.items() if key not in ("patches", "parents")}
+    return others | {"revisions": revisions}
 
 
 class DiffRequest(Record):

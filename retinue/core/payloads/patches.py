@@ -115,6 +115,13 @@ class Parents(Record):
     # The batch items that have already landed. The check's rules on paths start from them.
     landed: BlobRef | None = None
 
+    @classmethod
+    def of(cls, heads: Sequence[str], known: Mapping[str, Revision], start: BlobRef | None) -> Self:
+        """For a job that follows the revisions `heads`. With none, it starts from `start`."""
+        if len({known[name].patch for name in heads}) > 1:
+            return cls(start=Merge.of(heads, known))
+        return cls(start=known[heads[0]].patch if heads else start)
+
     @property
     def patch(self) -> BlobRef | None:
         """The patch to apply. None for the base, and for a merge."""

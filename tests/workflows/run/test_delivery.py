@@ -26,8 +26,8 @@ def test_a_worker_that_fails_with_no_patch_does_not_remove_the_patch_of_the_earl
         ended = result("", status=status)
         ledger.record_result(state, position, name, ended, may_win=True, start=earlier)
 
-    assert state.patches == {"failed": earlier, "reverted": None}
-    assert state.parents == {"reverted": ("s0", "s1")}
+    left = {name: (each.patch, each.parents) for name, each in state.revisions.items()}
+    assert left == {"failed": (earlier, ()), "reverted": (None, ("s0", "s1"))}
 
 
 def test_a_valid_item_of_a_map_has_not_passed_the_check_of_the_run():

@@ -92,4 +92,4 @@ def test_a_worker_that_fails_keeps_the_patch_that_it_started_from():
         position = ledger.open_row(state, EDGE, PATCH)
         ledger.record_result(state, position, name, result("", status=status), may_win=True)
 
-    assert state.patches == {"s0": PATCH, "s1": None}
+    assert [each.patch for each in state.revisions.values()] == [PATCH, None]
