@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Self
 
 from retinue.core.errors import BadInput
 from retinue.core.payloads.workspace import Base
@@ -18,6 +18,7 @@ from retinue.core.records.record import BlobRef
 from retinue.repo.workspaces.base import some
 from retinue.repo.workspaces.git import Git, GitFailed
 from retinue.repo.workspaces.local import SNAPSHOT_AUTHOR
+from retinue.storage.agent_log import BlobSource
 
 # The user's settings must not change what a patch does.
 _EXACT = {
@@ -31,10 +32,6 @@ _EXACT = {
 }
 _FALLBACK_IDENTITY = {"user.name": "Retinue", "user.email": "retinue@localhost"}
 _REFLOG = "retinue apply"  # followed by the id, except in a reflog of release 0.1.0
-
-
-class Blobs(Protocol):
-    async def get(self, ref: BlobRef) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -58,14 +55,14 @@ class Repository:
 
     git: Git
     base: Base
-    blobs: Blobs
+    blobs: BlobSource
     start: str  # the commit that branches start from: the base, without any uncommitted changes
     sign: bool
     # By parent. Branches that begin with the same changes share those commits.
     _made: dict[tuple[str, Change], str] = field(default_factory=dict)
 
     @classmethod
-    async def open(cls, repo: Path, base: Base, blobs: Blobs, *, sign: bool = True) -> Self:
+    async def open(cls, repo: Path, base: Base, blobs: BlobSource, *, sign: bool = True) -> Self:
         """With `sign`, commits are signed if git is set to sign them."""
         git = await _open(repo)
         start = await _base_commit(git, base, blobs)
@@ -77,9 +74,28 @@ class Repository:
 
     async def tree(self, patch: BlobRef | None) -> str:
         """The tree that a patch of the base gives."""
-        with tempfile.TemporaryDirectory(prefix="retinue-apply-") as folder:
-            index = self.git.with_env(GIT_INDEX_FILE=f"{folder}/index")
-            return await _tree(index, self.base, patch, self.blobs)
+        base = self.base
+        assert base.commit is not None
+        try:
+            tree = await self.git.patched(
+                base.commit, await self.blobs.get(patch) if patch else b""
+            )
+            changed, problem = await self.changed(base.commit, tree), ""
+        except GitFailed as error:
+            changed, problem = [], str(error)
+        touched = [
+            path
+            for path in (checkout.path for checkout in base.checkouts[1:])
+            if f"{path}/" in problem or any(each.startswith(f"{path}/") for each in changed)
+        ]
+        if touched:
+            raise BadInput(
+                f"the patch changes files in the submodules {some(touched)}, which one commit "
+                "cannot hold; get it with `retinue patch` and use `git apply`"
+            )
+        if problem:
+            raise BadInput(f"the patch does not apply to its base commit: {problem}")
+        return tree
 
     async def changed(self, before: str, after: str) -> list[str]:
         names = await self.git.text("diff-tree", "-r", "--name-only", "-z", before, after)
@@ -206,7 +222,7 @@ async def _open(repo: Path) -> Git:
     return git
 
 
-async def _base_commit(git: Git, base: Base, blobs: Blobs) -> str:
+async def _base_commit(git: Git, base: Base, blobs: BlobSource) -> str:
     """A base with uncommitted changes is a commit that only the blob store has."""
     if base.commit is None:
         raise BadInput("the run had no repository, so there is no base; use `retinue patch`")
@@ -234,38 +250,9 @@ async def _base_commit(git: Git, base: Base, blobs: Blobs) -> str:
     return base.commit
 
 
-async def _unpack(git: Git, base: Base, blobs: Blobs) -> None:
+async def _unpack(git: Git, base: Base, blobs: BlobSource) -> None:
     for pack in base.checkouts[0].packs:
         await git.run("unpack-objects", "-q", stdin=await blobs.get(pack.objects))
-
-
-async def _tree(index: Git, base: Base, patch: BlobRef | None, blobs: Blobs) -> str:
-    assert base.commit is not None
-    await index.run("read-tree", base.commit)
-    try:
-        if patch:
-            await index.run(
-                "apply", "--cached", "--whitespace=nowarn", stdin=await blobs.get(patch)
-            )
-        tree = await index.text("write-tree")
-        changed = await index.text("diff-tree", "-r", "--name-only", "-z", base.commit, tree)
-        problem = None
-    except GitFailed as error:
-        changed, problem = "", str(error)
-    submodules = [checkout.path for checkout in base.checkouts[1:]]
-    touched = [
-        path
-        for path in submodules
-        if f"{path}/" in (problem or "") or f"\0{path}/" in f"\0{changed}"
-    ]
-    if touched:
-        raise BadInput(
-            f"the patch changes files in the submodules {some(touched)}, which one commit cannot "
-            "hold; get it with `retinue patch` and use `git apply`"
-        )
-    if problem:
-        raise BadInput(f"the patch does not apply to its base commit: {problem}")
-    return tree
 
 
 async def _is_checked_out(git: Git, ref: str) -> bool:

@@ -37,7 +37,7 @@ class Diffs:
         if not earlier:  # git has made this diff already
             return later
         git, tree = await self._repository(base or Base())
-        trees = [await _patched(git, tree, patch) for patch in (earlier, later)]
+        trees = [await git.patched(tree, patch) for patch in (earlier, later)]
         return await git.run("diff-tree", "--patch", "--binary", "--full-index", "-M", *trees)
 
     async def summary(
@@ -57,7 +57,7 @@ class Diffs:
         """`patch`, with some files as `other` has them. `choose` gets the paths that differ."""
         git, tree = await self._repository(base)
         mine, theirs = [
-            await _patched(git, tree, await self.blobs.get(it) if it else b"")
+            await git.patched(tree, await self.blobs.get(it)) if it else tree
             for it in (patch, other)
         ]
         fields = (await git.text("diff-tree", "-r", "-z", "--no-renames", mine, theirs)).split("\0")
@@ -83,11 +83,7 @@ class Diffs:
     async def _unpack(self, git: Git, base: Base) -> str:
         """Returns the base's tree, with each submodule as a folder, as patches have them."""
         for checkout in base.checkouts:
-            for pack in checkout.packs:
-                stem = git.folder / "objects" / "pack" / f"pack-{pack.objects.digest[-40:]}"
-                for suffix, ref in ((".pack", pack.objects), (".idx", pack.index)):
-                    content = await self.blobs.get(ref)
-                    await asyncio.to_thread(stem.with_suffix(suffix).write_bytes, content)
+            await git.add_packs(checkout.packs, self.blobs)
             if checkout.path == ".":
                 await git.run("read-tree", checkout.commit)
             else:
@@ -95,16 +91,3 @@ class Diffs:
                 await git.run("update-index", "-z", "--index-info", stdin=removal)
                 await git.run("read-tree", "-i", f"--prefix={checkout.path}/", checkout.commit)
         return await git.text("write-tree")
-
-
-async def _patched(git: Git, tree: str, patch: bytes) -> str:
-    if not patch:
-        return tree
-    file = git.folder / f"index-{uuid.uuid4().hex}"
-    index = git.with_env(GIT_INDEX_FILE=str(file))
-    try:
-        await index.run("read-tree", tree)
-        await index.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
-        return await index.text("write-tree")
-    finally:
-        file.unlink(missing_ok=True)

@@ -2,15 +2,17 @@
 
 import asyncio
 import os
-import signal
-from collections.abc import Mapping
-from contextlib import suppress
+import tempfile
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 from retinue.core.errors import Unavailable
+from retinue.core.payloads.workspace import Pack
 from retinue.core.redaction import redact
+from retinue.storage.agent_log import BlobSource
+from retinue.subprocesses import run_program
 
 # Git sets these for hooks and aliases, so Retinue may inherit them from some other repository.
 _INHERITED = {
@@ -74,37 +76,40 @@ class Git:
         return True
 
     async def run(self, *args: str, stdin: bytes = b"", timeout: float = 1800) -> bytes:
-        process = await self._start(args)
-        try:
-            stdout, stderr = await asyncio.wait_for(process.communicate(stdin), timeout)
-        except TimeoutError:
-            raise GitFailed(f"git {args[0]} timed out after {timeout:g} s") from None
-        finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-                await process.wait()
-        if process.returncode:
-            said = redact(stderr.decode(errors="replace")).strip()[-2000:]
-            raise GitFailed(said or f"git {args[0]} ended with status {process.returncode}")
-        return stdout
-
-    async def _start(self, args: tuple[str, ...]) -> asyncio.subprocess.Process:
         env = {name: value for name, value in os.environ.items() if name not in _INHERITED}
         config = {**_CONFIG, **self.config}
+        options = [word for name, value in config.items() for word in ("-c", f"{name}={value}")]
         try:
-            return await asyncio.create_subprocess_exec(
-                *("git", "-C", self.folder),
-                *(word for name, value in config.items() for word in ("-c", f"{name}={value}")),
-                *args,
+            status, stdout, stderr = await run_program(
+                ["git", "-C", str(self.folder), *options, *args],
+                stdin,
+                timeout=timeout,
                 env={**env, **_ENV, **self.env},
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                start_new_session=True,  # ssh cannot ask without a terminal
             )
+        except TimeoutError:
+            raise GitFailed(f"git {args[0]} timed out after {timeout:g} s") from None
         except FileNotFoundError:
             raise Unavailable("workspace.repo needs git on the host; install git") from None
+        if status:
+            said = redact(stderr.decode(errors="replace")).strip()[-2000:]
+            raise GitFailed(said or f"git {args[0]} ended with status {status}")
+        return stdout
+
+    async def patched(self, tree: str, patch: bytes) -> str:
+        """The id of a tree or a commit's tree with `patch` applied. It uses an index of its own."""
+        with tempfile.TemporaryDirectory(prefix="retinue-index-") as folder:
+            index = self.with_env(GIT_INDEX_FILE=f"{folder}/index")
+            await index.run("read-tree", tree)
+            if patch:
+                await index.run("apply", "--cached", "--whitespace=nowarn", stdin=patch)
+            return await index.text("write-tree")
+
+    async def add_packs(self, packs: Iterable[Pack], blobs: BlobSource) -> None:
+        """For a repository from `new_repository`."""
+        for pack in packs:
+            stem = self.folder / "objects" / "pack" / f"pack-{pack.objects.digest[-40:]}"
+            for suffix, ref in ((".pack", pack.objects), (".idx", pack.index)):
+                await asyncio.to_thread(stem.with_suffix(suffix).write_bytes, await blobs.get(ref))
 
 
 async def new_repository(folder: Path, like: str) -> Git:

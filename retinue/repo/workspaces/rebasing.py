@@ -1,6 +1,5 @@
 """Restating patches against another base, so that a rebase is an ordinary merge."""
 
-import asyncio
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,18 +22,12 @@ async def against_new_base(
     restated = []
     with tempfile.TemporaryDirectory(prefix="retinue-rebase-") as folder:
         git = await new_repository(Path(folder, "git"), like=new.commit)
-        for number, pack in enumerate((*old.checkouts[0].packs, *new.checkouts[0].packs)):
-            for suffix, blob in (("pack", pack.objects), ("idx", pack.index)):
-                file = git.folder / f"objects/pack/pack-{number}.{suffix}"
-                await asyncio.to_thread(file.write_bytes, await blobs.get(blob))
+        await git.add_packs((*old.checkouts[0].packs, *new.checkouts[0].packs), blobs)
         for patch in patches:
-            await git.run("read-tree", old.commit)
             try:
-                if patch:
-                    words = ("apply", "--cached", "--whitespace=nowarn")
-                    await git.run(*words, stdin=await blobs.get(patch))
+                tree = await git.patched(old.commit, await blobs.get(patch) if patch else b"")
             except GitFailed as error:
                 raise BadInput(f"a change inside a submodule cannot be rebased: {error}") from None
-            diff = await git.run(*_DIFF, new.commit, await git.text("write-tree"))
+            diff = await git.run(*_DIFF, new.commit, tree)
             restated.append(await blobs.put(diff) if diff else None)
     return restated

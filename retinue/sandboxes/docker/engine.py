@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from retinue.core.errors import BadInput, Unavailable
-from retinue.sandboxes.host_command import run_on_host
+from retinue.subprocesses import run_program
 
 _ANSWER_SECONDS = 20
 
@@ -110,7 +110,7 @@ def read_only(source: Path, target: Path | str) -> str:
 
 async def _run(arguments: tuple[str, ...], stdin: bytes, timeout: float) -> Ran:
     try:
-        status, stdout, stderr = await run_on_host([program(), *arguments], stdin, timeout)
+        status, stdout, stderr = await run_program([program(), *arguments], stdin, timeout=timeout)
     except TimeoutError:
         raise Unavailable(
             f"`{program()} {arguments[0]}` gave no answer in {timeout:g} s; restart the engine"

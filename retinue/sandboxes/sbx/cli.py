@@ -9,8 +9,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from retinue.core.errors import BadInput, Unavailable
-from retinue.sandboxes.host_command import run_on_host
 from retinue.sandboxes.remote.shell import CALL_SECONDS, ExecResult
+from retinue.subprocesses import run_program
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -61,7 +61,9 @@ async def require_no_ssh_agent() -> None:
 
 async def run(*arguments: str, stdin: bytes = b"", timeout: float = CALL_SECONDS) -> ExecResult:
     try:
-        status, *streams = await run_on_host([program(), *arguments], stdin, timeout, environment())
+        status, *streams = await run_program(
+            [program(), *arguments], stdin, timeout=timeout, env=environment()
+        )
     except TimeoutError:
         raise Unavailable(
             f"`sbx {arguments[0]}` gave no answer in {timeout:g} s; run `sbx diagnose`"

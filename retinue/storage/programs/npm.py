@@ -1,6 +1,5 @@
 """Programs from npm."""
 
-import asyncio
 import os
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from typing import Literal
 from retinue.core.errors import Unavailable
 from retinue.storage.programs.cache import installed
 from retinue.storage.programs.conda import conda_program
+from retinue.subprocesses import run_program
 
 _NODE_SERIES = "22"
 _FLAGS = (
@@ -69,18 +69,5 @@ async def _run(*argv: str, cwd: str | None = None) -> str | None:
     path = os.environ.get("PATH", os.defpath)
     if not (shutil.which("npm") and shutil.which("node")):
         path = f"{await conda_program('nodejs', _NODE_SERIES) / 'bin'}{os.pathsep}{path}"
-    process = await asyncio.create_subprocess_exec(
-        *argv,
-        cwd=cwd,
-        env={**os.environ, "PATH": path},
-        stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-    )
-    try:
-        output, _ = await process.communicate()
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    return output.decode(errors="replace").strip()[-1000:] if process.returncode else None
+    status, stdout, stderr = await run_program(argv, env={**os.environ, "PATH": path}, cwd=cwd)
+    return (stdout + stderr).decode(errors="replace").strip()[-1000:] if status else None
