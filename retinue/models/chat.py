@@ -4,13 +4,13 @@ import json
 from collections import defaultdict
 from typing import Any
 
+from retinue.core.http import object_at
 from retinue.core.payloads.model import Message
 from retinue.core.records.spend import PricedModel
 from retinue.models.call import ApiRequest
 from retinue.models.families import family_of
 from retinue.models.prompt import OWN_KEYS, ModelPrompt
 from retinue.models.replies import Draft, DraftCall
-from retinue.models.usage import object_at
 
 _REASONING = ("reasoning_content", "reasoning")
 

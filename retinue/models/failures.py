@@ -2,18 +2,15 @@
 
 import json
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 
+from retinue.core.http import object_at, retry_after
 from retinue.core.records.waits import Need
 from retinue.core.redaction import redact
-from retinue.models.usage import object_at
 
 LONGEST_REASON = 600
 OVERFLOW_CODE = "context_length_exceeded"
@@ -210,25 +207,6 @@ def broken(error: httpx.HTTPError, url: str) -> Failure:
 
 def unfinished() -> Failure:
     return Failure("the model server ended its reply before it was complete", retryable=True)
-
-
-def retry_after(headers: Mapping[str, str]) -> float:
-    """The seconds that a server asks for: a number, or a date in any of HTTP's three forms."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "").strip()):
-            return float(value) * unit
-    if (due := _date(headers.get("retry-after", ""))) is None:
-        return 0
-    # Compare with the server's own clock, which may differ from ours.
-    return max(0, due - (_date(headers.get("date", "")) or time.time()))
-
-
-def _date(text: str) -> float | None:
-    try:
-        moment = parsedate_to_datetime(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    except (ValueError, OverflowError):
-        return None
 
 
 def with_error_type(error: Any, response: Any) -> Any:

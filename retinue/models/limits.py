@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from retinue.core.http import object_at
 from retinue.core.records.spend import Api
 from retinue.models.failures import Failure
-from retinue.models.usage import object_at
 
 # The usual limit. All of the budget's room would change at every turn, and be refused more often.
 STEADY_OUTPUT = 32_000

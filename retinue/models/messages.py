@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from retinue.core.http import object_at
 from retinue.core.payloads.model import CACHE_SECONDS, Message
 from retinue.core.records.spend import PricedModel, ReasoningEffort
 from retinue.models.call import ApiRequest
 from retinue.models.families import family_of
 from retinue.models.prompt import ModelPrompt
 from retinue.models.replies import Draft, DraftCall
-from retinue.models.usage import object_at
 
 Block = dict[str, Any]
 

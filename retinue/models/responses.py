@@ -4,12 +4,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from retinue.core.http import object_at
 from retinue.core.payloads.model import Message
 from retinue.core.records.spend import PricedModel
 from retinue.models.call import ApiRequest
 from retinue.models.prompt import ModelPrompt
 from retinue.models.replies import Draft, DraftCall
-from retinue.models.usage import object_at
 
 Item = dict[str, Any]
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from retinue.core.http import json_object, object_at
 from retinue.models import wire
 from retinue.models.failures import Failure, abnormal_end, reported, with_error_type
 from retinue.models.prices import UsageTracker
-from retinue.models.usage import object_at
 
 Json = dict[str, Any]
 
@@ -59,7 +59,7 @@ class StreamParser:
             self.closed = True
         if payload == b"[DONE]" or not payload:
             return StreamEvent(raw, {})
-        if (data := wire.json_object(payload)) is None:
+        if (data := json_object(payload)) is None:
             raise Failure("the model server sent a piece of reply that is not JSON", retryable=True)
         event, choice, error = StreamEvent(raw, data, _slots(data)), _choice(data), _error(data)
         self._begun = True

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from retinue.core.http import object_at
 from retinue.core.records.spend import IMAGE_TOKENS, tokens_in
 from retinue.models.endpoints import Api
 
@@ -73,12 +74,6 @@ def estimate_input(body: bytes) -> int:
             else:
                 pending += value.values()
     return tokens_in(size) + images * IMAGE_TOKENS
-
-
-def object_at(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """`parent[key]` if it is a JSON object, and otherwise an empty one."""
-    value = parent.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def _image_data(part: Mapping[str, Any]) -> str | None:

@@ -97,14 +97,6 @@ def data_of(event: bytes) -> bytes:
     return event if is_plain(event) else sse.field(event, b"data")
 
 
-def json_object(data: bytes) -> dict[str, Any] | None:
-    try:
-        value = json.loads(data.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
 def check_size(size: int) -> None:
     if size > MAX_REPLY:
         raise Failure(f"the model's reply is over the limit of {MAX_REPLY >> 20} MiB")

@@ -6,11 +6,11 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from retinue.core.http import retry_after
 from retinue.core.records.spend import Spend
 from retinue.models import wire
 from retinue.models.connections import new_http_client, proxy_for
 from retinue.models.endpoints import resolve_endpoint
-from retinue.models.failures import retry_after
 from retinue.models.prompt import ModelPrompt
 from retinue.models.turn import ModelError, complete
 from retinue.testing import Call, Reply, ScriptedModel

@@ -10,10 +10,11 @@ import itertools
 import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 from starlette.responses import Response, StreamingResponse
+
+from retinue.core.http import json_object, object_at
 
 PROGRESS_SECONDS = 15.0  # clients give up after 60 s of silence
 _MAX_REMEMBERED = 1000
@@ -29,8 +30,8 @@ class DirectCalls:
         self._abandoned: dict[str, str] = {}  # call ids, by a digest of the call
 
     async def respond(self, worker: str, body: bytes, accept: str, answer: Answer) -> Response:
-        message = _json_object(body)
-        params = _as_object(message.get("params"))
+        message = json_object(body) or {}  # the MCP server reports a malformed one
+        params = object_at(message, "params")
         if message.get("method") == "notifications/cancelled" and (
             waiting := self._open.get((worker, repr(params.get("requestId"))))
         ):
@@ -51,7 +52,7 @@ class DirectCalls:
             raise
         if waiting.done():
             return Response(status_code=204) if waiting.cancelled() else waiting.result()
-        token = _as_object(params.get("_meta")).get("progressToken")
+        token = object_at(params, "_meta").get("progressToken")
         events = _events(waiting, message.get("id"), token)
         return StreamingResponse(events, media_type="text/event-stream")
 
@@ -84,18 +85,8 @@ async def _events(
         text = "The host cannot answer for now. Send the same call again to get its result."
         yield _event({"id": request_id, "error": {"code": -32603, "message": text}})
     else:
-        yield _event(_json_object(bytes(waiting.result().body)))
+        yield _event(json_object(bytes(waiting.result().body)) or {})
 
 
 def _event(message: dict[str, Any]) -> bytes:
     return f"event: message\ndata: {json.dumps({'jsonrpc': '2.0', **message})}\n\n".encode()
-
-
-def _json_object(body: bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):  # the MCP server reports these to the client
-        return _as_object(json.loads(body))
-    return {}
-
-
-def _as_object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

@@ -4,14 +4,13 @@ import asyncio
 import itertools
 import os
 import time
-from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
 import structlog
 
 from retinue.core.errors import BadInput, Unavailable
+from retinue.core.http import json_object, retry_after
 from retinue.core.redaction import redact
 from retinue.sandboxes.remote.loops import PerLoop
 from retinue.sandboxes.remote.rules import ApiKey, check_url
@@ -61,7 +60,7 @@ class Api:
 
     async def call(self, method: str, path: str, **request: Any) -> dict[str, Any]:
         response = await self.send(method, path, **request)
-        body = _json(response)
+        body = json_object(response.content)
         if body is None:
             raise Unavailable(
                 f"{self._url} answered {method} {path} with no JSON object; check TANGLE_BASE_URL"
@@ -98,7 +97,7 @@ class Api:
                 again = code is not None and (
                     _turned_away(response, code) or (repeatable and response.is_server_error)
                 )
-                pause = _retry_after(response.headers, pause)
+                pause = retry_after(response.headers, pause)
                 if code == "HOST_AGENT_RESTARTING":
                     last = time.monotonic() > restart_ends
             if not again or last or pause > LONGEST_PAUSE:
@@ -118,17 +117,9 @@ class Api:
         )
 
 
-def _json(response: httpx.Response) -> dict[str, Any] | None:
-    try:
-        body = response.json()
-    except ValueError:
-        return None
-    return body if isinstance(body, dict) else None
-
-
 def _problem(response: httpx.Response) -> dict[str, Any]:
     """Normalize Tangle's four error formats. `error` is an object, a sentence or a single word."""
-    body = _json(response) or {}
+    body = json_object(response.content) or {}
     error = body.get("error")
     if isinstance(error, dict):
         return body | error
@@ -154,16 +145,3 @@ def _turned_away(response: httpx.Response, code: str) -> bool:
     """Whether the request was rejected before it had any effect, so that it is safe to repeat."""
     limited = response.status_code == 429 and "Retry-After" in response.headers
     return limited or code in ("IN_PROGRESS", "HOST_AGENT_RESTARTING", "NOT_MANAGED")
-
-
-def _retry_after(headers: Mapping[str, str], default: float) -> float:
-    value = headers.get("Retry-After", "")
-    try:
-        seconds = int(value) if value.isdigit() else _seconds_until(value)
-    except ValueError:
-        return default
-    return max(seconds, 0)
-
-
-def _seconds_until(date: str) -> float:
-    return parsedate_to_datetime(date).timestamp() - time.time()

@@ -8,13 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from retinue.core.errors import BadInput
-from retinue.models import wire
+from retinue.core.http import json_object, object_at
 from retinue.models.call import ApiRequest
 from retinue.models.endpoints import Api
 from retinue.models.extras import Extra
 from retinue.models.families import family_of
 from retinue.models.messages import VERSION_HEADER
-from retinue.models.usage import object_at
 
 Json = dict[str, Any]
 
@@ -39,7 +38,7 @@ _OWN_TOOL_FAMILIES = ("bash_", "text_editor_", "memory_")  # Anthropic's names e
 
 def filter_request(api: Api, raw: bytes, headers: Mapping[str, str], model: str) -> ApiRequest:
     """Raises BadInput where leaving something out would change what was asked."""
-    if (asked := wire.json_object(raw)) is None:
+    if (asked := json_object(raw)) is None:
         raise BadInput("the request must be a JSON object")
     if stored := next(filter(asked.get, _STORED), None):
         raise BadInput(f"{stored} cannot be metered; send the whole conversation in each request")

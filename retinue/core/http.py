@@ -1,0 +1,42 @@
+"""Reading what an HTTP server sends, for the clients of models, sandbox services and the bridge."""
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+
+def json_object(data: bytes) -> dict[str, Any] | None:
+    try:
+        value = json.loads(data.decode(errors="replace"))
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def object_at(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """`parent[key]` if it is a JSON object, and otherwise an empty one."""
+    value = parent.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def retry_after(headers: Mapping[str, str], default: float = 0) -> float:
+    """The seconds that a server asks for: a number, or a date in any of HTTP's three forms."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value := headers.get(name, "").strip()):
+            return float(value) * unit
+    if (due := _date(headers.get("retry-after", ""))) is None:
+        return default
+    # Compare with the server's own clock, which may differ from ours.
+    return max(0, due - (_date(headers.get("date", "")) or time.time()))
+
+
+def _date(text: str) -> float | None:
+    try:
+        moment = parsedate_to_datetime(text)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None
