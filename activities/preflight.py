@@ -19,8 +19,8 @@ from retinue.host.sandbox_spec import AgentKind, agent_kind, needs_bridge, spec_
 from retinue.models.endpoints import PATHS
 from retinue.models.resolution import resolve_model, temperature_problem
 from retinue.repo import workspaces
-from retinue.sandboxes.capabilities import lacks
 from retinue.sandboxes.protocol import SandboxProvider
+from retinue.sandboxes.validation import lacks
 
 _API_NAMES = {"chat": "chat completions", "responses": "Responses", "messages": "Messages"}
 _TRUSTED_SECONDS = 10

@@ -35,8 +35,7 @@ from retinue.host.heartbeats import report_wait
 from retinue.host.sandbox_spec import agent_kind, needs_bridge, spec_for
 from retinue.host.sweep import sweep_after
 from retinue.repo.install.tools import search_path, with_tools
-from retinue.sandboxes.protocol import RestartsSandboxes
-from retinue.sandboxes.snapshots import SnapshotMissing
+from retinue.sandboxes.protocol import RestartsSandboxes, SnapshotMissing
 
 _WEEK = 7 * 86_400
 _MACHINE_FULL = "this machine is at its limit of sandboxes (RETINUE_MAX_SANDBOXES)"

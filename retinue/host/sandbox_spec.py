@@ -8,8 +8,7 @@ from retinue.core.graph.tokens import tokens_in
 from retinue.core.redaction import protect_graph_value
 from retinue.harnesses.registry import HARNESSES, programs_for
 from retinue.host.context import WrongHost
-from retinue.sandboxes.agents import RunsAgents
-from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
+from retinue.sandboxes.protocol import RunsAgents, SandboxProvider, SandboxSpec
 
 # Who runs an agent: Retinue's own loop, an agent CLI that Retinue starts, or the sandbox provider.
 AgentKind = Literal["loop", "cli", "provider"]

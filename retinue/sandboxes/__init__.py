@@ -17,14 +17,15 @@ if TYPE_CHECKING:
     from retinue.sandboxes.protocol import (
         Capabilities,
         Command,
+        KeepsSnapshots,
         Output,
         SandboxGone,
         SandboxLimitReached,
         SandboxProvider,
         SandboxSpec,
+        SnapshotMissing,
     )
     from retinue.sandboxes.sbx import SbxProvider
-    from retinue.sandboxes.snapshots import KeepsSnapshots, SnapshotMissing
     from retinue.sandboxes.sprites import SpritesProvider
     from retinue.sandboxes.tangle import TangleProvider
     from retinue.sandboxes.vercel import VercelProvider
@@ -60,11 +61,9 @@ _MODULES = {
     "CloudflareProvider": "cloudflare",
     "DaytonaProvider": "daytona",
     "DockerProvider": "docker",
-    "KeepsSnapshots": "snapshots",
     "LocalProvider": "local",
     "ProcessProvider": "process",
     "ProviderWrapper": "wrapper",
-    "SnapshotMissing": "snapshots",
     "SbxProvider": "sbx",
     "SpritesProvider": "sprites",
     "TangleProvider": "tangle",

@@ -16,6 +16,7 @@ from retinue.sandboxes.remote import rules
 from retinue.sandboxes.remote.loops import PerLoop
 from retinue.sandboxes.remote.shell import CALL_SECONDS, ExecResult, ShellProvider
 from retinue.sandboxes.remote.trial import try_create
+from retinue.sandboxes.validation import checked_key
 
 Reply = TypeVar("Reply")
 
@@ -44,9 +45,6 @@ class CloudflareProvider(ShellProvider):
 
     name = "cloudflare"
     capabilities = Capabilities(egress=frozenset({"blocked", "strict", "open"}), images=True)
-    _home = "/var/tmp/retinue/home"
-    _workspace = "/var/tmp/retinue/workspace"
-    _stdin_limit = 1 << 20
 
     def __init__(self, api_key: str | None = None, *, base_url: str | None = None) -> None:
         self._key = rules.ApiKey(api_key, "CLOUDFLARE_SANDBOX_KEY")
@@ -70,8 +68,7 @@ class CloudflareProvider(ShellProvider):
         return await self._prepare(key, labels)
 
     async def delete(self, key: str) -> None:
-        rules.check_key(key)
-        await self._ask(f"delete sandbox {key}", "DELETE", f"/{key}", _STRINGS)
+        await self._ask(f"delete sandbox {key}", "DELETE", f"/{checked_key(key)}", _STRINGS)
 
     async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
         found = await self._ask("list the sandboxes", "GET", "", _LISTING)
@@ -80,9 +77,8 @@ class CloudflareProvider(ShellProvider):
     async def _execute(
         self, key: str, argv: Sequence[str], env: Mapping[str, str], stdin: str
     ) -> ExecResult:
-        rules.check_key(key)
         action, body = f"run a command in sandbox {key}", {"argv": argv, "env": env, "stdin": stdin}
-        return await self._ask(action, "POST", f"/{key}/exec", _RESULT, body)
+        return await self._ask(action, "POST", f"/{checked_key(key)}/exec", _RESULT, body)
 
     def _connect(self) -> httpx.AsyncClient:
         if not self._url:
@@ -125,8 +121,7 @@ class CloudflareProvider(ShellProvider):
 def _create_body(spec: SandboxSpec) -> dict[str, Any]:
     """Also refuses a spec that Cloudflare cannot serve."""
     rules.check_spec(spec, "Cloudflare")
-    if spec.options:
-        raise BadInput("the cloudflare backend has no options; remove them from the spec")
+    rules.refuse_options(spec, "cloudflare")
     hosts = [] if rules.is_open(spec) else _reachable_hosts(spec)
     return {
         "labels": dict(spec.labels),
@@ -139,17 +134,12 @@ def _create_body(spec: SandboxSpec) -> dict[str, Any]:
 
 
 def _reachable_hosts(spec: SandboxSpec) -> list[str]:
-    hosts = rules.allowed_hosts(spec) + rules.bridge_hosts(spec)
-    fix = 'or set sandbox.egressPolicy.mode to "open"'
-    if address := next(filter(rules.as_network, hosts), None):
-        raise BadInput(
-            f'Cloudflare allows hosts only by name, and "{address}" is an address; use a name in'
-            f" sandbox.egressPolicy.allowDomains and RETINUE_BRIDGE_URL, {fix}"
-        )
+    domains = rules.reachable_domains(spec, "Cloudflare")
     bridge = urlsplit(spec.bridge_url or "")
     if bridge.port not in (None, 443 if bridge.scheme == "https" else 80):
         raise BadInput(
             f"RETINUE_BRIDGE_URL names port {bridge.port}, and without open egress Cloudflare"
-            f" carries only HTTP on port 80 and HTTPS on port 443; use that port, {fix}"
+            " carries only HTTP on port 80 and HTTPS on port 443; use that port, or set"
+            ' sandbox.egressPolicy.mode to "open"'
         )
-    return [domain for host in hosts for domain in rules.as_domains(host)]
+    return domains

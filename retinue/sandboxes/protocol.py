@@ -1,6 +1,6 @@
 """What a sandbox provider does. `retinue.testing.check_provider` is the full specification."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
@@ -8,6 +8,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 from retinue.core.errors import RetinueError, Unavailable
 from retinue.core.graph.models.sandbox import EgressMode, EgressPolicy, Resources
 from retinue.core.payloads.sandbox import SandboxInfo
+from retinue.core.records.agent import AgentEvent, AgentTask
+from retinue.core.records.spend import PricedModel, Spend
 
 
 class SandboxLimitReached(Unavailable):
@@ -16,6 +18,10 @@ class SandboxLimitReached(Unavailable):
 
 class SandboxGone(RetinueError):
     """The sandbox was deleted, reached its lifetime or died. Trying again will not help."""
+
+
+class SnapshotMissing(RetinueError):
+    """`create` was given a `SandboxSpec.snapshot` that does not exist."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,3 +145,48 @@ class RestartsSandboxes(Protocol):
 
     async def restart(self, key: str) -> bool:
         """Start a sandbox again on its files, with none of its commands. False if they are gone."""
+
+
+@runtime_checkable
+class KeepsSnapshots(Protocol):
+    """A provider that has these methods stores the result of `workspace.install` itself.
+
+    For any other, Retinue copies the files through the blob store. A snapshot's name is 32
+    lowercase hex digits. A sandbox created with `SandboxSpec.snapshot` has the snapshot's workspace
+    and home, at the same paths, and none of its processes, commands or temporary files.
+    """
+
+    async def fingerprint(self, spec: SandboxSpec) -> str:
+        """Text that differs when files built in one sandbox may not work in another.
+
+        It covers the image's id, the mounts and the platform, and is part of the cache key.
+        """
+
+    async def save_snapshot(self, key: str, name: str) -> int:
+        """Keep the sandbox's workspace and home, whole or not at all. Returns their size in bytes.
+
+        The sandbox is only deleted afterwards, so this may end it. An existing snapshot is kept.
+        """
+
+    async def has_snapshot(self, name: str) -> bool: ...
+
+    async def delete_snapshot(self, name: str) -> bool:
+        """False if a sandbox still needs it, so that it was kept. A missing one is no error."""
+
+
+@runtime_checkable
+class RunsAgents(Protocol):
+    """The extra methods of a provider whose service runs agent CLIs itself."""
+
+    def runs(self, harness: str, model_provider: str) -> bool:
+        """Whether this pair goes through `run_agent`, and so needs no gateway."""
+
+    def run_agent(
+        self, key: str, harness: str, model: PricedModel, job: AgentTask
+    ) -> AsyncIterator[AgentEvent | Spend]:
+        """Start the sandbox's one agent turn, or attach to it, and yield its events from the start.
+
+        Each `Spend` is the total so far. The turn goes on when the caller stops listening.
+        """
+
+    async def stop_agent(self, key: str) -> None: ...

@@ -1,4 +1,4 @@
-"""Providers by name, and what a provider lacks."""
+"""Providers by name."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches

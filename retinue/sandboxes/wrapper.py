@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 
 from retinue.core.payloads.sandbox import SandboxInfo
-from retinue.sandboxes.agents import RunsAgents
 from retinue.sandboxes.protocol import (
     Capabilities,
     Command,
+    KeepsSnapshots,
     Output,
     RestartsSandboxes,
+    RunsAgents,
     SandboxProvider,
     SandboxSpec,
 )
-from retinue.sandboxes.snapshots import KeepsSnapshots
 
 _OPTIONAL_PARTS: dict[type, tuple[str, ...]] = {
     RunsAgents: ("runs", "run_agent", "stop_agent"),

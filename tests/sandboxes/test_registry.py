@@ -6,10 +6,10 @@ from structlog.testing import capture_logs
 
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.sandbox import EgressPolicy, Resources
-from retinue.sandboxes.agents import RunsAgents
-from retinue.sandboxes.capabilities import lacking
 from retinue.sandboxes.process import ProcessProvider
+from retinue.sandboxes.protocol import RunsAgents
 from retinue.sandboxes.registry import default_backend, provider_named
+from retinue.sandboxes.validation import lacks
 from retinue.sandboxes.wrapper import ProviderWrapper
 from tests.sandboxes.on_this_machine import new_spec, sandbox_of, sh, usable
 
@@ -66,13 +66,13 @@ def test_what_a_provider_lacks_is_named_by_its_key_in_the_graph(tmp_path):
     )
 
     def keys(name):
-        faults = lacking(provider_named(name, root=tmp_path), spec)
+        faults = list(map(str, lacks(provider_named(name, root=tmp_path), spec)))
         assert all(f'the "{name}" backend' in fault for fault in faults)
         return [fault.partition(" ")[0].removeprefix("sandbox.") for fault in faults]
 
     assert keys("local") == ["image"]
     assert keys("process")[:3] == ["egressPolicy.mode", "image", "resources.cpuCores"]
-    assert lacking(ProcessProvider(tmp_path), new_spec()) == []
+    assert lacks(ProcessProvider(tmp_path), new_spec()) == []
 
 
 async def test_the_process_provider_warns_once_that_it_isolates_nothing(tmp_path):

@@ -27,7 +27,7 @@ from retinue.host.egress import EgressAccess
 from retinue.host.executions import superseded
 from retinue.host.sandbox_spec import require_harness
 from retinue.host.workflow_client import WorkflowSession
-from retinue.sandboxes.agents import RunsAgents
+from retinue.sandboxes.protocol import RunsAgents
 from retinue.sandboxes.sandbox import Sandbox
 
 log = structlog.get_logger()

@@ -25,8 +25,7 @@ from retinue.repo.install.commands import CA_BUNDLE, run_install, secret_forms
 from retinue.repo.install.indexes import HostIndexes, read_host_indexes
 from retinue.repo.install.tools import search_path, tools_archive, with_tools
 from retinue.repo.workspaces.rules import matching
-from retinue.sandboxes.protocol import SandboxSpec
-from retinue.sandboxes.snapshots import KeepsSnapshots
+from retinue.sandboxes.protocol import KeepsSnapshots, SandboxSpec
 
 log = structlog.get_logger()
 

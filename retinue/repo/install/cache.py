@@ -16,8 +16,7 @@ from retinue.core.payloads.workspace import Base
 from retinue.core.records.record import BlobRef, Record
 from retinue.host.config.home import write_whole
 from retinue.host.config.locks import try_lock
-from retinue.sandboxes.protocol import SandboxProvider, SandboxSpec
-from retinue.sandboxes.snapshots import KeepsSnapshots
+from retinue.sandboxes.protocol import KeepsSnapshots, SandboxProvider, SandboxSpec
 from retinue.storage.blobs.store import BlobMissing, BlobStore
 
 _FORMAT = 2  # raise it when a snapshot's layout changes, or what it may hold

@@ -1,16 +1,13 @@
 """Commands and files, for every provider whose sandboxes run the server in `inside`."""
 
 import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from retinue.core.errors import BadInput
 from retinue.sandboxes.daemon.requests import PART, SystemCallError
 from retinue.sandboxes.protocol import Command, Output
-
-KEY = re.compile(r"[a-z0-9-]{1,40}")
-_NAME = re.compile(r"[A-Za-z0-9-]{1,64}")
+from retinue.sandboxes.validation import checked_name
 
 
 class DaemonClient(ABC):
@@ -24,8 +21,7 @@ class DaemonClient(ABC):
         """
 
     async def start(self, key: str, name: str, command: Command) -> None:
-        if not _NAME.fullmatch(name):
-            raise BadInput(f"command name {name!r} must be 1 to 64 letters, digits or -")
+        checked_name(name)
         argv = [os.fsencode(word) for word in command.argv]
         if not argv or not argv[0] or any(b"\0" in word for word in argv):
             raise BadInput("a command needs a program, and its words cannot hold a NUL character")
@@ -65,12 +61,6 @@ class DaemonClient(ABC):
             return await self._ask(key, *request)
         except SystemCallError as refusal:
             raise refusal.about(subject) from None
-
-
-def checked_key(key: str) -> str:
-    if not KEY.fullmatch(key):
-        raise BadInput(f"sandbox key {key!r} must be 1 to 40 lowercase letters, digits or -")
-    return key
 
 
 def encode_env(env: Mapping[str, str]) -> dict[bytes, bytes]:

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from retinue.core.errors import BadInput, Unavailable
 from retinue.core.payloads.sandbox import SandboxInfo
-from retinue.sandboxes.capabilities import lacking
 from retinue.sandboxes.daemon import supervisor
-from retinue.sandboxes.daemon.client import KEY, DaemonClient, checked_key, encode_env
+from retinue.sandboxes.daemon.client import DaemonClient, encode_env
 from retinue.sandboxes.daemon.disk import DiskLimits
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.daemon.image import ServerImage
 from retinue.sandboxes.daemon.requests import SystemCallError, ask
 from retinue.sandboxes.protocol import Capabilities, Output, SandboxGone, SandboxSpec
+from retinue.sandboxes.validation import KEY, checked_key, require_capable
 
 _GRACE_SECONDS = 2
 _CLEARING_SECONDS = 120
@@ -59,8 +59,7 @@ class FolderProvider(DaemonClient):
         supervisor.discard(folder.path, [folder.files, folder.path])
 
     async def check(self, spec: SandboxSpec) -> None:
-        if problems := lacking(self, spec):
-            raise BadInput("\n".join(problems))
+        require_capable(self, spec)
         encode_env(spec.env)
         for folder in spec.programs:
             if ":" in str(folder):

@@ -51,9 +51,6 @@ class DaytonaProvider(ShellProvider):
         images=True,
         resources=frozenset({"cpu_cores", "memory_mb", "disk_gb"}),
     )
-    # On disk, and writable by any image's user.
-    _home = "/var/tmp/retinue/home"
-    _workspace = "/var/tmp/retinue/workspace"
     _stdin_limit = 4 << 20
 
     def __init__(self, api_key: str | None = None, *, search_lag: float = 10) -> None:

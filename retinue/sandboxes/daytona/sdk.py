@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from retinue.core.errors import BadInput, Unavailable
 from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import SandboxLimitReached
-from retinue.sandboxes.remote.rules import ApiKey, check_url
+from retinue.sandboxes.remote.rules import ApiKey, check_url, refusal
 
 if TYPE_CHECKING:
     from daytona import AsyncDaytonaV2Client
@@ -22,7 +22,6 @@ _FIXES = {
     402: "add credit to the Daytona organization",
     403: "check that DAYTONA_API_KEY may create and delete sandboxes",
 }
-_LASTING = {400, 401, 402, 403, 422}
 _IMAGE_ERRORS = ("IMAGE_BUILD_FAILED", "IMAGE_CLASS_MISMATCH", "IMAGE_FORMAT_OUTDATED")
 
 
@@ -100,5 +99,4 @@ def explained(action: str) -> Iterator[None]:
             raise SandboxLimitReached(message) from None
         if status == 429:
             raise RateLimited(message, error.retry_after_seconds or 0) from None
-        message += f"; {_FIXES[status]}" if status in _FIXES else ""
-        raise (BadInput if status in _LASTING else Unavailable)(message) from None
+        raise refusal(message, status, _FIXES) from None

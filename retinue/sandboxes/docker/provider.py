@@ -9,18 +9,24 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from retinue.core.errors import BadInput, Unavailable
+from retinue.core.errors import Unavailable
 from retinue.core.graph.models.sandbox import Resources
 from retinue.core.payloads.sandbox import SandboxInfo
-from retinue.sandboxes.capabilities import lacking
-from retinue.sandboxes.daemon.client import DaemonClient, checked_key, encode_env
+from retinue.sandboxes.daemon.client import DaemonClient, encode_env
 from retinue.sandboxes.daemon.subprocesses import SYSTEM_PATH
 from retinue.sandboxes.docker import layout, options, snapshots
 from retinue.sandboxes.docker.engine import EngineError, engine, in_virtual_machine, read_only
 from retinue.sandboxes.docker.images import DockerImage, obtain, try_out
 from retinue.sandboxes.docker.sessions import Sessions
-from retinue.sandboxes.protocol import Capabilities, Command, Output, SandboxGone, SandboxSpec
-from retinue.sandboxes.snapshots import SnapshotMissing
+from retinue.sandboxes.protocol import (
+    Capabilities,
+    Command,
+    Output,
+    SandboxGone,
+    SandboxSpec,
+    SnapshotMissing,
+)
+from retinue.sandboxes.validation import checked_key, require_capable
 from retinue.sandboxes.version import PROTOCOL_VERSION
 
 _DELETE_SECONDS = 120
@@ -76,8 +82,7 @@ class DockerProvider(DaemonClient):
 
     async def _prepare(self, spec: SandboxSpec) -> tuple[DockerImage, str]:
         """The image, and its /etc/passwd."""
-        if problems := lacking(self, spec):
-            raise BadInput("\n".join(problems))
+        require_capable(self, spec)
         encode_env(spec.env)
         options.check_mounts([*self._mounts, *spec.programs], self._root)
         async with self._preparing.setdefault(spec.image, asyncio.Lock()):

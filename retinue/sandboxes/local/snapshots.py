@@ -14,7 +14,7 @@ from retinue.sandboxes.daemon import supervisor
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.daemon.subprocesses import run_subprocess
 from retinue.sandboxes.local.seccomp import call_filter
-from retinue.sandboxes.snapshots import SnapshotMissing
+from retinue.sandboxes.protocol import SnapshotMissing
 
 PARTS = ("workspace", "home")
 

@@ -8,21 +8,24 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 from urllib.parse import urlsplit
 
-from retinue.core.errors import BadInput
+from retinue.core.errors import BadInput, Unavailable
 from retinue.core.graph.egress import check_pattern
 from retinue.core.redaction import protect
 from retinue.sandboxes.protocol import SandboxSpec
 from retinue.sandboxes.remote.shell import check_env
+from retinue.sandboxes.validation import checked_key
+
+
+def setting(given: str | None, variable: str) -> str:
+    return (os.environ.get(variable, "") if given is None else given).strip()
 
 
 class ApiKey:
-    """An API key that is read immediately but validated on use, so a provider can be made without
-    one.
-    """
+    """A key that is read at once but validated on use, so a provider can be made without one."""
 
     def __init__(self, given: str | None, variable: str) -> None:
         self._variable = variable
-        self._value = (os.environ.get(variable, "") if given is None else given).strip()
+        self._value = setting(given, variable)
         protect(self._value)
 
     def reveal(self) -> str:
@@ -60,15 +63,13 @@ def check_options(options: Mapping[str, Any], create: Callable[..., Any], cloud:
         raise BadInput(f"{cloud} has no create option {unknown[0]}; use one of {', '.join(known)}")
 
 
-def check_key(key: str) -> None:
-    if not re.fullmatch("[a-z0-9-]{1,40}", key):
-        raise BadInput(
-            f"{key!r} is not a sandbox key; use 1 to 40 lowercase letters, digits and hyphens"
-        )
+def refuse_options(spec: SandboxSpec, backend: str) -> None:
+    if spec.options:
+        raise BadInput(f"the {backend} backend has no options; remove them from the spec")
 
 
 def check_spec(spec: SandboxSpec, cloud: str) -> None:
-    check_key(spec.key)
+    checked_key(spec.key)
     check_env(spec.env)
     if spec.resources.max_processes is not None:
         raise BadInput(f"{cloud} cannot limit processes; remove sandbox.resources.maxProcesses")
@@ -113,3 +114,21 @@ def as_domains(pattern: str, wildcard: str = "*") -> list[str]:
     if pattern == domain:
         return [domain]
     return [*([] if pattern.startswith("**") else [domain]), f"{wildcard}.{domain}"]
+
+
+def reachable_domains(spec: SandboxSpec, cloud: str) -> list[str]:
+    """The allowed hosts and the bridge, for a service that takes no addresses."""
+    hosts = allowed_hosts(spec) + bridge_hosts(spec)
+    if address := next(filter(as_network, hosts), None):
+        raise BadInput(
+            f'{cloud} allows hosts only by name, and "{address}" is an address; use a name in'
+            " sandbox.egressPolicy.allowDomains and RETINUE_BRIDGE_URL, or set"
+            ' sandbox.egressPolicy.mode to "open"'
+        )
+    return [domain for host in hosts for domain in as_domains(host)]
+
+
+def refusal(message: str, status: int, fixes: Mapping[int, str]) -> BadInput | Unavailable:
+    """The error for a service's HTTP status, with what to do about it."""
+    message += f"; {fixes[status]}" if status in fixes else ""
+    return BadInput(message) if status in (400, 401, 402, 403, 422) else Unavailable(message)

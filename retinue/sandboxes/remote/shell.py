@@ -21,6 +21,7 @@ from retinue.core.errors import BadInput, Unavailable
 from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import Command, Output
+from retinue.sandboxes.validation import checked_name
 from retinue.sandboxes.version import PROTOCOL_VERSION
 
 CALL_SECONDS = 120  # the limit on one call; none waits on purpose for longer than _LONGEST_WAIT
@@ -60,9 +61,10 @@ class ExecResult(NamedTuple):
 class ShellProvider(ABC):
     """Implements the command and file methods of `SandboxProvider` over a shell."""
 
-    _home: str
-    _workspace: str
-    _stdin_limit: int  # of one `_execute`
+    # On disk, and writable by any image's user.
+    _home = "/var/tmp/retinue/home"
+    _workspace = "/var/tmp/retinue/workspace"
+    _stdin_limit = 1 << 20  # of one `_execute`
 
     @abstractmethod
     async def _execute(
@@ -146,11 +148,7 @@ class ShellProvider(ABC):
         return f"{self._home}/.retinue-commands"
 
     def _folder(self, name: str) -> str:
-        if not re.fullmatch("[A-Za-z0-9-]{1,64}", name):
-            raise BadInput(
-                f"{name!r} is not a command name; use 1 to 64 letters, digits and hyphens"
-            )
-        return f"{self._state}/{name}"
+        return f"{self._state}/{checked_name(name)}"
 
     def _absolute(self, path: str) -> str:
         if "\0" in path:

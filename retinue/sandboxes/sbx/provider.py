@@ -19,15 +19,16 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from retinue.core.errors import BadInput, Unavailable
+from retinue.core.errors import Unavailable
 from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.daemon.folder import Folder
 from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxSpec
-from retinue.sandboxes.remote.rules import check_key
+from retinue.sandboxes.remote.rules import refuse_options
 from retinue.sandboxes.remote.shell import ExecResult, check_env
 from retinue.sandboxes.remote.stdin_env import StdinEnvProvider
 from retinue.sandboxes.remote.trial import try_create
 from retinue.sandboxes.sbx import cli, policy, supervisor
+from retinue.sandboxes.validation import checked_key
 from retinue.serving import listen
 
 _NAME_PREFIX = "retinue-"
@@ -55,8 +56,6 @@ class SbxProvider(StdinEnvProvider):
         images=True,
         resources=frozenset({"cpu_cores", "memory_mb"}),
     )
-    _home = "/var/tmp/retinue/home"
-    _workspace = "/var/tmp/retinue/workspace"
     _stdin_limit = 8 << 20
 
     def __init__(self, root: Path) -> None:
@@ -138,16 +137,14 @@ class SbxProvider(StdinEnvProvider):
             raise SandboxGone(f"sandbox {key} has stopped: its supervisor process has ended")
 
     def _folder_of(self, key: str) -> Folder:
-        check_key(key)
-        return Folder(key, self._root / key)
+        return Folder(key, self._root / checked_key(key))
 
 
 def _create_arguments(spec: SandboxSpec) -> list[str]:
     """No path is given, so none of the host's files is mounted."""
-    check_key(spec.key)
+    checked_key(spec.key)
     check_env(spec.env)
-    if spec.options:
-        raise BadInput("the sbx backend has no options; remove them from the spec")
+    refuse_options(spec, "sbx")
     return [
         "create",
         f"--name={_NAME_PREFIX}{spec.key}",

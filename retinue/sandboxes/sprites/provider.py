@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from retinue.core.errors import BadInput, RetinueError, Unavailable
+from retinue.core.errors import RetinueError, Unavailable
 from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import Capabilities, Command, SandboxGone, SandboxSpec
@@ -38,9 +38,6 @@ class SpritesProvider(StdinEnvProvider):
 
     name = "sprites"
     capabilities = Capabilities(egress=frozenset({"blocked", "strict", "open"}), lifetime="stops")
-    _home = "/var/tmp/retinue/home"
-    _workspace = "/var/tmp/retinue/workspace"
-    _stdin_limit = 1 << 20
 
     def __init__(self, token: str | None = None, *, base_url: str | None = None) -> None:
         url = base_url or os.environ.get("SPRITES_API_URL", "").strip()
@@ -159,17 +156,10 @@ def _network_policy(spec: SandboxSpec) -> NetworkPolicy:
     from sprites import NetworkPolicy, PolicyRule
 
     rules.check_spec(spec, "Sprites")
-    if spec.options:
-        raise BadInput("the sprites backend has no options; remove them from the spec")
+    rules.refuse_options(spec, "sprites")
     if rules.is_open(spec):
         return NetworkPolicy(rules=[])
-    hosts = rules.allowed_hosts(spec) + rules.bridge_hosts(spec)
-    if address := next(filter(rules.as_network, hosts), None):
-        raise BadInput(
-            f'Sprites allows hosts only by name, and "{address}" is an address; use a name in'
-            " sandbox.egressPolicy.allowDomains and RETINUE_BRIDGE_URL"
-        )
-    domains = [domain for host in hosts for domain in rules.as_domains(host)]
+    domains = rules.reachable_domains(spec, "Sprites")
     allowed = [PolicyRule(domain=domain, action="allow") for domain in domains]
     # An empty list would mean no enforcement. The most specific rule wins.
     return NetworkPolicy(rules=[*allowed, PolicyRule(domain="*", action="deny")])

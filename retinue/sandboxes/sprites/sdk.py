@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from retinue.core.errors import BadInput, Unavailable
 from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import SandboxGone, SandboxLimitReached
-from retinue.sandboxes.remote.rules import ApiKey, check_url, missing_extra
+from retinue.sandboxes.remote.rules import ApiKey, check_url, missing_extra, refusal
 
 if TYPE_CHECKING:
     from sprites import AsyncSpritesClient
@@ -20,7 +19,6 @@ _FIXES = {
     402: "add credit to the Fly.io organization",
     403: "check that SPRITE_TOKEN may create and delete Sprites",
 }
-_PERMANENT = {400, 401, 402, 403, 422}
 
 
 def connect(token: ApiKey, url: str) -> AsyncSpritesClient:
@@ -44,12 +42,11 @@ def explained(action: str) -> Iterator[None]:
         status = _status(error)
         label = f" ({status})" if status else ""
         message = f"Sprites could not {action}{label}: {redact(str(error))[:600]}"
-        message += f"; {_FIXES[status]}" if status in _FIXES else ""
-        # A new Sprite starts with its first command, so that may meet the limit too.
-        kinds = {404: SandboxGone, 429: SandboxLimitReached}
-        raise (BadInput if status in _PERMANENT else kinds.get(status, Unavailable))(
-            message
-        ) from None
+        if status == 404:
+            raise SandboxGone(message) from None
+        if status == 429:  # a new Sprite starts with its first command, which may meet it too
+            raise SandboxLimitReached(message) from None
+        raise refusal(message, status, _FIXES) from None
 
 
 def _status(error: Exception) -> int:

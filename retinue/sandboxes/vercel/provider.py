@@ -12,11 +12,11 @@ from retinue.core.errors import BadInput, RetinueError, Unavailable
 from retinue.core.payloads.sandbox import SandboxInfo
 from retinue.sandboxes.protocol import Capabilities, SandboxGone, SandboxSpec
 from retinue.sandboxes.remote.loops import PerLoop
-from retinue.sandboxes.remote.rules import ApiKey, check_options
+from retinue.sandboxes.remote.rules import ApiKey, check_options, setting
 from retinue.sandboxes.remote.shell import CALL_SECONDS, ExecResult, ShellProvider
 from retinue.sandboxes.remote.trial import try_create
 from retinue.sandboxes.vercel.options import NAME_PREFIX, create_options, labels_of
-from retinue.sandboxes.vercel.sdk import VercelConnection, connect, explained, setting
+from retinue.sandboxes.vercel.sdk import VercelConnection, connect, explained
 
 if TYPE_CHECKING:
     from vercel.sandbox import Sandbox, SandboxRuntimeSession
@@ -38,9 +38,6 @@ class VercelProvider(ShellProvider):
         resources=frozenset({"cpu_cores"}),
         lifetime="stops",
     )
-    _home = "/var/tmp/retinue/home"
-    _workspace = "/var/tmp/retinue/workspace"
-    _stdin_limit = 1 << 20
 
     def __init__(
         self,

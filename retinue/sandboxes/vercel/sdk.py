@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 from retinue.core.errors import BadInput, Unavailable
 from retinue.core.redaction import redact
 from retinue.sandboxes.protocol import SandboxGone, SandboxLimitReached
-from retinue.sandboxes.remote.rules import ApiKey, check_url, missing_extra
+from retinue.sandboxes.remote.rules import ApiKey, check_url, missing_extra, refusal
 
 if TYPE_CHECKING:
     from vercel.sandbox import SandboxRuntimeSession
@@ -23,7 +22,6 @@ _FIXES = {
     403: "check VERCEL_TOKEN, VERCEL_TEAM_ID and VERCEL_PROJECT_ID",
 }
 _LIFETIME_FIX = "set sandbox.maxLifetimeSeconds within the plan's limit, which is 2700 on Hobby"
-_PERMANENT = {400, 401, 402, 403, 422}
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,6 @@ class VercelConnection:
 
     async def aclose(self) -> None:
         await self.client.aclose()
-
-
-def setting(given: str | None, variable: str) -> str:
-    return (os.environ.get(variable, "") if given is None else given).strip()
 
 
 def connect(token: ApiKey, team_id: str, project_id: str, url: str) -> VercelConnection:
@@ -82,10 +76,8 @@ def explained(action: str, *, creating: bool = False) -> Iterator[None]:
             raise SandboxLimitReached(message) from None
         if status == 404:
             raise (BadInput if creating else SandboxGone)(message) from None
-        too_long = creating and status == 400 and "timeout" in said
-        if fix := _LIFETIME_FIX if too_long else _FIXES.get(status):
-            message += f"; {fix}"
-        raise (BadInput if status in _PERMANENT else Unavailable)(message) from None
+        fixes = {400: _LIFETIME_FIX} if creating and "timeout" in said else {}
+        raise refusal(message, status, _FIXES | fixes) from None
     except SandboxTerminalStateError as error:
         raise SandboxGone(f"Vercel could not {action}: it is {error.status}") from None
     except (SandboxError, httpx2.HTTPError, TimeoutError) as error:

@@ -2,7 +2,7 @@
 
 import uuid
 
-from retinue.sandboxes.snapshots import KeepsSnapshots, SnapshotMissing
+from retinue.sandboxes.protocol import KeepsSnapshots, SnapshotMissing
 from retinue.testing.conformance.trial import Trial, expect, expect_error, run
 
 

@@ -9,8 +9,7 @@ from retinue.core.errors import BadInput, Unavailable
 from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
 from retinue.core.records.spend import PricedModel, Rates, Spend, Tokens
 from retinue.core.redaction import protect
-from retinue.sandboxes.agents import RunsAgents
-from retinue.sandboxes.protocol import SandboxGone, SandboxSpec
+from retinue.sandboxes.protocol import RunsAgents, SandboxGone, SandboxSpec
 from retinue.sandboxes.tangle import events
 from retinue.sandboxes.tangle.bodies import run_body
 from retinue.sandboxes.tangle.usage import TurnUsage
