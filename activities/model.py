@@ -10,7 +10,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from retinue.activities import COMPACT_CONVERSATION, MODEL_TURN, SAVE_CONVERSATION
-from retinue.core.errors import BadInput, RetinueError
+from retinue.core.errors import RetinueError
 from retinue.core.graph.models.profile import LOOP_HARNESS
 from retinue.core.payloads.agent import AgentProgress, SavedConversation, TokenClaims
 from retinue.core.payloads.model import (
@@ -26,7 +26,7 @@ from retinue.core.records.spend import Spend, tokens_in
 from retinue.core.records.text import MAX_REASON_BYTES, cut, json_size, one_line
 from retinue.core.records.waits import ModelWait
 from retinue.core.redaction import redact
-from retinue.host.context import WrongHost, current_host
+from retinue.host.context import current_host
 from retinue.host.conversations import ConversationStore
 from retinue.host.heartbeats import last_progress, set_heartbeat_details
 from retinue.host.workflow_client import WorkflowSession
@@ -38,7 +38,7 @@ from retinue.models.turn import Completion, ModelError, complete
 from retinue.models.unfinished import why_unfinished
 
 _MESSAGE = 8_000  # bytes above which a model's message goes to the blob store
-_ARGUMENTS = 128_000  # the same for one call's arguments
+_ARGUMENTS = 128_000  # bytes above which one call's arguments go there
 _ALL_ARGUMENTS = 800_000
 
 _conversations = ConversationStore()  # pages are named by their content, so hosts can share it
@@ -51,10 +51,7 @@ class ModelCalls:
 
     def __init__(self, args: ModelTurnInput) -> None:
         self._args, self._host = args, current_host()
-        try:
-            self._endpoint = self._host.registry.endpoint(args.model.provider)
-        except BadInput as error:
-            raise WrongHost(str(error)) from None
+        self._endpoint = self._host.registry.endpoint_of_run(args.model.provider)
         # An attempt that died with its host may have been billed, and nobody can say for how much.
         # One that was only waiting was not.
         lost = 0 if last_progress().waiting_since else activity.info().attempt - 1

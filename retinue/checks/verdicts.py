@@ -23,7 +23,7 @@ _MOST_FAILURES = 5  # whose text is shown
 _PROGRESS = re.compile(
     r"""^(?:
         (?:\S+\ )?[.sxXFE]+\ *\[\ *\d+%\] | [.sxXFE]{30,}  # pytest and unittest
-        | .*\ PASSED\ +\[\ *\d+%\] | .*\ \.\.\.\ ok  # the same when verbose, and cargo
+        | .*\ PASSED\ +\[\ *\d+%\] | .*\ \.\.\.\ ok  # verbose pytest, and cargo
         | \s*[✓✔]\ .* | ===\ (?:RUN|PAUSE|CONT)\ .* | \s*---\ PASS:\ .*  # Node and Go
     )$""",
     re.VERBOSE,

@@ -11,7 +11,7 @@ from typing import Any
 import httpx
 from temporalio.client import Client
 
-from retinue.core.errors import RetinueError
+from retinue.core.errors import BadInput, RetinueError
 from retinue.core.payloads.deployment import HistoryLimits
 from retinue.core.payloads.sandbox import SandboxRef
 from retinue.core.records.record import BlobRef
@@ -54,20 +54,21 @@ class HostRegistry:
     secrets: Mapping[str, str] = field(repr=False)
     allowed_repos: Sequence[Path] | None
     reachable: bool  # whether a remote sandbox can be given a `bridge_url`
-    bridge_url: Callable[
-        [], Awaitable[str | None]
-    ]  # opens the tunnel, if there is one, on first use
-    run_checks: dict[tuple[str, str], CheckFunction] = field(
-        default_factory=dict
-    )  # by run and name
-    passed_preflight: dict[object, float] = field(
-        default_factory=dict
-    )  # what passed preflight, and when
+    bridge_url: Callable[[], Awaitable[str | None]]  # its first call opens the tunnel, if any
+    # By run and name.
+    run_checks: dict[tuple[str, str], CheckFunction] = field(default_factory=dict)
+    passed_preflight: dict[object, float] = field(default_factory=dict)  # what passed, and when
 
     def provider(self, name: str) -> SandboxProvider:
         if name not in self.providers:
             raise WrongHost(f'the run uses the backend "{name}"; start this host with it')
         return self.providers[name]
+
+    def endpoint_of_run(self, name: str) -> Endpoint:
+        try:
+            return self.endpoint(name)
+        except BadInput as error:
+            raise WrongHost(str(error)) from None
 
     def tool(self, name: str) -> Tool[..., Any]:
         if name not in self.tools:
@@ -129,6 +130,6 @@ class HostContext:
         return text if isinstance(text, str) else (await self.blobs.get(text)).decode()
 
 
-_current: ContextVar[HostContext] = ContextVar("services")
+_current: ContextVar[HostContext] = ContextVar("host")
 current_host = _current.get
 set_current_host = _current.set

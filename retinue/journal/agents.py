@@ -66,7 +66,7 @@ class AgentReader:
     def __init__(self, decoder: Decoder) -> None:
         self._decoder = decoder
         self._running: dict[int, str] = {}  # activities, by the event that scheduled them
-        self._printing: dict[int, str] = {}  # the ids of those that have a log, likewise
+        self._printing: dict[int, str] = {}  # the ids of running activities with a log, by event
         self._calls: dict[int, list[e.Call]] = {}
         self._shared_turn: ToolsAndTurnInput | None = None  # of the last `tools_and_turn`
         self._tools: dict[str, str] = {}  # the last turn's, by the model's own call ids

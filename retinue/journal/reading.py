@@ -58,7 +58,7 @@ class _Reading:
         self._news = asyncio.Event()
         self._children: dict[str, asyncio.Task[bool]] = {}
         self._agents: dict[str, AgentReader] = {}  # by workflow id
-        self._latest: dict[str, Handle] = {}  # the execution that is being read, likewise
+        self._latest: dict[str, Handle] = {}  # the execution that is being read, by workflow id
         self._progress: dict[tuple[str, str], AgentProgress] = {}
         self._turn = asyncio.Semaphore(_AT_ONCE)
 

@@ -27,7 +27,7 @@ class References:
     def __init__(self, codec: PayloadCodec | None) -> None:
         self.blobs: set[BlobRef] = set()
         self.logs: set[BlobRef] = set()  # each is the last of a chain of pages
-        self._conversations: set[BlobRef] = set()  # likewise
+        self._conversations: set[BlobRef] = set()  # the last page of each conversation
         self._item_pages: set[BlobRef] = set()
         self._codec = codec
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import structlog
 
 from retinue.core.records.waits import ModelWait, describe_wait, wanted_at
-from retinue.models.failures import Failure
+from retinue.models.failures import CallFailure
 
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 300.0  # seconds; each pause is twice the last
 
@@ -90,7 +90,7 @@ class AccessWait:
 
     async def pause_after(
         self,
-        failure: Failure,
+        failure: CallFailure,
         key: KeyState,
         deadline: float | None,
         on_wait: Callable[[str], None],

@@ -17,7 +17,7 @@ from retinue.models import wire
 from retinue.models.access import AccessWait, KeyState
 from retinue.models.endpoints import Endpoint, with_current_key
 from retinue.models.extras import Extra, provider_extras, refused_by
-from retinue.models.failures import Failure, GivenUp, key_function_failed, unfinished
+from retinue.models.failures import CallFailure, GivenUp, key_function_failed, unfinished
 from retinue.models.families import family_of
 from retinue.models.limits import ServerLimits, output_limit, with_limit
 from retinue.models.prices import UsageTracker
@@ -132,7 +132,7 @@ class ModelCall:
         return request.wanted_output or self.model.max_output or self.endpoint.max_output
 
     async def run(self, request: ApiRequest, receiver: Receiver, room: int | None) -> None:
-        """`room` is the output that the budget can pay for. Raises `Failure`."""
+        """`room` is the output that the budget can pay for. Raises `CallFailure`."""
         usual = provider_extras(
             self.model.provider, self.endpoint, request.api, request.conversation
         )
@@ -141,7 +141,7 @@ class ModelCall:
             extras = [each for each in (*request.extras, *usual) if each.names not in refused]
             try:
                 await self._send(reduce(ApiRequest.adding, extras, request), receiver, room)
-            except Failure as failure:
+            except CallFailure as failure:
                 if not (named := refused_by(failure, extras)):
                     raise
                 refused |= named
@@ -153,7 +153,7 @@ class ModelCall:
         limits = self._server.limits
         wanted = self.wanted_output(request)
         limit = limits.fit(output_limit(wanted, room))
-        refusal: Failure | None = None  # of the limit, in the attempt just before
+        refusal: CallFailure | None = None  # of the limit, in the attempt just before
         asked = with_accepted_schemas(request.body, self.model.name)
         while True:
             name = self._output_field()
@@ -188,7 +188,7 @@ class ModelCall:
             worked = worked or bool(self.access and self.access.work_had_answer)
             await self._retries.pause_after(failure, worked_before=worked)
 
-    async def _waited_for_access(self, failure: Failure) -> bool:
+    async def _waited_for_access(self, failure: CallFailure) -> bool:
         if not (failure.needs and self.access and await self.access.key_has_worked(self._key)):
             return False
         await self.access.pause_after(failure, self._key, self.deadline, self.on_wait)
@@ -203,7 +203,7 @@ class ModelCall:
 
     async def _attempt(
         self, request: ApiRequest, body: bytes, receiver: Receiver
-    ) -> Failure | None:
+    ) -> CallFailure | None:
         time_left = self._retries.time_left()
         due = time.monotonic() + time_left
         try:
@@ -231,7 +231,7 @@ class ModelCall:
                 failure = unfinished()
             except TimeoutError:
                 failure = self._retries.timed_out(late=time.monotonic() - due)
-            except Failure as raised:
+            except CallFailure as raised:
                 failure = raised
             if parser.finished and not parser.failure:
                 self.usage = parser.usage.reported()

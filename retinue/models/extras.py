@@ -8,7 +8,7 @@ from typing import Any
 import httpx
 
 from retinue.models.endpoints import Api, Endpoint
-from retinue.models.failures import Failure
+from retinue.models.failures import CallFailure
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def provider_extras(
     return []
 
 
-def refused_by(failure: Failure, extras: Iterable[Extra]) -> set[str]:
+def refused_by(failure: CallFailure, extras: Iterable[Extra]) -> set[str]:
     """The `names` of the extras that the server has objected to."""
     if failure.status not in (400, 422):
         return set()

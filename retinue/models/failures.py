@@ -66,7 +66,7 @@ _HINTS = {
 }
 
 
-class Failure(Exception):
+class CallFailure(Exception):
     """One attempt failed. The text is redacted, and `error` is the server's own error object."""
 
     def __init__(
@@ -114,30 +114,30 @@ class Failure(Exception):
         return redact(code)[:100] if isinstance(code, str) else None
 
 
-class GivenUp(Failure):
+class GivenUp(CallFailure):
     """The failure is temporary, but no attempt or time is left."""
 
 
-def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
-    """Build the `Failure` for an HTTP error response."""
+def refused(status: int, headers: Mapping[str, str], body: bytes) -> CallFailure:
+    """Build the `CallFailure` for an HTTP error response."""
     error = _error_in(body)
     reason = _reason(error) or "no reason given"
     said, text = reason + _codes(error), f"the model server answered {status}: {reason}"
     if status == 402 and ((wait := retry_after(headers)) or _CREDIT_IN_USE in said):
-        return Failure(text, retryable=True, overloaded=True, retry_after=wait, error=error)
+        return CallFailure(text, retryable=True, overloaded=True, retry_after=wait, error=error)
     if status == 402 or _NO_CREDIT.search(said):
-        return Failure(f"{text}; {_HINTS[402]}", needs="credit", status=status, error=error)
+        return CallFailure(f"{text}; {_HINTS[402]}", needs="credit", status=status, error=error)
     if status == 401 or (status == 400 and _REFUSED_KEY.search(reason)):
-        return Failure(f"{text}; {_HINTS[401]}", needs="key", status=status, error=error)
+        return CallFailure(f"{text}; {_HINTS[401]}", needs="key", status=status, error=error)
     if status in _HINTS:
         text += f"; {_HINTS[status]}"
     elif 300 <= status < 400:
         text += "; redirects are not followed, so correct the provider's base URL"
     elif _OVER_RATE_LIMIT.search(said):
-        return Failure(text, overflow=True, status=status, error=error)
+        return CallFailure(text, overflow=True, status=status, error=error)
     elif status == 413 or (status != 429 and _OVERFLOW.search(said)):
         return overflow(reason, status, error)
-    return Failure(
+    return CallFailure(
         text,
         retryable=(status in (408, 409, 429) or status >= 500) and status != 501,
         overloaded=status in _OVERLOAD_STATUSES,
@@ -147,24 +147,24 @@ def refused(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
     )
 
 
-def reported(error: Any) -> Failure:
-    """Build the `Failure` for an error inside a reply whose status was 200."""
+def reported(error: Any) -> CallFailure:
+    """Build the `CallFailure` for an error inside a reply whose status was 200."""
     reason, codes = _reason(error), _codes(error)
     said, text = reason + codes, f"the model server reported an error: {reason}"
     if _OVERFLOW.search(said):
         return overflow(reason, error=error)
     overloaded = bool(_OVERLOADED.search(codes)) or _CREDIT_IN_USE in codes
     if _CREDIT_IN_USE not in codes and (_NO_CREDIT.search(said) or " code=402 " in codes):
-        return Failure(f"{text}; {_HINTS[402]}", needs="credit", error=error)
+        return CallFailure(f"{text}; {_HINTS[402]}", needs="credit", error=error)
     if _BAD_KEY.search(codes):
-        return Failure(f"{text}; {_HINTS[401]}", needs="key", error=error)
+        return CallFailure(f"{text}; {_HINTS[401]}", needs="key", error=error)
     if _OVER_RATE_LIMIT.search(said):
-        return Failure(text, overflow=True, error=error)
+        return CallFailure(text, overflow=True, error=error)
     # Groq reports a malformed tool call as an invalid request. The model may do better next time.
     retryable = overloaded or "tool_use_failed" in codes or not _INVALID.search(codes)
     overloaded = overloaded or (retryable and bool(_OVERLOADED.search(reason)))
     wait = re.search(r"try again in (\d+(?:\.\d+)?) ?s", reason)
-    return Failure(
+    return CallFailure(
         text,
         retryable=retryable,
         overloaded=overloaded,
@@ -174,39 +174,43 @@ def reported(error: Any) -> Failure:
     )
 
 
-def abnormal_end(stop_reason: str, details: Mapping[str, Any]) -> Failure | None:
+def abnormal_end(stop_reason: str, details: Mapping[str, Any]) -> CallFailure | None:
     """The failure for a reply that stopped for this reason, unless the reason is a normal one."""
     if stop_reason in _NORMAL_REASONS:
         return None
     if _FILTERED.search(stop_reason):
         parts = (stop_reason, details.get("category"), details.get("explanation"))
         why = _reason(": ".join(part for part in parts if part and isinstance(part, str)))
-        return Failure(f"the provider blocked the model's reply ({why}); try another model")
-    return Failure(f"the model's reply ended abnormally ({_reason(stop_reason)})", retryable=True)
+        return CallFailure(f"the provider blocked the model's reply ({why}); try another model")
+    return CallFailure(
+        f"the model's reply ended abnormally ({_reason(stop_reason)})", retryable=True
+    )
 
 
-def overflow(reason: str, status: int | None = None, error: Any = None) -> Failure:
+def overflow(reason: str, status: int | None = None, error: Any = None) -> CallFailure:
     text = f"context overflow: the conversation no longer fits the model's window ({reason})"
-    return Failure(text, overflow=True, status=status, error=error)
+    return CallFailure(text, overflow=True, status=status, error=error)
 
 
-def key_function_failed(error: Exception) -> Failure:
+def key_function_failed(error: Exception) -> CallFailure:
     reason = _reason(f"{type(error).__name__}: {error}")
-    return Failure(f"the provider's apiKeyFunction failed: {reason}", retryable=True)
+    return CallFailure(f"the provider's apiKeyFunction failed: {reason}", retryable=True)
 
 
-def broken(error: httpx.HTTPError, url: str) -> Failure:
-    """Build the `Failure` for a connection that could not be made, broke or went silent."""
+def broken(error: httpx.HTTPError, url: str) -> CallFailure:
+    """Build the `CallFailure` for a connection that could not be made, broke or went silent."""
     detail = str(error) or type(error).__name__
     if isinstance(error, httpx.ReadTimeout):
-        return Failure(f"the model server at {url} stalled", retryable=True, billed=True)
+        return CallFailure(f"the model server at {url} stalled", retryable=True, billed=True)
     if isinstance(error, httpx.UnsupportedProtocol) or "CERTIFICATE_VERIFY_FAILED" in detail:
-        return Failure(f"cannot connect to the model server at {url}: {detail}")
-    return Failure(f"the connection to the model server at {url} failed: {detail}", retryable=True)
+        return CallFailure(f"cannot connect to the model server at {url}: {detail}")
+    return CallFailure(
+        f"the connection to the model server at {url} failed: {detail}", retryable=True
+    )
 
 
-def unfinished() -> Failure:
-    return Failure("the model server ended its reply before it was complete", retryable=True)
+def unfinished() -> CallFailure:
+    return CallFailure("the model server ended its reply before it was complete", retryable=True)
 
 
 def with_error_type(error: Any, response: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from retinue.core.http import object_at
 from retinue.core.records.spend import Api
-from retinue.models.failures import Failure
+from retinue.models.failures import CallFailure
 
 # The usual limit. All of the budget's room would change at every turn, and be refused more often.
 STEADY_OUTPUT = 32_000
@@ -39,7 +39,7 @@ class ServerLimits:
         most = (limit, self.max_output, self.window and self.window // 4)
         return limit and min(filter(None, most))
 
-    def learn(self, failure: Failure, limit: int | None, field: str) -> int | None:
+    def learn(self, failure: CallFailure, limit: int | None, field: str) -> int | None:
         """The limit for an immediate new attempt, or None if the refusal has another cause."""
         text = str(failure)
         if window := _STATED_WINDOW.search(text):
@@ -60,7 +60,7 @@ class ServerLimits:
         lower = max(stated, default=limit // 2)
         return lower if lower >= _SMALLEST_USEFUL else None
 
-    def accepted(self, limit: int | None, after: Failure) -> None:
+    def accepted(self, limit: int | None, after: CallFailure) -> None:
         """The server took `limit` after that refusal. Credit and window space come and go."""
         if not (after.overflow or after.status == 402 or _OTHER_FIELD.search(str(after))):
             self.max_output = limit

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import structlog
 
 from retinue.core.records.waits import describe_wait
-from retinue.models.failures import Failure, GivenUp
+from retinue.models.failures import CallFailure, GivenUp
 
 _FROZEN = 60  # seconds by which a timeout comes late only if the host did not run
 
@@ -49,19 +49,19 @@ class Retries:
         """How long the next attempt may take."""
         left = self._deadline - time.time()
         if left <= 0:
-            raise Failure("the deadline passed before the model answered")
+            raise CallFailure("the deadline passed before the model answered")
         return min(left, self._config.longest_attempt)
 
-    def timed_out(self, late: float) -> Failure:
+    def timed_out(self, late: float) -> CallFailure:
         """The failure of an attempt that used up `time_left`, and `late` seconds more."""
         if self._deadline - time.time() < 1:
-            return Failure("the deadline passed before the model answered", billed=True)
+            return CallFailure("the deadline passed before the model answered", billed=True)
         if late > _FROZEN:
-            return Failure("this host was frozen during the call", retryable=True, billed=True)
+            return CallFailure("this host was frozen during the call", retryable=True, billed=True)
         longest = self._config.longest_attempt
-        return Failure(f"the model was still answering after {longest:g} s", billed=True)
+        return CallFailure(f"the model was still answering after {longest:g} s", billed=True)
 
-    async def pause_after(self, failure: Failure, *, worked_before: bool) -> None:
+    async def pause_after(self, failure: CallFailure, *, worked_before: bool) -> None:
         """Wait until the next attempt is due, or raise why there will be none.
 
         If the server has never worked, a refused connection or a 500 is more likely a wrong

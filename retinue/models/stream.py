@@ -5,7 +5,7 @@ from typing import Any
 
 from retinue.core.http import json_object, object_at
 from retinue.models import wire
-from retinue.models.failures import Failure, abnormal_end, reported, with_error_type
+from retinue.models.failures import CallFailure, abnormal_end, reported, with_error_type
 from retinue.models.prices import UsageTracker
 
 Json = dict[str, Any]
@@ -46,7 +46,7 @@ class StreamParser:
     def __init__(self, usage: UsageTracker) -> None:
         self.usage = usage
         self.stop_reason = ""  # the server's own word, in lower case
-        self.failure: Failure | None = None  # an error event, or an abnormal stop reason
+        self.failure: CallFailure | None = None  # an error event, or an abnormal stop reason
         self.generated = False  # the model has produced output
         self.finished = False  # the reply is complete, though its usage may still follow
         self.closed = False  # no further event is expected
@@ -60,7 +60,9 @@ class StreamParser:
         if payload == b"[DONE]" or not payload:
             return StreamEvent(raw, {})
         if (data := json_object(payload)) is None:
-            raise Failure("the model server sent a piece of reply that is not JSON", retryable=True)
+            raise CallFailure(
+                "the model server sent a piece of reply that is not JSON", retryable=True
+            )
         event, choice, error = StreamEvent(raw, data, _slots(data)), _choice(data), _error(data)
         self._begun = True
         self.stop_reason = _stop_reason(data) or self.stop_reason

@@ -11,7 +11,7 @@ from retinue.models import chat, messages, responses
 from retinue.models.access import AccessWait
 from retinue.models.call import ApiRequest, ModelCall
 from retinue.models.endpoints import Endpoint
-from retinue.models.failures import LENGTH_REASONS, WINDOW_FULL, Failure, overflow
+from retinue.models.failures import LENGTH_REASONS, WINDOW_FULL, CallFailure, overflow
 from retinue.models.prompt import ModelPrompt
 from retinue.models.replies import RepairedReply, ReplyBuilder, repair
 from retinue.models.retries import DEFAULT_RETRIES, RetryConfig
@@ -42,7 +42,7 @@ class Completion(RepairedReply):
 class ModelError(RetinueError):
     """A turn failed, and no retry is left. `spend` is what its attempts cost."""
 
-    def __init__(self, call: ModelCall, failure: Failure) -> None:
+    def __init__(self, call: ModelCall, failure: CallFailure) -> None:
         super().__init__(f"{call.model.provider}/{call.model.name}: {failure}")
         self.failure = failure
         self.spend = call.spend
@@ -68,7 +68,7 @@ async def complete(
     receiver = _Receiver(api.ReplyBuilder)
     try:
         await call.run(api.request(model, prompt), receiver, max_output)
-    except Failure as failure:
+    except CallFailure as failure:
         raise ModelError(call, failure) from None
     if receiver.stop_reason == WINDOW_FULL:
         raise ModelError(call, overflow("the reply reached the end of the window"))

@@ -9,7 +9,7 @@ import httpx
 
 from retinue.core import sse
 from retinue.models.endpoints import PATHS, Api, Endpoint, request_headers
-from retinue.models.failures import Failure, broken, refused
+from retinue.models.failures import CallFailure, broken, refused
 
 MAX_REPLY = 64 * 2**20
 
@@ -31,7 +31,7 @@ async def post(
     stall: float,
     headers: Mapping[str, str],
 ) -> AsyncIterator[httpx.Response]:
-    """The open response to a call that the server accepted. All else raises `Failure`."""
+    """The open response to a call that the server accepted. All else raises `CallFailure`."""
     try:
         async with http.stream(
             "POST",
@@ -99,7 +99,7 @@ def data_of(event: bytes) -> bytes:
 
 def check_size(size: int) -> None:
     if size > MAX_REPLY:
-        raise Failure(f"the model's reply is over the limit of {MAX_REPLY >> 20} MiB")
+        raise CallFailure(f"the model's reply is over the limit of {MAX_REPLY >> 20} MiB")
 
 
 async def _start_of(response: httpx.Response) -> bytes:

@@ -56,12 +56,11 @@ from retinue.core.payloads.waiting import Event
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.failure import Failure
 from retinue.core.records.text import json_size
-from retinue.workflows.batch import ui
 from retinue.workflows.batch.base import check_base, installed_base
 from retinue.workflows.batch.grading import Grader
 from retinue.workflows.batch.items import ItemRunner
 from retinue.workflows.batch.trees import ChildIds, Trees
-from retinue.workflows.common import result_label
+from retinue.workflows.common import result_label, ui
 from retinue.workflows.common.activity_runner import (
     ActivityRunner,
     recorded_version,
@@ -203,9 +202,7 @@ class GraphBatch:
     def _take(self, state: BatchState) -> None:
         if state.config:
             self.runner.configure(state.config.terms)
-        self.runner.scope.history_limits = (
-            None  # a batch continues as new, and never stops for that
-        )
+        self.runner.scope.history_limits = None  # it continues as new, and never stops for that
         self._stages, self._child_ids.started = Stages(state), state.checks_started
         self._schedule, self._queue = Schedule(self._stages), MergeQueue(self._stages)
         trees = Trees(self._stages, self.runner, self._child_ids)

@@ -22,9 +22,11 @@ from retinue.core.payloads.deployment import (
 from retinue.workflows.common.cancellation import Stopped, StopScope
 from retinue.workflows.common.failures import kind_of
 
+# How long a workflow is delayed if its host dies during a workflow task. Temporal extends it when a
+# long history takes longer to replay.
+TASK_TIMEOUT = timedelta(seconds=3)
 # A dead host is noticed by its missing heartbeats, and its work moves at once. The host's
 # interceptor decides which errors are retried, and after how long.
-TASK_TIMEOUT = timedelta(seconds=3)
 _RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=50), backoff_coefficient=1)
 _DECLINES_WHILE_STOPPING = 25  # about a minute of them
 

@@ -25,7 +25,7 @@ class Continuable(Protocol):
 
     runner: ActivityRunner
     updates: int  # in this execution
-    heard_from_agent: bool  # likewise
+    heard_from_agent: bool  # in this execution
 
     def is_idle(self) -> bool:
         """Whether nothing is in flight that would be lost."""

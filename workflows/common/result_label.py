@@ -1,4 +1,4 @@
-"""The verdict of a finished run or batch, where the Temporal UI shows it with no host.
+"""The result of a finished run or batch, where the Temporal UI shows it with no host.
 
 The UI gets Current Details by a query, which needs a host. It reads the timeline's labels and the
 memo from the server.

@@ -1,11 +1,13 @@
-"""What the Temporal UI shows of a run. It renders Markdown, so others' text goes in code spans."""
+"""What the Temporal UI shows. It renders Markdown, so others' text goes in code spans."""
 
 import re
 import shlex
+from collections import Counter
 from collections.abc import Sequence
 
 from retinue.core.budget.account import Account, Amounts, caps_of
 from retinue.core.graph.models.graph import Graph
+from retinue.core.payloads.batch import BatchState
 from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.jobs import (
     AgentJob,
@@ -70,6 +72,15 @@ def of_run(status: Status, outcome: Outcome | None = None) -> str:
         state = f"Workers running: {len(status.running)}"
     show = _code(shlex.join(["retinue", "show", status.run_id]), 1000)
     return f"{state}. {_spent(status.spent, caps_of(status.budget))} For more: {show}"
+
+
+def tally(state: BatchState) -> str:
+    good = "landed" if state.plan.merge else "passed"
+    return f"{Counter[str](state.stages)[good]}/{len(state.stages)} {good}"
+
+
+def counts(state: BatchState) -> str:
+    return ", ".join(f"{count} {stage}" for stage, count in Counter(state.stages).items())
 
 
 def of_delegation(delegation: DelegationInput, account: Account) -> str:

@@ -149,11 +149,6 @@ class Team:
         await self.wait_until(lambda: handle.done)
         return handle
 
-    async def wait_any(self) -> None:
-        """Wait until one of the workers ends. Returns at once if there is none."""
-        handles = list(self.handles.values())
-        await self.wait_until(lambda: not handles or any(each.done for each in handles))
-
     async def wait_all(self) -> None:
         if self.handles:
             await self.wait_until(lambda: not self.handles)

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from retinue.core.records.hidden_text import visible
+from retinue.core.records.text import fenced
 
 _NUMBER_KEYS = ("number", "iid")
 _NAME_KEYS = ("key", "issuekey", "identifier")
@@ -256,12 +257,7 @@ def split_ids(text: str) -> list[str]:
 def _with_fences(text: str) -> str:
     """Jira's wiki markup, with its code blocks as Markdown has them."""
     block = r"(?s)\{(code|noformat)(?::[^}\n]*)?\}(.*?)(?:\{\1\}|\Z)"
-    return re.sub(block, lambda found: f"\n{_fenced(found[2].strip(chr(10)))}\n", text)
-
-
-def _fenced(code: str, language: str = "") -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
-    return f"{fence}{language}\n{code}\n{fence}"
+    return re.sub(block, lambda found: f"\n{fenced(found[2].strip(chr(10)))}\n", text)
 
 
 def _from_adf(data: object, newline: str) -> Iterator[str]:
@@ -281,7 +277,7 @@ def _from_adf(data: object, newline: str) -> Iterator[str]:
             yield "(an attachment)"
         case "codeBlock":
             code = "".join(_string(fields_of(each).get("text")) for each in children)
-            yield _fenced(code, str(attrs.get("language", ""))).replace("\n", newline)
+            yield fenced(code, str(attrs.get("language", ""))).replace("\n", newline)
         case "bulletList" | "orderedList" | "taskList" | "decisionList":
             for number, child in enumerate(children, 1):
                 mark = f"{number}. " if kind == "orderedList" else "- "

@@ -40,7 +40,7 @@ class InvalidGraph(BadInput):
         lines += [f"  {problem}" for problem in self.problems[:_MOST_LISTED]]
         if count > _MOST_LISTED:
             lines.append(f"  and {count - _MOST_LISTED} more")
-        return "\n".join(one_line(line, 600) for line in lines)
+        return "\n".join(escaped(line, 600) for line in lines)
 
 
 def problem_at(steps: JsonPath, message: str) -> Problem:
@@ -51,15 +51,15 @@ def problem_at(steps: JsonPath, message: str) -> Problem:
     return Problem(path.removeprefix("."), message)
 
 
-def one_line(text: str, longest: int) -> str:
-    """`text` shortened to one line, with no terminal control characters."""
+def escaped(text: str, longest: int) -> str:
+    """The start of `text`, with line breaks and control characters written as escapes."""
     if len(text) > longest:
         text = text[:longest] + "..."
     return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in text)
 
 
 def quoted(value: object) -> str:
-    return one_line(json.dumps(value, ensure_ascii=False), 80)
+    return escaped(json.dumps(value, ensure_ascii=False), 80)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from retinue.core.errors import BadInput
-from retinue.core.graph.errors import InvalidGraph, JsonPath, Problem, one_line, problem_at
+from retinue.core.graph.errors import InvalidGraph, JsonPath, Problem, escaped, problem_at
 from retinue.core.graph.models.budget import Limits
 from retinue.core.graph.models.graph import Graph
 from retinue.core.graph.normalize import MAX_BYTES, MAX_DEPTH, TOO_DEEP, normalize
@@ -77,7 +77,7 @@ def graph_data(file: Path, *, repo: str | None, **overrides: Any) -> dict[str, A
 
 def _named(data: dict[str, Any], file: Path) -> dict[str, Any]:
     if data.get("name") is None:
-        data["name"] = one_line(file.stem, LONGEST_NAME)[:LONGEST_NAME].strip() or None
+        data["name"] = escaped(file.stem, LONGEST_NAME)[:LONGEST_NAME].strip() or None
     return data
 
 
@@ -113,7 +113,7 @@ def _read(file: Path) -> bytes:
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise BadInput(
-            f"Cannot read {one_line(str(file), 300)}: {why}. Give the path of a YAML or JSON file."
+            f"Cannot read {escaped(str(file), 300)}: {why}. Give the path of a YAML or JSON file."
         ) from None
 
 

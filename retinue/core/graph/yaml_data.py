@@ -12,7 +12,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from retinue.core.graph.errors import InvalidGraph, JsonPath, Problem, one_line, problem_at, quoted
+from retinue.core.graph.errors import InvalidGraph, JsonPath, Problem, escaped, problem_at, quoted
 from retinue.core.graph.normalize import MAX_BYTES, MAX_DEPTH, TOO_DEEP
 
 _WORDS: dict[str, bool | None] = {
@@ -43,7 +43,7 @@ def explain_yaml_error(error: Exception, text: str) -> str:
         line = text.count("\n", 0, error.position) + 1
         return f"has the control character U+{error.character:04X} at line {line}; remove it"
     if not isinstance(error, MarkedYAMLError) or not (mark := error.problem_mark):
-        return f"is not YAML: {one_line(str(error), 200)}"
+        return f"is not YAML: {escaped(str(error), 200)}"
     where = f"line {mark.line + 1}, column {mark.column + 1}"
     if text[mark.index : mark.index + 1] == "\t":
         return f"has a tab at {where}; YAML needs spaces there"
@@ -52,7 +52,7 @@ def explain_yaml_error(error: Exception, text: str) -> str:
     if (index := text.rfind(":\xa0", 0, mark.index + 1)) >= 0:
         line = text.count("\n", 0, index) + 1
         return f"is not YAML at {where}; replace the no-break space at line {line} with a space"
-    problem = one_line(str(error.problem), 200)
+    problem = escaped(str(error.problem), 200)
     if error.context and (start := error.context_mark):
         problem += f", {error.context} from line {start.line + 1}"
     return f'is not YAML at {where}: {problem}; check the indentation, and quote text with ": "'

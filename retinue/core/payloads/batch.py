@@ -247,7 +247,7 @@ class Candidate(State):
     tree: BlobRef | None  # the landed tree, with this item and those before it in the group
     failures: int = 0  # of checks on `tree`
     failed: FailedCheck | None = None  # the last of them
-    # Of that check, where it had passed before: on the landed tree, or else on the item's own.
+    # Runs of the failed check where it had passed: on the landed tree, or else on the item's own.
     control_failures: int = 0
     control_passed: bool = False
 

@@ -113,9 +113,7 @@ class CheckJob(_Job):
 
     kind: Literal["check"] = "check"
     reply: Text = Text(text="")
-    on_base: bool = (
-        False  # judge the base itself, or the tree that it starts from as if it were one
-    )
+    on_base: bool = False  # judge the base, or the tree that it starts from as if it were one
 
 
 Job = Annotated[AgentJob | CommandJob | MergeJob | PickJob | CheckJob, Field(discriminator="kind")]

@@ -46,7 +46,7 @@ class LeadState(State):
     maps: dict[str, RunningMaps] = Field(default_factory=dict)  # by their source's worker id
     replied: bool = False  # an agent CLI lead waits to be woken
     first_valid: tuple[str, Output] | None = None
-    # Of that output. Until there is one, of the last that was judged.
+    # Of the first valid output. Until there is one, of the last output that was judged.
     concerns: tuple[Concern, ...] = ()
     waivers: tuple[Waiver, ...] = ()
     last_ending: Failure | None = None  # of the last worker, which may have asked or given up

@@ -6,9 +6,7 @@ from contextlib import suppress
 
 from retinue.core.records.record import BlobRef, Record
 
-MAX_INLINE_BYTES = (
-    32_000  # bytes of one reply or tool result that history holds and a model is shown
-)
+MAX_INLINE_BYTES = 32_000  # of one reply or tool result that history holds and a model is shown
 MAX_REASON_BYTES = 2_000  # bytes of a reason in the ledger
 
 # Control characters, and those that reorder or hide text. The two joiners stay: some scripts and
@@ -77,7 +75,7 @@ def unfenced(reply: str) -> str:
     return text
 
 
-def fenced(text: str) -> str:
+def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that `text` cannot close."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{text}\n{fence}"
+    return f"{fence}{language}\n{text}\n{fence}"

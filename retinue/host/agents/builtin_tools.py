@@ -28,7 +28,7 @@ async def run_tool(
         case Bash():
             return await _bash(call, sandbox, args)
         case ReadFile():
-            return await _read_file(call, sandbox, args)
+            return await _read_file(call, sandbox)
         case WriteFile():
             return await _write_file(call, sandbox, args)
     assert isinstance(call, EditFile)
@@ -64,7 +64,7 @@ async def _bash(call: Bash, sandbox: Sandbox, args: SandboxToolInput) -> Sandbox
     return SandboxToolResult(text=text, is_error=part.exit_code != 0, warnings=egress.warnings)
 
 
-async def _read_file(call: ReadFile, sandbox: Sandbox, args: SandboxToolInput) -> SandboxToolResult:
+async def _read_file(call: ReadFile, sandbox: Sandbox) -> SandboxToolResult:
     data = await _read(sandbox, call.path, call.offset, _PAGE + 1)
     start = await _read(sandbox, call.path, 0, _PAGE) if call.offset else data
     if media_type := image_type(start):

@@ -56,10 +56,7 @@ async def run_in_sandbox(
 ) -> str:
     """Return what went wrong, for use if the agent sent no final event."""
     host = current_host()
-    try:
-        host.registry.endpoint(args.grant.model.provider)
-    except BadInput as error:
-        raise WrongHost(str(error)) from None
+    host.registry.endpoint_of_run(args.grant.model.provider)
     require_harness(args.harness)
     # First, because it can tell a sandbox that has ended from a socket that cannot be created.
     started = await has_started(args, sandbox)

@@ -42,7 +42,9 @@ class Plan:
     runtime: Runtime | None = None
     tests: list[Tests] = field(default_factory=list)  # more than one in a workspace
     for_tests: list[str] = field(default_factory=list)  # tools that only `tests` needs
-    run_for_tests: list[str] = field(default_factory=list)  # the same for install commands
+    run_for_tests: list[str] = field(
+        default_factory=list
+    )  # install commands that only `tests` needs
     test_paths: list[str] = field(default_factory=list)  # gitignore patterns
     lint: list[Call] = field(default_factory=list)
     launcher: tuple[str, ...] = ()  # of the project's programs

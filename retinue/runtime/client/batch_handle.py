@@ -5,7 +5,6 @@ import hashlib
 import json
 import uuid
 from contextlib import aclosing
-from datetime import timedelta
 from typing import Any
 
 from temporalio.client import WorkflowExecutionDescription
@@ -26,9 +25,9 @@ from retinue.journal.batch_start import apply_change, recorded_state
 from retinue.journal.batch_view import BatchView
 from retinue.runtime.client.connection import Temporal
 from retinue.runtime.client.handle import Handle, describe_workflow
+from retinue.workflows.common.activity_runner import TASK_TIMEOUT
 
 _INLINE_ITEMS = 200_000  # bytes
-_TASK_TIMEOUT = timedelta(seconds=3)
 _INPUT = "input"  # a memo: the digest of each part of the input, to tell a resume from a mistake
 
 
@@ -108,7 +107,7 @@ class Batch(Handle[BatchOutcome]):
                 id=self.id,
                 task_queue=found.task_queue,
                 id_conflict_policy=if_open,
-                task_timeout=_TASK_TIMEOUT,
+                task_timeout=TASK_TIMEOUT,
                 memo=memo,
                 start_signal=CHANGE_SIGNAL,
                 start_signal_args=[change],
@@ -150,7 +149,7 @@ async def start_batch(batch: Batch, given: BatchInput, queue: str) -> bool:
             id=batch.id,
             task_queue=queue,
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
-            task_timeout=_TASK_TIMEOUT,
+            task_timeout=TASK_TIMEOUT,
             memo={_INPUT: _digests(given)},
         )
     except WorkflowAlreadyStartedError:

@@ -50,6 +50,7 @@ from retinue.runtime.client.connection import Temporal, connect
 from retinue.runtime.client.handle import RPC_TIMEOUT, Handle, describe_workflow
 from retinue.storage.blobs.store import BlobStore
 from retinue.workflows.common import ui
+from retinue.workflows.common.activity_runner import TASK_TIMEOUT
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -283,9 +284,7 @@ async def start_run(
             else reuse.REJECT_DUPLICATE,
             id_conflict_policy=if_open.TERMINATE_EXISTING if replace else if_open.FAIL,
             execution_timeout=timedelta(days=1, milliseconds=limit) if limit else None,
-            # How long a run is delayed if its host dies during a workflow task. Temporal extends it
-            # when a long history takes longer to replay.
-            task_timeout=timedelta(seconds=3),
+            task_timeout=TASK_TIMEOUT,
             static_summary=summary,
             static_details=job,
             request_eager_start=True,

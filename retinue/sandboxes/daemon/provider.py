@@ -31,7 +31,7 @@ class ServerPlan:
 
     image: ServerImage
     env: Mapping[str, str]
-    marks: range | None  # see `inside.marks`
+    marks: range | None  # see `inside.process_tags`
     confinement: Sequence[str] = ()  # a command that runs the server as process 1
     uid: int | None = None  # whom a server that is started as root becomes
     max_processes: int | None = None

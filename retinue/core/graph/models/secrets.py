@@ -10,7 +10,7 @@ from retinue.core.graph.values import Name, Text
 
 
 class PublicValue(Part):
-    """The same as the text alone."""
+    """A value that is no secret. Plain text in its place means this too."""
 
     kind: Literal["public"]
     value: Text

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from retinue.core.graph.errors import JsonPath, Problem, one_line, problem_at, quoted
+from retinue.core.graph.errors import JsonPath, Problem, escaped, problem_at, quoted
 from retinue.core.graph.models.check import FILES
 from retinue.core.graph.rules.cursor import Cursor
 
@@ -90,7 +90,7 @@ def _regex_flaw(pattern: str) -> str | None:
     try:
         regex.compile(pattern)
     except Exception as error:  # its parser raises several kinds beside regex.error
-        return f"is not a regular expression: {one_line(str(error), 200)}"
+        return f"is not a regular expression: {escaped(str(error), 200)}"
     return None
 
 
@@ -134,9 +134,9 @@ def _schema_flaw(text: str) -> tuple[JsonPath, str] | None:
         validator_for(schema, default=Draft202012Validator).check_schema(schema)
         ref = _loose_ref(schema)
     except SchemaError as error:
-        return tuple(error.path), f"is not valid JSON Schema: {one_line(error.message, 200)}"
+        return tuple(error.path), f"is not valid JSON Schema: {escaped(error.message, 200)}"
     except Exception as error:  # the library assumes a sound $schema, $id and $ref
-        return (), f"is not valid JSON Schema: {one_line(str(error), 200)}"
+        return (), f"is not valid JSON Schema: {escaped(str(error), 200)}"
     if ref is not None:
         return (), f"refers to {quoted(ref)}, which is not in the schema; put it under $defs"
     return None

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from retinue.core.graph.egress import check_pattern
-from retinue.core.graph.errors import Problem, one_line, quoted
+from retinue.core.graph.errors import Problem, escaped, quoted
 from retinue.core.graph.models.service import SERVERS
 from retinue.core.graph.rules.check import MOST_PATH_PATTERNS, path_flaw
 from retinue.core.graph.rules.cursor import Cursor
@@ -74,7 +74,7 @@ def _egress_problems(policy: Cursor) -> Iterator[Problem]:
         yield domains.problem(f'is not used in mode {quoted(mode)}; use "strict", or remove it')
     for domain in domains.items():
         if isinstance(domain.value, str) and (flaw := check_pattern(domain.value)):
-            yield domain.problem(one_line(flaw, 400))
+            yield domain.problem(escaped(flaw, 400))
 
 
 def _workspace_problems(workspace: Cursor) -> Iterator[Problem]:

@@ -14,7 +14,7 @@ def route_problems(graph: Cursor) -> Iterator[Problem]:
     for edge in edges_of(graph, "routes"):
         for end, kind in ((edge.at("from"), "join"), (edge.at("to"), "fork")):
             yield from _end_problems(end, kind, nodes | gates, gates)
-        yield from _option_problems(edge, nodes)
+        yield from _option_problems(edge)
         yield from _condition_problems(edge)
         for source in ids_at(edge.at("from")):
             if source.text in items:
@@ -42,7 +42,7 @@ def _end_problems(
         seen.add(member.text)
 
 
-def _option_problems(edge: Cursor, nodes: dict[str, Cursor]) -> Iterator[Problem]:
+def _option_problems(edge: Cursor) -> Iterator[Problem]:
     if isinstance(edge.at("from").value, list):
         if edge.at("when").value is not None:
             yield edge.at("when").problem(

@@ -6,7 +6,7 @@ from retinue.host.bridge.gateway.downstream import ResponseWriter
 from retinue.host.bridge.gateway.redaction import StreamRedactor, redacted_reply
 from retinue.models.call import ApiRequest, ModelCall
 from retinue.models.endpoints import Endpoint
-from retinue.models.failures import Failure, GivenUp
+from retinue.models.failures import CallFailure, GivenUp
 from retinue.models.stream import StreamEvent, StreamParser
 
 
@@ -36,7 +36,7 @@ class UpstreamCall:
             await attempts
             if self.client.started:
                 self.client.stream(self._redactor.rest())
-        except Failure as failure:
+        except CallFailure as failure:
             self._fail(failure)
         except asyncio.CancelledError:
             if not self.client.gone.done():
@@ -60,7 +60,7 @@ class UpstreamCall:
             if piece := b"".join(map(self._redactor.piece, held)):
                 self.client.stream(piece)
 
-    def _fail(self, failure: Failure) -> None:
+    def _fail(self, failure: CallFailure) -> None:
         reason = f"{self.call.model.provider}/{self.call.model.name}: {failure}"
         self.given_up = reason if isinstance(failure, GivenUp) else None
         self.no_access = reason if failure.no_access else None

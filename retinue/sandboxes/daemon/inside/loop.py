@@ -23,7 +23,7 @@ class Wait:
         *,
         write: bool = False,
         until: float = NEVER,
-        done: "Callable[[], bool]" = bool,
+        done: "Callable[[], bool]" = lambda: False,
     ) -> None:
         self.fd = fd
         self.events = select.POLLOUT if write else select.POLLIN
