@@ -15,7 +15,8 @@ from typing import Any
 
 import structlog
 
-from benchmarks.chaos.batches import BATCH_FAULTS, BatchPlay, BatchRound, batch_rounds
+from benchmarks.chaos.batch_plan import BATCH_FAULTS, BatchRound, batch_rounds
+from benchmarks.chaos.batches import BatchPlay
 from benchmarks.chaos.bots import BOT_FAULTS, BotPlay, BotRound, bot_rounds
 from benchmarks.chaos.deployment import Deployment, open_deployment
 from benchmarks.chaos.judge import Tally, judge
@@ -34,7 +35,8 @@ def main() -> int:
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
     of_runs = rounds(options.seed, options.runs, options.opencode, shared_only=options.no_shield)
     batches = options.runs // 25 if options.batches is None else options.batches
-    whole: list[AnyRound] = [*batch_rounds(options.seed, batches, len(of_runs)), *of_runs]
+    kinds = options.batch_fault or BATCH_FAULTS
+    whole: list[AnyRound] = [*batch_rounds(options.seed, batches, len(of_runs), kinds), *of_runs]
     whole += bot_rounds(options.runs // 25 if options.bots is None else options.bots, len(whole))
     plan = [each for each in whole if not options.round or each.number in options.round]
     folder = Path(tempfile.mkdtemp(prefix="retinue-chaos-")).resolve()
@@ -53,6 +55,7 @@ def _options() -> argparse.Namespace:
     add = parser.add_argument
     add("--runs", type=_count, default=50)
     add("--batches", type=_count, help="by default, one for each 25 runs")
+    add("--batch-fault", choices=BATCH_FAULTS, action="append", help="give batches only these")
     add("--bots", type=_count, help="by default, one for each 25 runs")
     add("--seed", type=int, default=1)
     add("--parallel", type=_positive, default=3, help="rounds at once, each with its own server")

@@ -19,7 +19,7 @@ from retinue.journal.chain import executions, next_execution
 FAILURES = (
     *("lost or stuck", "leaked sandboxes", "double launches", "recorded turns repeated"),
     *("items landed twice", "landed work lost", "budget exceeded", "finished patches lost"),
-    *("writes repeated", "feedback lost or repeated"),
+    *("right items lost or paid for twice", "writes repeated", "feedback lost or repeated"),
 )
 # These runs wait by design, for a deadline or a slow create, so they say nothing of recovery.
 _WAITING = ("deadline", "cancel-in-create")
