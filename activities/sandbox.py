@@ -37,7 +37,6 @@ from retinue.host.sweep import sweep_after
 from retinue.repo.install.tools import search_path, with_tools
 from retinue.sandboxes.protocol import RestartsSandboxes, SnapshotMissing
 
-_WEEK = 7 * 86_400
 _MACHINE_FULL = "this machine is at its limit of sandboxes (RETINUE_MAX_SANDBOXES)"
 
 log = structlog.get_logger()
@@ -81,10 +80,6 @@ async def create_sandbox(args: CreateSandboxInput) -> SandboxRef:
     spec = dataclasses.replace(spec, labels=_labels(claim), lifetime_seconds=args.lifetime)
     if args.keeps_files and isinstance(provider, RestartsSandboxes):
         spec = dataclasses.replace(spec, keeps_files=True)
-    elif args.keeps_files and provider.capabilities.on_this_machine:
-        # Its files end with it, and it costs nothing while it waits.
-        lifetime = args.options.max_lifetime_seconds or max(args.lifetime, _WEEK)
-        spec = dataclasses.replace(spec, lifetime_seconds=lifetime)
     if environment := args.environment:
         if environment.backend != claim.backend:
             raise SnapshotMissing(f'workspace.install has not run on "{claim.backend}"')

@@ -116,8 +116,9 @@ class HostContext:
         provider, key = self.registry.provider(box.backend), box.info.key
         if not isinstance(provider, RestartsSandboxes):
             return False
-        self.slots.take(key, box.info.labels, always=True)  # it was freed at the lifetime
-        self.slots.expire_in(key, box.lifetime)
+        if provider.capabilities.on_this_machine:
+            self.slots.take(key, box.info.labels, always=True)  # it was freed at the lifetime
+            self.slots.expire_in(key, box.lifetime)
         return await provider.restart(key)
 
     async def store_text(self, text: str) -> Text:

@@ -38,9 +38,11 @@ def create_options(spec: SandboxSpec) -> dict[str, Any]:
         else _allowing({"block_all": True}, allowed_hosts(spec)),
         **spec.options,
     }
+    if spec.keeps_files and not options.get("kvm"):  # which cannot be persistent
+        options.setdefault("persistent", True)
     lifetime = {
         "timeout_seconds": spec.lifetime_seconds,
-        "on_timeout": "delete",
+        "on_timeout": "stop" if spec.keeps_files and options.get("persistent") else "delete",
         "idle_expiry_seconds": DISABLED,
     }
     return options | {

@@ -108,6 +108,19 @@ class DaytonaProvider(ShellProvider):
             await asyncio.sleep(1)
         return await self._prepare(spec.key, _labels(sandbox))
 
+    async def restart(self, key: str) -> bool:
+        with explained(f"start sandbox {key} again"):
+            found = await self._find(key)
+            if (sandbox := await self._current(found) if found else None) is None:
+                return False
+            if sandbox.state == "stopping":
+                raise Unavailable(f"Daytona is still stopping sandbox {key}")
+            if sandbox.state != "stopped":
+                return sandbox.state in _ALIVE
+            await sandbox.start(timeout=_START_SECONDS)
+        await self._forget_commands(key)
+        return True
+
     async def delete(self, key: str) -> None:
         connection = await self._connections.get()
         from daytona.v2 import NotFoundError

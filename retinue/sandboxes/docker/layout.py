@@ -16,6 +16,9 @@ SERVER = "/.retinue"
 AGENT_UID = 1000
 SESSION_UID = 65533
 
+# The server binds its socket there. The first session then closes the folder to all others.
+_OPEN_CONTROL = {f"{SERVER}/control": (SESSION_UID, 0o777)}
+
 
 def python_arguments(program: str, *arguments: str) -> list[str]:
     """What makes a container's `python3` run one of the programs in `inside`."""
@@ -36,12 +39,21 @@ def additions(settings: Mapping[str, object], passwd: str) -> bytes:
     files["/etc/passwd"] = "\n".join([*others, agent, ""]).encode()
     folders = {
         **{str(path): (0, 0o755) for path in reversed(Path(package, "x").parents[:-1])},
-        f"{SERVER}/control": (SESSION_UID, 0o777),
+        **_OPEN_CONTROL,
         "/home": (0, 0o755),
         HOME: (AGENT_UID, 0o755),
         WORKSPACE: (AGENT_UID, 0o755),
         "/tmp": (0, 0o1777),
     }
+    return _archive(folders, files)
+
+
+def for_a_restart() -> bytes:
+    """A tar archive to unpack at the root of a stopped container."""
+    return _archive(_OPEN_CONTROL, {})
+
+
+def _archive(folders: Mapping[str, tuple[int, int]], files: Mapping[str, bytes]) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
         for path, (owner, mode) in folders.items():

@@ -15,7 +15,6 @@ _DEFAULT_PROCESSES = 4096
 _OWN_PROCESSES = 12  # the server, its sessions, and the threads with which the engine opens one
 
 _EVERY_CONTAINER = (
-    "--rm",  # with the end of process 1, this enforces the lifetime while no host runs
     "--pull=never",
     "--cap-drop=ALL",
     "--security-opt=no-new-privileges",
@@ -44,7 +43,12 @@ def sandbox(spec: SandboxSpec, mounts: Sequence[Path]) -> list[str]:
         # The programs in a conda prefix need the libraries beside them.
         shown.add(folder.parent if (folder.parent / "conda-meta").is_dir() else folder)
     chosen += (read_only(path, path) for path in sorted(shown))
-    return [*_EVERY_CONTAINER, *chosen, *_added(spec)]
+    return [*_EVERY_CONTAINER, *removal(spec), *chosen, *_added(spec)]
+
+
+def removal(spec: SandboxSpec) -> list[str]:
+    """Process 1 ends at the lifetime. The engine then removes the container, with no host up."""
+    return [] if spec.keeps_files else ["--rm"]
 
 
 def _added(spec: SandboxSpec) -> list[str]:

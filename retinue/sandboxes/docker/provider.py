@@ -171,6 +171,18 @@ class DockerProvider(DaemonClient):
             if not await _look_up(name):
                 raise
 
+    async def restart(self, key: str) -> bool:
+        self._sessions.close(name := _container(key))
+        try:
+            if (found := await _look_up(name)) and found[0] in ("exited", "stopped"):
+                await engine(*options.unpack_in(name), stdin=layout.for_a_restart())
+                await engine("start", name)
+                return True
+        except EngineError:  # the engine may be removing it, or another host restarting it
+            if (found := await _look_up(name)) and found[0] in ("exited", "stopped"):
+                raise
+        return found is not None and found[0] == "running"
+
     async def delete(self, key: str) -> None:
         self._sessions.close(_container(key))
         if key in self._making:
@@ -216,10 +228,9 @@ async def _forward(name: str, spec: SandboxSpec, image: DockerImage, labels: Seq
     ports, seconds = "/run/retinue-ports", spec.lifetime_seconds + _FORWARDER_OVERTIME_SECONDS
     forwarder = layout.python_arguments("forwarder", ports, layout.BRIDGE, str(seconds))
     shown = read_only(spec.bridge_dir.absolute(), ports)
+    arguments = [*labels, *options.FORWARDER, *options.removal(spec), shown]
     try:
-        await engine(
-            "create", f"--name={name}", *labels, *options.FORWARDER, shown, image.id, *forwarder
-        )
+        await engine("create", f"--name={name}", *arguments, image.id, *forwarder)
     except EngineError:
         if not await _look_up(name):
             raise

@@ -134,6 +134,10 @@ class ShellProvider(ABC):
             )
         return self._info(key, labels)
 
+    async def _forget_commands(self, key: str) -> None:
+        """After a restart. Their processes are gone, so they would never be seen to end."""
+        await self._execute(key, ["/bin/sh", "-c", 'rm -rf -- "$0"/*', self._state], {}, "")
+
     def _info(self, key: str, labels: Mapping[str, str]) -> SandboxInfo:
         return SandboxInfo(
             key=key,

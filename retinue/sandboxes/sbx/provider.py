@@ -4,6 +4,7 @@ record   its `SandboxInfo`, written first
 port     the loopback port by which it reaches the bridge, written once its supervisor runs
 alive    a pipe that the supervisor holds open
 expires  the end of its lifetime, in seconds since the epoch, written once it is ready
+keep     present if it must only stop at the end of its lifetime
 """
 
 import asyncio
@@ -33,6 +34,7 @@ from retinue.serving import listen
 
 _NAME_PREFIX = "retinue-"
 _CREATE_SECONDS = 900  # the first one downloads an image
+_RESTARTED_SECONDS = 3600  # the lifetime after a restart
 # sbx would give each sandbox every CPU and half of the memory.
 _DEFAULT_CPUS, _DEFAULT_MEMORY_MB = 2, 4096
 
@@ -100,8 +102,26 @@ class SbxProvider(StdinEnvProvider):
                 await policy.restrict(name, resources)
             await self._prepare(spec.key, spec.labels)
             await self._save_env(spec.key, spec.env)
+            if spec.keeps_files:
+                (folder.path / "keep").touch()
             _write(folder.path / "expires", str(time.time() + spec.lifetime_seconds))
         return info
+
+    async def restart(self, key: str) -> bool:
+        folder, name = self._folder_of(key), _NAME_PREFIX + key
+        with suppress(SandboxGone):
+            async with folder.locked():
+                with suppress(SandboxGone):
+                    self._require_alive(key)
+                    return True  # an earlier attempt restarted it
+                with folder.liveness() as supervisor_process:  # it may be ending just now
+                    await supervisor_process.stops_within(5)
+                if folder.path.exists() and name in await _names():
+                    _write(folder.path / "expires", str(time.time() + _RESTARTED_SECONDS))
+                    await asyncio.to_thread(_start_supervisor, folder, name, None)
+                    await self._forget_commands(key)
+                    return True
+        return False
 
     async def delete(self, key: str) -> None:
         folder, name = self._folder_of(key), _NAME_PREFIX + key

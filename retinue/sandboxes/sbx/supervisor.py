@@ -1,7 +1,7 @@
 """A process on the host for each sbx sandbox, which outlives the host that started it.
 
 - sbx stops a sandbox about 30 s after its last client leaves, so this holds an `sbx exec` open.
-- sbx has no lifetime, so this deletes the sandbox when the time comes.
+- sbx has no lifetime, so this deletes the sandbox when the time comes, or with `keep` lets it stop.
 - The sandbox may reach one fixed port. This forwards it to whichever host serves the bridge now.
 
 It runs as a script, with the standard library alone, and ends when the sandbox's folder is removed.
@@ -65,7 +65,8 @@ def main(sbx: str, name: str, path: str, listener_fd: str, port_file: str = "") 
     while folder.exists():
         expires = read_number(folder / "expires")
         if time.time() >= (expires or give_up):
-            if subprocess.run([sbx, "rm", "--force", name]).returncode == 0:
+            is_kept = expires and (folder / "keep").exists()
+            if not is_kept and subprocess.run([sbx, "rm", "--force", name]).returncode == 0:
                 shutil.rmtree(folder, ignore_errors=True)
             break
         # An agent may kill the `sleep`.

@@ -44,6 +44,7 @@ class SpritesProvider(StdinEnvProvider):
         make = partial(connect, rules.ApiKey(token, "SPRITE_TOKEN"), url)
         self._clients = PerLoop(make, lambda client: client.aclose())
         self._expiries: dict[str, float] = {}
+        self._restarted: set[str] = set()  # these may be woken after their lifetime
 
     async def aclose(self) -> None:
         await self._clients.aclose()
@@ -77,11 +78,21 @@ class SpritesProvider(StdinEnvProvider):
         await self._save_env(key, spec.env)
         return info
 
+    async def restart(self, key: str) -> bool:
+        """A Sprite keeps its files, and any command wakes it."""
+        if await self._labels(key) is None:
+            return False
+        if key not in self._restarted:
+            self._restarted.add(key)
+            await self._forget_commands(key)
+        return True
+
     async def delete(self, key: str) -> None:
         client = await self._clients.get()
         with suppress(SandboxGone), explained(f"delete sandbox {key}"):
             await client.destroy_sprite(_NAME_PREFIX + key)
         self._expiries.pop(key, None)
+        self._restarted.discard(key)
 
     async def list(self, labels: Mapping[str, str]) -> Sequence[SandboxInfo]:
         client = await self._clients.get()
@@ -140,7 +151,7 @@ class SpritesProvider(StdinEnvProvider):
         self._require_unexpired(key)
 
     def _require_unexpired(self, key: str) -> None:
-        if time.time() >= self._expiries[key]:
+        if time.time() >= self._expiries[key] and key not in self._restarted:
             raise SandboxGone(f"sandbox {key} has reached its lifetime")
 
     async def _labels(self, key: str) -> dict[str, str] | None:

@@ -15,7 +15,7 @@ FOLDER = "workspace"  # under HOME, which is Tangle's own workspace and is not e
 ROUTER = "tangle-router"
 KEY_FIELD, LABELS_FIELD = "retinueKey", "retinueLabels"
 
-_SHORTEST_KEEP_SECONDS = 300
+_SHORTEST_KEEP_SECONDS, _LONG_KEEP_SECONDS = 300, 30 * 86_400
 _LONGEST_TURN_SECONDS = 6 * 3600
 _MOST_DOMAINS = 100
 
@@ -25,13 +25,14 @@ def create_body(spec: SandboxSpec) -> dict[str, Any]:
     check_spec(spec, "Tangle")
     mode = spec.egress.mode if spec.egress else "blocked"
     hosts = allowed_hosts(spec)
+    kept = _LONG_KEEP_SECONDS if spec.keeps_files else _SHORTEST_KEEP_SECONDS
     body: dict[str, Any] = {
         "name": spec.key,
         "cwd": FOLDER,
         "agent": spec.agent is not None,  # with it comes a router credential that no budget bounds
         "maxLifetimeSeconds": spec.lifetime_seconds,
         "idleTimeoutSeconds": spec.lifetime_seconds,
-        "deleteAfterStoppedSeconds": _SHORTEST_KEEP_SECONDS,
+        "deleteAfterStoppedSeconds": kept,
         "egressPolicy": {"mode": mode, "allowDomains": hosts} if hosts else {"mode": mode},
     }
     wanted = {

@@ -88,6 +88,16 @@ class TangleProvider(ShellProvider):
         box = await self._started(spec.key)
         return await self._prepare(spec.key, _labels(box))
 
+    async def restart(self, key: str) -> bool:
+        with suppress(SandboxGone):
+            if was_stopped := (await self._call_on(key, "GET")).get("status") == "stopped":
+                await self._api.call("POST", f"{await self._path(key)}/resume")
+            await self._started(key)
+            if was_stopped:
+                await self._forget_commands(key)
+            return True
+        return False
+
     async def delete(self, key: str) -> None:
         with suppress(SandboxGone):
             await self._call_on(key, "DELETE", params={"cascade": "true"})

@@ -24,6 +24,7 @@ NAME_PREFIX = "retinue-"
 # Vercel allows five tags, and we have more labels. So they are packed, and one tag is left free.
 _LABEL_TAGS = tuple(f"retinue-labels-{index}" for index in range(4))
 _TAG_LENGTH = 256
+_SNAPSHOT_SECONDS = 30 * 86_400
 _FIXED = ("name", "persistent", "execution_time_limit", "network_policy", "destroy")
 
 
@@ -40,9 +41,10 @@ def create_options(spec: SandboxSpec) -> dict[str, Any]:
         "image": spec.image,
         "env": dict(spec.env),
         "resources": SandboxResources(vcpus=math.ceil(cores)) if cores else None,
+        **({"snapshot_expiration": _SNAPSHOT_SECONDS} if spec.keeps_files else {}),
         **spec.options,
         "name": NAME_PREFIX + spec.key,
-        "persistent": False,  # or every stop would save a snapshot, which is billed
+        "persistent": spec.keeps_files,  # then a stop saves a snapshot, which is billed
         "execution_time_limit": spec.lifetime_seconds,
         "network_policy": _network_policy(spec),
         "tags": {**spec.options.get("tags", {}), **tags_of(spec.labels)},

@@ -89,6 +89,20 @@ class VercelProvider(ShellProvider):
         sandbox = await self._running(spec.key)
         return await self._prepare(spec.key, labels_of(sandbox.tags) or {})
 
+    async def restart(self, key: str) -> bool:
+        """One that is not persistent would start again with an empty disk."""
+        connection, sandbox = await self._connections.get(), await self._find(key)
+        if not (sandbox and sandbox.persistent):
+            return False
+        connection.sessions.pop(key, None)
+        with suppress(SandboxGone):
+            if sandbox.status not in ("running", "pending"):
+                with explained(f"start sandbox {key} again"):
+                    await connection.client.resume_sandbox(name=NAME_PREFIX + key)
+                await self._forget_commands(key)
+            return True
+        return False
+
     async def delete(self, key: str) -> None:
         if sandbox := await self._find(key):
             with suppress(SandboxGone), explained(f"delete sandbox {key}"):

@@ -3,8 +3,10 @@
 import asyncio
 import time
 import uuid
+from contextlib import suppress
+from functools import partial
 
-from retinue.sandboxes.protocol import SandboxGone
+from retinue.sandboxes.protocol import RestartsSandboxes, SandboxGone
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.testing.conformance.trial import Trial, eventually, expect, expect_error, run, shell
 
@@ -63,23 +65,55 @@ async def list_finds_all_with_the_labels(trial: Trial) -> None:
 
 
 async def a_sandbox_ends_at_its_lifetime(trial: Trial) -> None:
+    """The parts only wait for a clock, so they wait together."""
+    parts = (_ends_at_its_lifetime(trial), _restarts_on_the_files_that_it_kept(trial))
+    for result in await asyncio.gather(*parts, return_exceptions=True):
+        if result:
+            raise result
+
+
+async def _has_ended(sandbox: Sandbox) -> bool:
+    try:
+        await sandbox.start("busy", shell("sleep 600"))  # work does not prolong it
+    except SandboxGone:
+        return True
+    return False
+
+
+async def _restarts_on_the_files_that_it_kept(trial: Trial) -> None:
+    if not isinstance(restarts := trial.provider, RestartsSandboxes):
+        return
+    sandbox = await trial.sandbox(lifetime_seconds=_LIFETIME, keeps_files=True)
+    key, restarted = sandbox.info.key, False
+
+    async def output_of(script: str) -> bytes:
+        """On a busy machine, so short a lifetime may end at any step."""
+        nonlocal restarted
+        for _ in range(10):
+            with suppress(SandboxGone):
+                return (await run(sandbox, script)).stdout
+            expect("a restart", restarted := await restarts.restart(key), True)
+        raise AssertionError("it was restarted, but is still gone")
+
+    await output_of("echo work > kept")
+    if not restarted:  # or it has stopped once already, and may now have a longer lifetime
+        await eventually("it has stopped", partial(_has_ended, sandbox), _COARSEST_CLOCK)
+    expect("its file after a restart", await output_of("cat kept"), b"work\n")
+    await trial.provider.delete(key)
+    expect("a restart after delete", await restarts.restart(key), False)
+
+
+async def _ends_at_its_lifetime(trial: Trial) -> None:
     batch = uuid.uuid4().hex
     spec = trial.spec(labels={"batch": batch}, lifetime_seconds=_LIFETIME)
     await trial.provider.check(spec)
     began = time.monotonic()
     sandbox = Sandbox(trial.provider, await trial.provider.create(spec))
 
-    async def gone() -> bool:
-        try:
-            await sandbox.start("busy", shell("sleep 600"))  # work does not prolong it
-        except SandboxGone:
-            return True
-        return False
-
     async def unlisted() -> bool:
         return not await trial.listed(batch=batch)
 
-    await eventually("the sandbox is gone", gone, _COARSEST_CLOCK)
+    await eventually("the sandbox is gone", partial(_has_ended, sandbox), _COARSEST_CLOCK)
     expect("it lived its lifetime", time.monotonic() - began > _LIFETIME - 1, True)
     if trial.provider.capabilities.lifetime == "stops":
         expect("stopped sandboxes", await trial.listed(batch=batch), [spec.key])

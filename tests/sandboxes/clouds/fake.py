@@ -7,7 +7,7 @@ import ipaddress
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -140,6 +140,7 @@ class FakeCloud:
         folder.mkdir(0o755, exist_ok=True)
         labels = {"cloud": self.url}
         spec = SandboxSpec(key=name, labels=labels, env=env, programs=programs, bridge_dir=folder)
+        spec = replace(spec, keeps_files=True)
         sandbox = Sandbox(self._engine, await self._engine.create(spec))
         if ports:
             path = folder / "net.sock"
@@ -155,6 +156,13 @@ class FakeCloud:
 
     async def halt(self, name):
         await self._engine.delete(name)
+
+    async def power_off(self, name):
+        """End its processes, and keep its files for `power_on`."""
+        await self._engine._end(self._engine._folder(name))
+
+    async def power_on(self, name):
+        assert await self._engine.restart(name)
 
 
 def _listening_ports():

@@ -83,6 +83,7 @@ class FakeDaytona(FakeCloud):
                 ("GET", "/sandboxes/batch-wait", self._batch_wait),
                 ("GET", "/sandboxes/{id}", self._get),
                 ("DELETE", "/sandboxes/{id}", self._delete),
+                ("POST", "/sandboxes/{id}/start", self._start),
                 ("POST", "/sandboxes/{id}/access-token", self._token),
                 ("GET", "/images/{name}", self._image),
                 ("POST", "/toolbox/{id}/processes", self._process),
@@ -158,7 +159,7 @@ class FakeDaytona(FakeCloud):
     async def _live(self, box):
         if self.boot_error:
             box.status, box.error = "failed", self.boot_error
-            return
+            return None
         policy = box.body.get("network_policy") or {}
         closed = policy.get("block_all") or policy.get("allow_domains") is not None
         networks = map(ipaddress.ip_network, policy.get("allow_cidrs", ()))
@@ -168,8 +169,19 @@ class FakeDaytona(FakeCloud):
         box.status = "running"
         lifecycle = box.body.get("lifecycle_policy") or {}
         await asyncio.sleep(lifecycle.get("timeout_seconds", 300))
+        if lifecycle.get("on_timeout") == "stop" and box.body.get("persistent"):
+            box.status = "stopped"
+            return await self.power_off(_key(box))
         box.status = "deleted" if lifecycle.get("on_timeout") == "delete" else "paused"
-        await self.halt(_key(box))
+        return await self.halt(_key(box))
+
+    async def _start(self, request):
+        box = self._named(request)
+        require(box.status == "stopped", f"it is {box.status}", "CONFLICT", 409)
+        await box.life
+        await self.power_on(_key(box))
+        box.status = "running"
+        return self._shown(box)
 
     async def _search(self, request):
         """Keep listing a sandbox as running for ever, as a very stale index would."""

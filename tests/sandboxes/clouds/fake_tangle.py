@@ -80,7 +80,7 @@ class FakeTangle(FakeCloud):
     async def stop(self, box):
         """What the end of a lifetime does."""
         box.status = "stopped"
-        await self.halt(box.id)
+        await (self.power_off if box.body["deleteAfterStoppedSeconds"] > 300 else self.halt)(box.id)
 
     def routes(self):
         box, runtime = "/v1/sandboxes/{id}", "/v1/sandboxes/{id}/runtime"
@@ -92,6 +92,7 @@ class FakeTangle(FakeCloud):
                 ("GET", "/v1/sandboxes", self._list),
                 ("GET", box, self._get),
                 ("DELETE", box, self._delete),
+                ("POST", f"{box}/resume", self._resume),
                 ("POST", f"{runtime}/process/spawn", self._spawn),
                 ("POST", f"{runtime}/agents/run/stream", self._run),
                 ("POST", f"{runtime}/agents/run/cancel", self._cancel),
@@ -172,6 +173,14 @@ class FakeTangle(FakeCloud):
 
     async def _get(self, request):
         return self._named(request).shown()
+
+    async def _resume(self, request):
+        box = self._named(request)
+        require(box.status == "stopped", f"it is {box.status}", "INVALID_STATE", 409)
+        await box.life
+        await self.power_on(box.id)
+        box.status = "running"
+        return box.shown()
 
     async def _delete(self, request):
         only(request.query_params, "cascade until wait", "the query")

@@ -17,6 +17,7 @@ from tests.sandboxes.clouds.fake import FakeCloud, is_loopback, json_body, only,
 KEY, TEAM, PROJECT = "vercel-dummy-0123456789", "team_dummy", "prj_dummy"
 BODY_LIMIT = 4 << 20
 CREATE_KEYS = "projectId name image timeout resources persistent networkPolicy env tags region"
+CREATE_KEYS += " snapshotExpiration"
 
 
 @dataclass
@@ -62,7 +63,7 @@ class FakeVercel(FakeCloud):
 
     async def stop(self, box):
         box.status = "stopped"
-        await self.halt(box.id)
+        await (self.power_off if box.body["persistent"] else self.halt)(box.id)
 
     def routes(self):
         commands = "/v2/sandboxes/sessions/{session}/cmd"
@@ -139,12 +140,17 @@ class FakeVercel(FakeCloud):
         box = self._named(request)
         if box.status == "stopped" and request.query_params.get("resume") != "false":
             self.resumed.append(box.body["name"])
+            if box.body["persistent"]:
+                await box.life
+                await self.power_on(box.id)
+                box.status = "running"
         return box.shown()
 
     async def _delete(self, request):
         box = self.boxes.pop(self._named(request).body["name"])
         box.life.cancel()
-        await self.stop(box)
+        box.status = "stopped"
+        await self.halt(box.id)
         return box.shown()
 
     async def _run(self, request):

@@ -14,7 +14,9 @@ def main(folder: str) -> None:
         settings = marshal.load(file)
     listener = socket.socket(socket.AF_UNIX)
     os.umask(0)
-    listener.bind(f"{folder}/control/socket")
+    if os.path.lexists(path := f"{folder}/control/socket"):  # the container was started again
+        os.unlink(path)
+    listener.bind(path)
     listener.listen(1024)
     os.dup2(listener.fileno(), 4)
     server.main(settings)
