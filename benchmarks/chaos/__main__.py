@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import math
+import os
 import shutil
 import signal
 import sys
@@ -33,6 +34,9 @@ AnyRound = Round | BatchRound | BotRound
 def main() -> int:
     options, began = _options(), time.monotonic()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("warning"))
+    for name in [name for name in os.environ if name.startswith("TEMPORAL_")]:
+        del os.environ[name]  # `apply` runs in this process, and must use the round's own server
+    os.environ["TEMPORAL_CONFIG_FILE"] = os.devnull
     of_runs = rounds(options.seed, options.runs, options.opencode, shared_only=options.no_shield)
     batches = options.runs // 25 if options.batches is None else options.batches
     kinds = options.batch_fault or BATCH_FAULTS

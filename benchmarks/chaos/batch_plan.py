@@ -129,7 +129,9 @@ _FAILS_BY_CHANCE = (
 )
 
 
-def batch_rounds(seed: int, count: int, first_number: int, kinds: Sequence[str]) -> list[BatchRound]:
+def batch_rounds(
+    seed: int, count: int, first_number: int, kinds: Sequence[str]
+) -> list[BatchRound]:
     """Faults are drawn without replacement, so each of `kinds` comes once before any repeats."""
     chance = random.Random(f"{seed} batches")
     faults = dealt(kinds, chance)

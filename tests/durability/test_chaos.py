@@ -5,6 +5,7 @@ from tests.runs import ROOT
 
 async def test_runs_survive_a_slice_of_chaos(cli):
     words = ("--runs", 18, "--seed", 1, "--parallel", 2, "--opencode", 0, "--batches", 2)
+    words += ("--batch-fault", "duplicate", "--batch-fault", "outside-failure")
 
     done = await cli(*words, program=("-m", "benchmarks.chaos"), env={"PYTHONPATH": str(ROOT)})
 
