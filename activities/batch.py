@@ -146,6 +146,16 @@ async def prepare_item(args: PrepareItemInput) -> PreparedItem:
 
 @activity.defn(name=WAIT_FOR_ITEM.name)
 async def wait_for_item(args: WaitForItemInput) -> ItemResult:
+    item, result = args.item, await _result_of(args)
+    was_judged = result.failure and result.failure.kind in ("check", "gave-up", "edge-cap")
+    if not (was_judged and item.merge_base and result.patch == item.merge_base):
+        return result
+    journal = await _journal(item.run_ids[-1])
+    seen = await batch_runs.landed_file_seen(item, journal, current_host().blobs)
+    return result.model_copy(update={"already_in": seen})
+
+
+async def _result_of(args: WaitForItemInput) -> ItemResult:
     item, backlog = args.item, await _load(args.backlog)
     run = WaitForWorkflowInput(workflow_id=item.run_ids[-1], first_run_id=item.execution)
     outcome, why_none = await result_of(run, Outcome)

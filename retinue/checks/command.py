@@ -229,10 +229,7 @@ class _WholeSuite(_Stage):
             may_pass = bool(failed) and run.exit_code not in (0, None, *CANNOT_RUN)
             return self._result(verdict, evidence, repeatable=may_pass)
         if self._is_empty() and not self._check.allow_empty:
-            if isinstance(verdict, CheckPassed):
-                return self._result(failed_check(_EMPTY), evidence)
-            failure = verdict.failure.after("the patch is empty; ")
-            return self._result(CheckFailed(failure=failure), evidence)
+            return await self._of_empty_patch(verdict, evidence, base)
         if lint_failure:
             both = _with_lint(verdict, lint_failure)
             return self._result(both, evidence, repeatable=judged.repeatable)
@@ -241,6 +238,18 @@ class _WholeSuite(_Stage):
                 self._raise_changed_tests(comparison.lost_tests(evidence.tests))
             return self._result(verdict, evidence, repeatable=judged.repeatable)
         return await self._after_passing(evidence, judged.report, base)
+
+    async def _of_empty_patch(
+        self, verdict: CheckPassed | CheckFailed, evidence: Evidence, base: JUnitReport | None
+    ) -> CheckResult:
+        """It is invalid. But if it passes every check, other items may have made its change."""
+        if isinstance(verdict, CheckPassed) and self._start:
+            verdict = (await self._after_passing(evidence, None, base)).judged
+        if isinstance(verdict, CheckFailed):
+            failure = verdict.failure.after("the patch is empty; ")
+            return self._result(CheckFailed(failure=failure), evidence)
+        unchanged = evidence.model_copy(update={"is_unchanged": bool(self._start)})
+        return self._result(failed_check(_EMPTY), unchanged)
 
     def _is_empty(self) -> bool:
         args = self._args

@@ -1,5 +1,6 @@
 """What a batch takes from the run of an item: its spend, its work, and why it did not pass."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from retinue.core.budget.account import Amounts, amount_of, caps_of
@@ -15,6 +16,9 @@ from retinue.core.records.text import one_line
 from retinue.journal import entries as e
 from retinue.journal.origin import conversations_of
 from retinue.journal.view import Agent, View
+from retinue.repo.workspaces.summary import file_diffs
+from retinue.storage import agent_log
+from retinue.storage.agent_log import BlobSource
 
 # For these reasons the run's own detail says more than the failure of its last worker.
 _KINDS: dict[str, FailureKind] = {
@@ -79,6 +83,29 @@ def without_winner(
         failure=failure,
         ran_short=failure.kind == "budget" and not _reached_own_limit(graph, share, view, journal),
         no_verdict=failure.kind in ("setup", "install"),
+    )
+
+
+async def landed_file_seen(
+    item: ItemState, journal: Sequence[e.Entry], blobs: BlobSource
+) -> str | None:
+    """For a run that changed nothing: a file of the landed items that its agents named.
+
+    Only that tells an agent that found its work done from one that did not try.
+    """
+    view = View(item.run_ids[-1], journal)
+    settled = [each for each in journal if isinstance(each, e.Settled)]
+    has_winner = view.outcome is not None and not isinstance(view.outcome.result, NoWinner)
+    passes = has_winner or any(it.evidence and it.evidence.is_unchanged for it in settled)
+    if not (passes and item.merge_base):
+        return None
+    said = [each.output.content for each in settled if each.output]
+    said += (str(each.arguments) for each in journal if isinstance(each, e.Call))
+    for log in filter(None, (each.log for each in settled)):
+        said += [it.text async for it in agent_log.entries(blobs, log) if it.kind == "call"]
+    text, paths = "\n".join(said), (it.path for it in file_diffs(await blobs.get(item.merge_base)))
+    return next(
+        (it for it in paths if re.search(rf"(?<![\w.-]){re.escape(it)}(?![\w/-])", text)), None
     )
 
 

@@ -295,7 +295,8 @@ def _carried_over(earlier: BatchView, backlog: Backlog) -> list[ItemState]:
         is_unchanged = not differs(item, earlier.backlog.items[old.index])
         if old.stage not in DONE and not (was_cut_short and is_unchanged):
             continue
-        if old.stage not in DONE:
+        made_no_change = state.stages[old.index] == "duplicate" and not old.has_passed
+        if old.stage not in DONE and not made_no_change:
             old.has_passed &= backlog.checks_of[index] == earlier.backlog.checks_of[old.index]
             old.stage, old.failure = "queued" if old.has_passed else "waiting", None
         old.index, old.spent, old.spent_before_retry, old.shortage = index, Spend(), None, None

@@ -50,10 +50,15 @@ async def test_a_task_that_is_rewritten_in_each_follow_up_goes_back_each_time(bl
     assert (second.stages, third.stages, third.landed_tree) == (["waiting"], ["waiting"], None)
 
 
-@pytest.mark.parametrize(("task", "stage"), [(B.task, "queued"), ("Do more.", "waiting")])
-async def test_a_follow_up_pays_for_a_duplicate_again_only_if_its_task_changed(task, stage, blobs):
+@pytest.mark.parametrize(
+    ("task", "has_passed", "stage"),
+    [(B.task, True, "queued"), (B.task, False, "duplicate"), ("Do more.", True, "waiting")],
+)
+async def test_a_follow_up_pays_for_a_duplicate_again_only_if_its_task_changed(
+    task, has_passed, stage, blobs
+):
     failure = Failure(kind="duplicate", message="it is a duplicate")
-    duplicate = ItemState(index=1, stage="skipped", failure=failure, has_passed=True)
+    duplicate = ItemState(index=1, stage="skipped", failure=failure, has_passed=has_passed)
 
     state = await first_state(blobs, [A, Item(id="b", task=task)], landed(), duplicate)
 

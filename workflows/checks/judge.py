@@ -44,6 +44,8 @@ SentBaseChecks = Mapping[str, BaseCheck | None]  # by the id of the child that r
 
 WAIT_FOR_VERDICT = 3600  # seconds, after which a check with no verdict is not tried again
 _LONGEST_PAUSE = 300
+# No one watches a batch, so an item's failure is repeated this much more, unless that is slow.
+_MORE_REPEATS, _MORE_SECONDS = 4, 300
 
 _ALWAYS_PASSES = CommandCheck(command="true", allow_empty=True)  # carries the extra checks
 _LABELS: dict[Stage, str] = {
@@ -218,7 +220,11 @@ class _CommandStages:
         first = await self._stage("patch", patch)
         if not self._repeats(first):
             return first
+        began = workflow.time()
         last = await self._stage("patch", patch, earlier=first.evidence)
+        for _ in range(_MORE_REPEATS if self.delegation.batch_id else 0):
+            if last.repeatable and workflow.time() - began < _MORE_SECONDS:
+                last = await self._stage("patch", patch, earlier=last.evidence)
         if last.repeatable and last.failed_check is None and self._passed_before():
             without = await self._stage("base", self.delegation.job.parents.landed)
             if not without.verdict.valid:

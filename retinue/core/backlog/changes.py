@@ -78,6 +78,10 @@ class Changes:
                 message = f"it comes after {quoted(lost[0])}, which was dropped"
                 gone[index] = Failure(kind="dropped", message=message)
         dropped = [self._items[index] for index in gone]
+        if any(each.stage == "landed" for each in dropped):
+            for each in self._duplicates():
+                if not each.has_passed:  # it made no change of its own, and may need to now
+                    self._go_on(each)
         others = self._withdraw(dropped)
         for each in dropped:
             each.position = each.failed_retry = None
@@ -168,6 +172,9 @@ class Changes:
                     f"{quoted(item.id)} took {in_words(channel, took)}; raise its cap with {option}"
                 )
 
+    def _duplicates(self) -> list[ItemState]:
+        return [item for item in self._items if self._state.stages[item.index] == "duplicate"]
+
     def _find(self, item_id: str) -> ItemState:
         by_id = {item.id: item for item in self._items}
         if item_id not in by_id:
@@ -211,7 +218,7 @@ class Changes:
         kept = [item for item in landed if (item.position or 0) < min(places)]
         while kept and not kept[-1].ends_group:
             kept.pop()
-        duplicates = [item for item in self._items if state.stages[item.index] == "duplicate"]
+        duplicates = [item for item in self._duplicates() if item.has_passed]
         behind, state.queue = state.queue, []
         for item in (*landed[len(kept) :], *duplicates):
             item.tree = item.report = item.alone = None

@@ -21,8 +21,10 @@ from retinue.core.records.text import one_line
 
 _KEPT_REPORTS = 1000
 _KEPT_PATCHES = 50
-# A failure counts once it has been seen this many times.
-_FAILURES = 3
+# An item is blamed once its tree has failed this many times. A check that fails one time in five
+# does so by chance for one group in 15,000.
+_FAILURES = 6
+_CONTROL_FAILURES = 3  # after these, the check no longer passes where it did
 # An item is merged alone after this many tries with no verdict, in case it is their cause.
 _DELAYS_IN_A_GROUP = 2
 # Seconds after which an item is skipped, with its patch kept.
@@ -211,8 +213,14 @@ class MergeQueue:
         tree = state.landed_tree if has_landed else item.patch
         onto = state.landed_tree if has_landed else item.merge_base
         if check is None or check == self.graph_check(item):
+            if not has_landed and item.outdated and self._base_passes():
+                tree = onto = None  # its own tree lacks what a newer base has fixed
             return CheckStep(tree, onto, (item,), (item,), (), is_control=True)
         return CheckStep(tree, onto, (item,), (), (check,), is_control=True)
+
+    def _base_passes(self) -> bool:
+        state = self._stages.state
+        return bool(state.base_result and state.base_result.check and state.base_result.check.valid)
 
     def checked(self, step: CheckStep, answer: CheckAnswer, now: float, seconds: float) -> None:
         """`seconds` is how long the check took."""
@@ -244,10 +252,11 @@ class MergeQueue:
         check = candidate.failed.check
         if isinstance(answer, Passed):
             state.failing = {c: it for c, it in state.failing.items() if c != check}
-            candidate.control_passed = candidate is state.group[0] and candidate.failures > 1
+            is_first = candidate is state.group[0]
+            candidate.control_passed = is_first and candidate.failures >= _FAILURES - 1
             return
         candidate.control_failures += 1
-        if candidate.control_failures < _FAILURES:
+        if candidate.control_failures < _CONTROL_FAILURES:
             return
         if check is not None and step.others and check in self._stages.landed_checks():
             state.failing[check] = (

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from retinue.core.backlog import shares
 from retinue.core.backlog.stages import Stages, waits_for_person
 from retinue.core.budget.account import Amounts
+from retinue.core.graph.errors import quoted
 from retinue.core.payloads.batch import ItemResult, ItemState, ItemWaits
 from retinue.core.records.failure import Failure
 
@@ -99,6 +100,12 @@ class Schedule:
         elif item.outdated and failure.kind != "cancelled":
             why = "an item that it had started from was taken out, and "
             stages.send_back(item, failure.after(why))
+        elif result.already_in and state.plan.merge:
+            message = (
+                "it is probably a duplicate: it changed nothing, its checks pass as the tree is, "
+                f"and its agent looked at {quoted(result.already_in)}, which a landed item changed"
+            )
+            stages.finish(item, "skipped", Failure(kind="duplicate", message=message))
         else:
             stages.finish(item, "failed", failure)
 

@@ -373,6 +373,8 @@ class ItemResult(Record):
     failure: Failure | None = None
     ran_short: bool = False  # it used up its share, and reached no other limit
     no_verdict: bool = False  # its workspace could not be prepared, so nothing was judged
+    # It changed nothing and passed every check, having looked at this file of the landed items.
+    already_in: str | None = None
     output: Output | None = None
     checks: tuple[str, ...] = ()
     waived: tuple[ConcernKind, ...] = ()

@@ -118,6 +118,8 @@ class Evidence(Record):
     # Without `junit`, the command stands for its tests.
     flaky: TestNames = Field(default_factory=TestNames)
     left_out_linters: tuple[str, ...] = ()  # commands of `lint` that fail on the base
+    # The patch is empty, and every check passes without it.
+    is_unchanged: bool = Field(False, exclude_if=lambda it: not it)
 
     def as_base(self, valid: bool) -> "BaseCheck":
         return BaseCheck(

@@ -52,7 +52,8 @@ class Simulation:
     waived: frozenset = frozenset()  # these items have a waiver of `changed-tests`
     same_as: dict = field(default_factory=dict)
     cannot_build_on: dict = field(default_factory=dict)  # its run fails on a tree with that item
-    flaky: float = 0  # never three times in a row on one tree
+    flaky: float = 0  # at most `most_flakes` times on one tree
+    most_flakes: int = 2
     no_verdict: float = 0
     outside: set = field(default_factory=set)  # checks that now fail on every tree
 
@@ -185,6 +186,9 @@ class Simulation:
         if spent < left:
             failure = Failure(kind="budget", message="the budget is spent")
             result = result.model_copy(update={"failure": failure, "ran_short": True})
+        elif n in self.same_as and result.patch == onto:
+            failure = Failure(kind="check", message="the patch is empty")
+            result = result.model_copy(update={"failure": failure, "already_in": "file"})
         elif str(self.cannot_build_on.get(n)) in names or not all(
             self._holds(check, names) for check in item.broken
         ):
@@ -210,7 +214,8 @@ class Simulation:
         failing = [
             check for check in checks if check in self.outside or not self._holds(check, names)
         ]
-        if not failing and self.flakes[step.tree] < 2 and self.random.random() < self.flaky:
+        may_flake = self.flakes[step.tree] < self.most_flakes
+        if not failing and may_flake and self.random.random() < self.flaky:
             self.flakes[step.tree] += 1
             failing = [self.random.choice(checks)]
         self.suite_runs += bool(step.graphs)

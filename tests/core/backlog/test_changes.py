@@ -111,8 +111,10 @@ def test_an_item_that_fails_on_a_tree_that_was_withdrawn_meanwhile_starts_again(
     assert batch.play().items[1].stage == stage
 
 
-def test_a_duplicate_lands_once_its_original_is_dropped():
-    batch = Simulation(2, same_as={1: 0}, run_seconds=(5, 5)).play()
+@pytest.mark.parametrize("parallel", [1, 2], ids=["started later", "started together"])
+def test_a_duplicate_lands_once_its_original_is_dropped(parallel):
+    batch = Simulation(2, parallel=parallel, same_as={1: 0}, run_seconds=(5, 5)).play()
+    assert (batch.items[1].stage, batch.items[1].failure.kind) == ("skipped", "duplicate")
 
     batch.change("drop", Drop(item="0"))
 

@@ -26,6 +26,14 @@ def test_flaky_checks_and_missing_verdicts_blame_no_one():
         assert not batch.state.failing, seed
 
 
+def test_a_check_that_always_fails_one_time_in_five_sends_no_item_back():
+    """Three failures in a row, which were once enough, come for one group in 125."""
+    for seed in SEEDS:
+        batch = Simulation(12, seed, parallel=1, flaky=0.2, most_flakes=1000).play()
+
+        assert (len(batch.landed), set(batch.paid_runs.values())) == (12, {1}), seed
+
+
 def test_only_the_items_that_break_a_landed_check_go_back():
     for seed in SEEDS:
         chance = random.Random(seed)

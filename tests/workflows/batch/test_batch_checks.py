@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from retinue import rebase
+from retinue.testing import ScriptedModel
 from tests.flow_runs import agent, flow
-from tests.repo.workspaces.repositories import repository
+from tests.repo.workspaces.repositories import repository, sh
 from tests.workflows.batch.test_batches import (
     batch_of,
     coder,
@@ -91,3 +93,16 @@ async def test_the_graphs_check_is_run_again_with_each_items_params(home, tmp_pa
     files = await landed_files(home, repo, outcome)
     assert {"tests/a/bug=ok", "tests/b/bug=ok"} <= set(files)
     assert not any(name.startswith("breaks") for name in files)
+
+
+async def test_an_item_that_breaks_what_a_newer_base_fixed_goes_back_after_a_rebase(tmp_path):
+    repo, data = coder_on(tmp_path, {})
+    items = [item("a", "touch breaks-tests-a-bug", "mv breaks-tests-a-bug harmless")]
+    first, _ = await batch_of(data, items)
+    sh(repo, "echo ok > tests/a/bug; git commit -qam 'Fix the bug'")
+
+    async with ScriptedModel(coder) as model:
+        outcome = await rebase(first.batch_id, providers={"openai": model.endpoint})
+
+    assert (statuses(outcome), len(outcome.items[0].retries)) == ({"a": "landed"}, 1)
+    assert "tests failed: t::tests/a/bug" in model.requests[0].messages[-1].text

@@ -68,7 +68,9 @@ async def test_conflicts_are_resolved_or_refused_and_the_repository_is_read_once
         *(item(f"log-{n}", f"echo {n} >> log", keep_both) for n in range(3)),
         *(item(f"selfish-{n}", f"echo side {n} > shared") for n in range(2)),
         *(item(f"twin-{n}", "echo same > parts/twin") for n in range(2)),
-        item("idle", "true"),
+        item("late", "echo same > parts/twin", after=["twin-0", "twin-1"], check="ls parts/twin"),
+        item("lazy", "cat parts/twin", after=["twin-0", "twin-1"], check="ls parts/other"),
+        item("idle", "true", after=["twin-0", "twin-1"]),
         item("blocked", "touch never", after=["idle"]),
     ]
     batch_id, data, moved = unique("night"), one_coder(repo), repo.with_name("moved")
@@ -91,6 +93,8 @@ async def test_conflicts_are_resolved_or_refused_and_the_repository_is_read_once
     assert "reverts-landed" in of("selfish")[0].reason
     assert [each.status for each in of("twin")] == ["landed", "skipped"]
     assert "it is a duplicate" in of("twin")[1].reason
+    assert (of("late")[0].status, of("lazy")[0].status) == ("skipped", "failed")
+    assert "probably a duplicate" in of("late")[0].reason
     assert (of("idle")[0].status, of("blocked")[0].status) == ("failed", "blocked")
     files = dict(line.split("=") for line in await landed_files(home, moved, outcome))
     assert sorted(files["log"].split()) == ["0", "1", "2"]

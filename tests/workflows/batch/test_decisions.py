@@ -98,6 +98,21 @@ async def test_a_merge_and_a_check_with_no_verdict_are_tried_again_with_no_model
     assert len(fakes.inputs(MODEL_TURN)) == 2
 
 
+async def test_an_item_whose_own_check_fails_five_times_by_chance_still_lands(fakes):
+    check, failures = fakes[CHECK_COMMAND], iter([True] * 5)
+    fakes.passes = lambda command, files: command != "own" or not next(failures, False)
+
+    async def repeatable(args):
+        result = await check(args)
+        return result.model_copy(update={"repeatable": not result.verdict.valid})
+
+    fakes[CHECK_COMMAND] = repeatable
+
+    outcome = await fakes.batch([{"id": "a", "check": "own"}])
+
+    assert (statuses(outcome), len(fakes.inputs(MODEL_TURN))) == ({"a": "landed"}, 1)
+
+
 async def test_a_check_that_cannot_run_on_the_base_stops_the_batch_before_any_spend(fakes):
     fakes[CHECK_COMMAND] = lambda args: CheckResult(
         verdict=Verdict(False, "pytest: not found"), evidence=Evidence(exit_code=127)
