@@ -68,7 +68,7 @@ class BatchScript:
         if self.is_down:
             return Reply("overloaded", status=503)
         fault = self._plan.fault
-        key_has_worked = request.turn and self.requests > self._plan.moment.request
+        key_has_worked = request.turn and self.requests >= self._plan.moment.request
         if fault in ("no-credit", "other-key") and key_has_worked and not self.struck:
             self.struck, self._refused_at = True, time.time()
         if fault == "no-credit" and time.time() < self._refused_at + _NO_CREDIT:

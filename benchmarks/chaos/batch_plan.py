@@ -35,6 +35,24 @@ class Ticket:
     ending: str = "landed"
 
 
+_TICKETS = (
+    *(Ticket(name, "shared", name) for name in ("a", "b", "b2", "b3", "b4")),
+    Ticket("c", "file.c", "c"),
+    Ticket("after-a", "file.d", "after-a", ("a",)),
+    Ticket("twin", "file.c", "c"),
+    Ticket("late-twin", "file.c", "c", ("c",)),
+    Ticket("idle", "file.e", "idle", ending="failed"),  # its agent changes nothing
+    Ticket("blocked", "file.f", "blocked", ("idle",), ending="blocked"),
+)
+_BACKLOGS = {
+    "changelog": ["a", "b", "b2", "b3", "b4"],
+    "keep-own-side": ["a", "b"],
+    "duplicate": ["c", "twin", "late-twin"],
+    "outside-failure": ["a", "c", "after-a"],
+    "small-cap": ["a", "b", "c", "after-a"],
+}
+
+
 @dataclass(frozen=True)
 class BatchRound:
     """The plan of one round that runs a batch, with the faults to inject."""
@@ -47,6 +65,7 @@ class BatchRound:
     outage: float  # seconds until the next host is started
     continuing: bool  # its workflows continue as new at every chance
     resumed: bool  # the next host is `retinue resume`, and not the same command
+    has_conflict: bool  # in place of an item that comes after another
     has_wrong_item: bool
 
     @property
@@ -59,23 +78,14 @@ class BatchRound:
 
     @property
     def parallel(self) -> int:
-        return 5 if self.fault in ("changelog", "duplicate") else 3
+        return 5 if self.fault == "changelog" else 3
 
     @property
     def tickets(self) -> dict[str, Ticket]:
         """Those that write to `shared` start together, so they conflict."""
-        sharing = {"changelog": "abcde", "duplicate": "a"}.get(self.fault, "ab")
-        listed = [Ticket(name, "shared", name) for name in sharing]
-        if self.fault != "changelog":
-            listed += [Ticket("c", "file.c", "c"), Ticket("after-a", "file.d", "after-a", ("a",))]
-        if self.fault == "duplicate":
-            listed += [Ticket("twin", "file.c", "c"), Ticket("late-twin", "file.c", "c", ("c",))]
-        if self.has_wrong_item:  # its agent changes nothing
-            listed += [
-                Ticket("idle", "file.e", "idle", ending="failed"),
-                Ticket("blocked", "file.f", "blocked", ("idle",), ending="blocked"),
-            ]
-        return {each.id: each for each in listed}
+        usual = ["a", "c", "b" if self.has_conflict else "after-a"]
+        names = _BACKLOGS.get(self.fault, usual) + ["idle", "blocked"] * self.has_wrong_item
+        return {each.id: each for each in _TICKETS if each.id in names}
 
     def items(self, flags: Path) -> list[dict[str, Any]]:
         """`flags` is a folder that sandboxes can read. A file named after a fault injects it."""
@@ -140,7 +150,7 @@ def batch_rounds(
     def moment(fault: str) -> Moment:
         """The delay is long enough to reach the merge that follows an item's last request."""
         is_early = fault in (*_CAPS, "no-host", "sleep", "moved-repo")
-        return Moment(chance.randint(1, 4 if is_early else 7), chance.uniform(0, 1))
+        return Moment(chance.randint(1, 3 if is_early else 4), chance.uniform(0, 1))
 
     return [
         BatchRound(
@@ -150,9 +160,10 @@ def batch_rounds(
             process_fault=None if fault in _ALONE else next(of_processes),
             process_moment=moment(fault),
             outage=chance.uniform(0, 1),
-            continuing=index % 3 == 1,
+            continuing=index % 4 == 1,
             resumed=chance.random() < 0.5,
-            has_wrong_item=index % 4 == 0,
+            has_conflict=chance.random() < 0.4,
+            has_wrong_item=index % 6 == 0,
         )
         for index in range(count)
     ]
