@@ -20,6 +20,7 @@ from tests.sandboxes.on_this_machine import new_spec, sandbox_of, sh
 
 ON_PODMAN = [
     "a_snapshot_gives_each_sandbox_its_own_copy_of_the_files",
+    "a_sandbox_ends_at_its_lifetime",
     "delete_is_idempotent_and_final",
     "strict_egress_reaches_only_what_is_listed",
 ]

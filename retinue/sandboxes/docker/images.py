@@ -63,7 +63,7 @@ async def obtain(name: str | None) -> DockerImage:
 async def try_out(image: DockerImage, options: Sequence[str], path: str, *, limited: bool) -> str:
     """Run the image once as a sandbox would be run, and return its /etc/passwd."""
     try:
-        ran = await engine("run", *options, image.id, "-I", "-S", "-c", _TRIAL, path)
+        ran = await engine("run", "--rm", *options, image.id, "-I", "-S", "-c", _TRIAL, path)
     except EngineError as error:
         if error.status == 1 or '"python3"' in error.said or "`python3`" in error.said:
             raise BadInput(f"{_lacking(image, _PYTHON)}. It said: {error.said!r}") from error

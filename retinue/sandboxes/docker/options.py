@@ -43,7 +43,7 @@ def sandbox(spec: SandboxSpec, mounts: Sequence[Path]) -> list[str]:
         # The programs in a conda prefix need the libraries beside them.
         shown.add(folder.parent if (folder.parent / "conda-meta").is_dir() else folder)
     chosen += (read_only(path, path) for path in sorted(shown))
-    return [*_EVERY_CONTAINER, *removal(spec), *chosen, *_added(spec)]
+    return [*_EVERY_CONTAINER, *chosen, *_added(spec)]
 
 
 def removal(spec: SandboxSpec) -> list[str]:

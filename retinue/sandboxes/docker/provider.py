@@ -144,7 +144,7 @@ class DockerProvider(DaemonClient):
         if files is None:
             raise SnapshotMissing(f"the engine has no snapshot {spec.snapshot}")
         labels = [f"--label={self._owner}", *options.labels(info)]
-        arguments = [*labels, *options.sandbox(spec, self._mounts)]
+        arguments = [*labels, *options.removal(spec), *options.sandbox(spec, self._mounts)]
         if spec.bridge_dir and self.capabilities.bridge == "tcp":
             arguments.append(await _forward(f"{name}.bridge", spec, image, labels))
         elif spec.bridge_dir:
