@@ -29,6 +29,27 @@ services:
     volumes: [retinue:/var/lib/retinue]
     ports: ["127.0.0.1:8770:8770", "127.0.0.1:9464:9464"]
 
+  # With the token, a model key and any settings in bot.env, and BOT_ARGUMENTS in .env:
+  #   docker compose --profile bot up --build --detach
+  # It hosts its own runs, so no other container needs the token or access to the repository.
+  bot:
+    profiles: [bot]
+    build: {context: ../.., dockerfile: deploy/Dockerfile}
+    command: retinue bot ${BOT_ARGUMENTS:-}
+    restart: unless-stopped  # so after `retinue cancel`, stop this too, or a new bot starts
+    depends_on:
+      namespace: {condition: service_completed_successfully}
+    env_file:
+      - {path: bot.env, required: false}
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+      RETINUE_SECRET: ${RETINUE_SECRET:?set it in .env}
+      RETINUE_UI_URL: http://127.0.0.1:8233
+    security_opt: [seccomp=unconfined, apparmor=unconfined, systempaths=unconfined]
+    cap_drop: [ALL]
+    stop_grace_period: 75s
+    volumes: [bot:/var/lib/retinue]
+
   postgres:
     image: postgres:16
     restart: unless-stopped
@@ -94,5 +115,6 @@ services:
     ports: ["127.0.0.1:8233:8233"]
 
 volumes:
+  bot:
   postgres:
   retinue:

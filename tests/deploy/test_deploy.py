@@ -26,7 +26,16 @@ MANIFESTS = DEPLOY / "kubernetes"
 
 async def test_compose_needs_its_secrets_and_publishes_only_on_loopback():
     compose = await program("docker-compose", None, "docker-compose")
-    command = (compose, "--env-file", "example.env", "config", "--format", "json")
+    command = (
+        compose,
+        "--env-file",
+        "example.env",
+        "--profile",
+        "bot",
+        "config",
+        "--format",
+        "json",
+    )
     secrets = {"RETINUE_SECRET": "s" * 32, "POSTGRES_PASSWORD": "p" * 32}
 
     refused, why = await execute(*command, cwd=DEPLOY / "compose", env={})
@@ -39,6 +48,7 @@ async def test_compose_needs_its_secrets_and_publishes_only_on_loopback():
     assert "ports" not in services["ui"]
     mounts = [volume for each in services.values() for volume in each.get("volumes", ())]
     assert all(os.path.isfile(each["source"]) for each in mounts if each["type"] == "bind")
+    assert services["bot"]["command"][:3] == ["retinue", "bot", "https://example.org/owner/name"]
     build = services["host"]["build"]
     assert os.path.isfile(f"{build['context']}/{build['dockerfile']}")
 
@@ -114,7 +124,7 @@ async def test_the_manifests_meet_kubernetes_schemas(tmp_path):
 
     _, said = await execute(*validate, *MANIFESTS.iterdir(), slip, env=env)
 
-    assert said.count(" passed for ") == 5, said
+    assert said.count(" passed for ") == 6, said
     assert re.findall(r"^ERROR (\S+)", said, re.MULTILINE) == [str(slip)], said
 
 
@@ -145,6 +155,7 @@ def test_every_variable_in_deploy_and_on_the_operators_pages_is_a_setting():
     [
         (UNIT, "TimeoutStopSec="),
         (MANIFESTS / "retinue.yaml", "terminationGracePeriodSeconds: "),
+        (MANIFESTS / "bot.yaml", "terminationGracePeriodSeconds: "),
         (DEPLOY / "compose" / "compose.yaml", "stop_grace_period: "),
     ],
 )
