@@ -18,6 +18,7 @@ from retinue.cli.options import (
 from retinue.cli.ticket_options import Ticket, with_ticket_options
 
 if TYPE_CHECKING:
+    from retinue.cli.signals import Signals
     from retinue.core.payloads.bot import BotConfig
     from retinue.host.config.settings import Settings
     from retinue.jobs.bot.hosting import BotOptions
@@ -90,7 +91,7 @@ def bot(
 
 
 async def resume_bot(
-    settings: Settings, config: BotConfig, given: SavedOptions, *, has_caps: bool
+    settings: Settings, config: BotConfig, given: SavedOptions, signals: Signals, *, has_caps: bool
 ) -> int:
     from retinue.core.errors import BadInput
     from retinue.host.config.home import Home
@@ -102,21 +103,24 @@ async def resume_bot(
         raise BadInput(f"to change a bot's caps, give them to `retinue bot {config.url}`")
     saved = given.over(SavedOptionsStore(Home(settings)).of(config.id))
     ticket = TicketOptions.of(**config.ticket)
-    return await serve_bot(settings, BotOptions.of(config), ticket, saved)
+    return await serve_bot(settings, BotOptions.of(config), ticket, saved, signals)
 
 
 async def serve_bot(
-    settings: Settings, options: BotOptions, ticket: TicketOptions, saved: SavedOptions
+    settings: Settings,
+    options: BotOptions,
+    ticket: TicketOptions,
+    saved: SavedOptions,
+    resuming: Signals | None = None,
 ) -> int:
-    """Host the bot until a signal comes, or it is cancelled."""
-    import asyncio
+    """Host the bot until a signal comes, or it is cancelled. `resume` may host other work too."""
     import os
     import shlex
-    import signal
 
     from retinue.cli import background
     from retinue.cli.render.fix import PlanPrinter
     from retinue.cli.render.output import print_lines
+    from retinue.cli.signals import Signals
     from retinue.host.config.home import Home
     from retinue.jobs.bot.hosting import hosting_bot
     from retinue.jobs.saved_options import SavedOptionsStore
@@ -124,17 +128,16 @@ async def serve_bot(
     if options.remote:
         saved.refuse_for_remote()
     printer, needs_key = PlanPrinter(to_stderr=False), not saved.script
+    signals, resumes = resuming or Signals(), resuming is not None
     async with (
         saved.options(settings) as host,
-        hosting_bot(settings, options, ticket, host, needs_key=needs_key, observer=printer) as bot,
+        hosting_bot(
+            settings, options, ticket, host, needs_key=needs_key, resumes=resumes, observer=printer
+        ) as bot,
     ):
         config, name = bot.config, shlex.quote(bot.config.id)
-        store = SavedOptionsStore(Home(settings))
-        store.keep(saved.model_copy(update={"run_id": config.id}))
-        store.set_aside(config.id)  # a bot never ends, so `resume` takes it only by name
-        waiting = asyncio.ensure_future(bot.wait())
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, waiting.cancel)
+        SavedOptionsStore(Home(settings)).keep(saved.model_copy(update={"run_id": config.id}))
+        signals.listen()
         print_lines(
             f"{'Spending caps':14}{config.in_words(config.issue_cap)} an issue, "
             f"{config.in_words(config.day_cap)} a day",
@@ -146,11 +149,10 @@ async def serve_bot(
         if background.must_detach():
             file = background.log_file()
             print_lines(f"It goes on in the background (process {os.getpid()}, log {file}).")
-            background.leave_terminal()
-        await asyncio.wait([waiting])
-        if waiting.cancelled():
-            print_lines(f"Its issues are left as they are. To go on: retinue resume {name}")
-        else:
-            waiting.result()
+            signals.any_detached = True
+        signals.count_start()
+        if await signals.until_any(bot.wait()):
             print_lines("The bot was cancelled.")
+        else:
+            print_lines(f"Its issues are left as they are. To go on: retinue resume {name}")
     return 0

@@ -197,7 +197,8 @@ async def cancel_run(settings: Settings, run_id: str, as_json: bool) -> None:
     from retinue.runtime.client.bots import open_bot
     from retinue.runtime.client.lookup import find_run_or_batch
 
-    run = await open_bot(settings, run_id) or await find_run_or_batch(settings, run_id)
+    bot = await open_bot(settings, run_id)
+    run = bot or await find_run_or_batch(settings, run_id)
     if running := await run.is_open():
         await run.cancel()
     if as_json:
@@ -205,7 +206,8 @@ async def cancel_run(settings: Settings, run_id: str, as_json: bool) -> None:
     elif running:
         output.print_lines(
             f"Asked {run.id} to stop. Its host ends the workers and deletes their sandboxes.",
-            "If it has no host, that waits for `retinue resume` or `retinue worker`.",
+            "If it has no host, that waits for `retinue resume` or "
+            f"`retinue {'bot' if bot else 'worker'}`.",
         )
     else:
         output.print_lines(f"{run.id} has already ended.")

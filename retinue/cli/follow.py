@@ -9,6 +9,7 @@ from pathlib import Path
 import structlog
 
 from retinue.cli import background
+from retinue.cli.bot import resume_bot
 from retinue.cli.render import output
 from retinue.cli.render.batch import print_ended_batch, showing_batch
 from retinue.cli.render.live import showing
@@ -32,6 +33,7 @@ from retinue.jobs.hosting import (
 )
 from retinue.jobs.saved_options import SavedOptions, SavedOptionsStore
 from retinue.runtime.client.batch_handle import Batch
+from retinue.runtime.client.bots import open_bot
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.leases import TakenOver
 
@@ -69,7 +71,7 @@ async def start_and_follow(
             if background.must_detach() and await started.handle.is_open():
                 _say_detached(started.handle, as_json, hosted_here=True)
                 signals.any_detached = True
-            _count_start(signals)
+            signals.count_start()
             try:
                 outcome = await _follow(started, settings, signals)
             except TakenOver as why:
@@ -118,13 +120,15 @@ async def resume_and_follow(
 
     async def resume(each: str) -> int:
         try:
+            if bot := await open_bot(settings, each):
+                return await resume_bot(settings, bot.config, given, signals, has_caps=bool(caps))
             work, saved = await work_to_resume(settings, each, caps), given.over(store.of(each))
             return await start_and_follow(settings, work, saved, as_json=as_json, signals=signals)
         except RetinueError as error:
             if name is not None:
                 raise
             log.error(f"cannot go on: {error}", run=each)  # and continue with the others
-            _count_start(signals)
+            signals.count_start()
             return 2 if isinstance(error, BadInput) else 3
 
     return max(await asyncio.gather(*map(resume, names)), default=0)
@@ -142,13 +146,6 @@ def _say_detached(handle: Run | Batch, as_json: bool, *, hosted_here: bool) -> N
         f"To follow it: retinue watch {name}",
         f"To stop it: retinue cancel {name}",
     )
-
-
-def _count_start(signals: Signals) -> None:
-    """With `--detach`, the user's command returns once all of the work has begun or failed to."""
-    signals.starting -= 1
-    if signals.starting <= 0 and signals.any_detached and background.must_detach():
-        background.leave_terminal()
 
 
 async def _follow(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
@@ -57,17 +58,24 @@ def delete(
         from retinue.host.config.home import Home
         from retinue.jobs.saved_options import SavedOptionsStore
         from retinue.runtime.client import deletion
+        from retinue.runtime.client.bots import issues_by_run
         from retinue.runtime.client.connection import connect
 
         if bool(names) == (older_than_days is not None):
             raise BadInput("name the runs or batches to delete, or else give --older-than-days")
         temporal, chosen = await connect(Home(settings)), list(dict.fromkeys(names or ()))
+        needed = await issues_by_run(temporal)
         for name in chosen:
             await deletion.require_deletable(name, temporal)
+            if (issue := needed.get(name)) and issue.stage != "paused":
+                raise BadInput(
+                    f'the bot goes on from "{name}" until its issue has ended; stop that first '
+                    f"with `retinue cancel {shlex.quote(issue.id)}`"
+                )
         runs = await deletion.executions_by_run(temporal)
         if older_than_days is not None:
             cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
-            chosen = deletion.ended_before(cutoff, runs)
+            chosen = [name for name in deletion.ended_before(cutoff, runs) if name not in needed]
         for name in chosen:
             verb = "Would delete"
             if not dry_run:

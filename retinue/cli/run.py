@@ -102,7 +102,7 @@ def run(
 @app.command()
 def resume(
     run_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="By default, every run that lost its host.")
+        str | None, typer.Argument(metavar="[ID]", help="By default, all that lost their host.")
     ] = None,
     max_usd: NewMaxUsd = None,
     max_tokens: NewMaxTokens = None,
@@ -119,16 +119,12 @@ def resume(
     """
 
     async def work(settings: Settings) -> int:
-        from retinue.cli.bot import resume_bot
         from retinue.cli.follow import resume_and_follow
         from retinue.jobs.batch_changes import Caps
         from retinue.jobs.saved_options import SavedOptions
-        from retinue.runtime.client.bots import open_bot
 
         given = SavedOptions.of(app, None, None, script, patch)
         caps = Caps(max_usd, max_tokens).changes
-        if run_id and (bot := await open_bot(settings, run_id)):
-            return await resume_bot(settings, bot.config, given, has_caps=bool(caps))
         return await resume_and_follow(settings, run_id, given, as_json, caps)
 
     run_command(work, detach=detach)

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import structlog
 
+from retinue.cli import background
 from retinue.core.errors import Unavailable
 from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.run_handle import Run
@@ -31,6 +32,23 @@ class Signals:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._interrupted)
         loop.add_signal_handler(signal.SIGTERM, self.leave.set)
+
+    def count_start(self) -> None:
+        """With `--detach`, the command returns once all of the work has begun or failed to."""
+        self.starting -= 1
+        if self.starting <= 0 and self.any_detached and background.must_detach():
+            background.leave_terminal()
+
+    async def until_any(self, ending: Awaitable[None]) -> bool:
+        """For work that no signal cancels. False if one came before its end."""
+        waits = [ending, self.cancel.wait(), self.leave.wait()]
+        ended, *_ = tasks = [asyncio.ensure_future(each) for each in waits]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            return ended.done() and ended.result() is None
+        finally:
+            for task in tasks:
+                task.cancel()
 
     def _interrupted(self) -> None:
         (self.leave if self.cancel.is_set() else self.cancel).set()

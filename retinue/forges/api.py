@@ -2,8 +2,10 @@
 
 import asyncio
 import inspect
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,7 @@ Token = str | Callable[[], str | Awaitable[str]]
 
 _KEPT_REPLIES = 5_000
 _LOG_END = 64_000  # bytes
+_TRY_AGAIN = re.compile(r"try (the merge )?again", re.IGNORECASE)
 
 log = structlog.get_logger()
 
@@ -33,6 +36,10 @@ class Refused(BadInput):
 
 class BadToken(Unavailable):
     """Work waits for a host that has a valid token."""
+
+
+class NoAccess(Unavailable):
+    """The repository itself is refused, as by a proxy whose server is down. Work waits for it."""
 
 
 @dataclass(frozen=True)
@@ -156,9 +163,7 @@ class Api:
             except BaseException:
                 self._turn.release()
                 raise
-            sending = asyncio.create_task(
-                self._http.request(method, url, json=body, headers=headers, follow_redirects=True)
-            )
+            sending = asyncio.create_task(self._request(method, url, body, headers, writes))
             # A cancelled write keeps its turn, so that whoever looks next sees its result.
             sending.add_done_callback(self._end_turn)
             try:
@@ -166,12 +171,28 @@ class Api:
             except httpx.HTTPError as error:
                 why = str(error) or type(error).__name__
                 raise Unavailable(f"{url.host} does not answer: {why}") from None
+            if response is None:
+                continue
+            if response.status_code in (403, 404):
+                if url == self._url(""):
+                    raise NoAccess(_said(response, method, url))
+                await self.get("")  # or the answer says nothing about what was asked for
+            return _checked(response, method, url)
+
+    async def _request(
+        self, method: str, url: httpx.URL, body: object, headers: Mapping[str, str], writes: bool
+    ) -> httpx.Response | None:
+        """None at a rate limit. It sets the time of the next request before its turn ends."""
+        try:
+            response = await self._http.request(
+                method, url, json=body, headers=headers, follow_redirects=True
+            )
+        finally:
             if writes:
                 self._next_write = time.time() + self._between_writes
-            if not self._is_limited(response):
-                return _checked(response, method, url)
+        return None if self._is_limited(response) else response
 
-    def _end_turn(self, sent: asyncio.Task[httpx.Response]) -> None:
+    def _end_turn(self, sent: asyncio.Task[httpx.Response | None]) -> None:
         if not sent.cancelled():
             sent.exception()  # or asyncio would log it, if its caller has gone
         self._turn.release()
@@ -207,12 +228,22 @@ def _checked(response: httpx.Response, method: str, url: httpx.URL) -> httpx.Res
         raise Refused(f"{url} has moved; start the bot with the repository's new address", 301)
     if response.is_success or status == 304:
         return response
-    said = f"{url.host} answered {method} {url.path} with {status}: {one_line(response.text, 300)}"
+    said = _said(response, method, url)
     if status == 401:
         raise BadToken(f"the token is not valid, or has expired. {said}")
-    if status >= 500 or status == 408:
+    # Both forges answer a merge with 405 while they work out whether it conflicts.
+    if status >= 500 or status == 408 or (status == 405 and _TRY_AGAIN.search(said)):
         raise Unavailable(said)
     raise Refused(said, status)
+
+
+def _said(response: httpx.Response, method: str, url: httpx.URL) -> str:
+    text = response.text
+    with suppress(ValueError, KeyError, TypeError):
+        found = response.json()
+        text = f"{found['message']} {found.get('errors') or ''}"
+    asked = f"{url.host} answered {method} {url.path} with {response.status_code}"
+    return f"{one_line(text, 300) or response.reason_phrase} ({asked})"
 
 
 def _json(response: httpx.Response) -> Any:

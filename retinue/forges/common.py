@@ -54,8 +54,9 @@ class CommonForge:
         listed = await self._all("/pulls", state="open")
         return [self._pull(each) for each in listed if is_from_own_branch(each)]
 
-    async def pull(self, number: int) -> Pull:
-        return self._pull(await self.api.get(f"/pulls/{number}"))
+    async def pull(self, number: int) -> Pull | None:
+        found = await self.api.find(f"/pulls/{number}")
+        return self._pull(found) if found else None
 
     async def comment(self, number: int, body: str, thread: int | None = None) -> None:
         path = f"/pulls/{number}/comments/{thread}/replies"
@@ -115,8 +116,8 @@ async def open_numbers(dependencies: Awaitable[Sequence[Json]]) -> list[int]:
 
 
 def login_of(found: Json, key: str = "user") -> str:
-    """Empty for an account that was deleted."""
-    return str((found.get(key) or {}).get("login", ""))
+    """Empty for a deleted account, and for text that Gitea imported under someone else's."""
+    return "" if found.get("original_author") else str((found.get(key) or {}).get("login", ""))
 
 
 def is_from_own_branch(pull: Json) -> bool:

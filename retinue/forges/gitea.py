@@ -88,7 +88,10 @@ class Gitea(CommonForge):
         for review in await self._numbered_pages(f"/pulls/{number}/reviews"):
             if review["state"] in ("PENDING", "REQUEST_REVIEW"):
                 continue
-            verdict = None if review["dismissed"] else _VERDICTS.get(review["state"])
+            verdict = _VERDICTS.get(review["state"])
+            # A reviewer's next review dismisses this one too, so its text still counts.
+            if review["dismissed"] and verdict == "changes-requested":
+                verdict = None
             found.append(comment_of(review, kind="review", verdict=verdict))
             if review["comments_count"]:
                 for each in await self.api.get(f"/pulls/{number}/reviews/{review['id']}/comments"):

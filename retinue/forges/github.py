@@ -20,7 +20,11 @@ _HEADERS = {"accept": "application/vnd.github+json", "x-github-api-version": "20
 _EDITED = """query($owner: String!, $name: String!, $number: Int!) {
   repository(owner: $owner, name: $name) { issue(number: $number) { lastEditedAt } }
 }"""
-_VERDICTS = {"APPROVED": "approved", "CHANGES_REQUESTED": "changes-requested"}
+_VERDICTS = {
+    "APPROVED": "approved",
+    "CHANGES_REQUESTED": "changes-requested",
+    "DISMISSED": "dismissed",
+}
 _MERGING = {
     **dict.fromkeys(("clean", "has_hooks", "unstable"), "allowed"),
     **dict.fromkeys(("blocked", "draft"), "blocked"),

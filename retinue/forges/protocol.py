@@ -39,7 +39,7 @@ class Comment(Record):
     body: str
     at: datetime
     url: str
-    verdict: Literal["approved", "changes-requested"] | None = None  # of a review
+    verdict: Literal["approved", "changes-requested", "dismissed"] | None = None  # of a review
     path: str | None = None
     line: int | None = None
     thread: int | None = None  # the id to reply to, where the forge has replies
@@ -110,7 +110,8 @@ class Forge(Protocol):
     async def pulls(self) -> list[Pull]:
         """The open ones from the repository's own branches."""
 
-    async def pull(self, number: int) -> Pull: ...
+    async def pull(self, number: int) -> Pull | None:
+        """None if it was deleted."""
 
     async def pull_of(self, branch: str, base: str) -> Pull | None:
         """The branch's pull request, open or not."""

@@ -13,6 +13,7 @@ from retinue.core.errors import BadInput
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.batch import BatchInput
 from retinue.core.payloads.batch_changes import Change, Resume
+from retinue.core.payloads.bot import BOT_WORKFLOW
 from retinue.core.payloads.origin import RunOrigin
 from retinue.core.records.batch import BatchOutcome
 from retinue.core.records.ids import check_run_id
@@ -187,7 +188,7 @@ async def work_to_resume(settings: Settings, name: str, caps: tuple[Change, ...]
 
 
 async def ids_without_host(settings: Settings) -> list[str]:
-    """The runs and batches of this home whose process has gone or has another key."""
+    """The runs, batches and bots of this home whose process has gone or has another key."""
     home = Home(settings)
     temporal, saved = await connect(home), SavedOptionsStore(home).all()
     return [each.run_id for each in saved if await _lost_its_host(each, home, temporal)]
@@ -210,6 +211,8 @@ async def _lost_its_host(launch: SavedOptions, home: Home, temporal: Temporal) -
     """Also true of a run that finished while no process was there to print its outcome."""
     found = await describe_workflow(launch.run_id, temporal)
     if found is None or found.status == WorkflowExecutionStatus.FAILED:
+        return False
+    if found.workflow_type == BOT_WORKFLOW and found.close_time:
         return False
     lease = home.folder("leases") / found.task_queue
     keys = None if launch.script else key_fingerprints(home, HostOptions())

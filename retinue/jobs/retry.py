@@ -47,6 +47,7 @@ from retinue.runtime.client.connection import connect
 from retinue.runtime.client.run_handle import Run
 from retinue.runtime.launcher import RunLauncher
 from retinue.runtime.options import HostArguments, HostOptions
+from retinue.storage.blobs.store import BlobStore
 
 log = structlog.get_logger()
 
@@ -140,6 +141,18 @@ async def plan_rebase(
         return _of_batch(found[0], Rebase(onto=onto), caps)
     run = await _EarlierRun.find(settings, name, codec)
     return Plan(await run.rebase(onto, caps, branch), run.is_remote)
+
+
+async def pin_at(graph: Graph, ref: str, home: Home, blobs: BlobStore) -> Base:
+    """Store the graph's repository as it is at `ref`."""
+    assert graph.workspace is not None
+    return await pin(
+        graph.workspace.model_copy(update={"ref": ref, "include_uncommitted": False}),
+        blobs,
+        allowed=None,
+        scratch=home.folder("scratch"),
+        checks=[each for each in graph.checks if isinstance(each, CommandCheck)],
+    )
 
 
 async def _require_ref(batch: Batch, onto: str | None) -> None:
@@ -264,15 +277,8 @@ class _EarlierRun:
     async def _pin(self, ref: str, known: Base | None = None) -> Base:
         if known and known.commit == ref:
             return known
-        assert self.graph.workspace is not None
         try:
-            return await pin(
-                self.graph.workspace.model_copy(update={"ref": ref, "include_uncommitted": False}),
-                self.run.blobs,
-                allowed=None,
-                scratch=self.home.folder("scratch"),
-                checks=[each for each in self.graph.checks if isinstance(each, CommandCheck)],
-            )
+            return await pin_at(self.graph, ref, self.home, self.run.blobs)
         except BadInput as error:
             raise BadInput(str(error).replace("workspace.ref", "--onto")) from None
 

@@ -9,18 +9,10 @@ import pytest
 from retinue import BadInput, Unavailable
 from retinue.forges.address import Address, token_in
 from retinue.forges.api import BadToken, rate_limit_wait
-from retinue.forges.github import GitHub
 from retinue.jobs.bot.watching import Watcher
-from retinue.models.connections import new_http_client
-from tests.forges.github import TOKEN, Refusal, now
+from tests.forges.github import Refusal, now
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-async def forge(github):
-    async with new_http_client() as http:
-        yield GitHub(http, Address.of(github.url), lambda: TOKEN)
 
 
 async def test_every_page_is_read_and_an_unchanged_one_is_not_counted(github, forge):
@@ -120,7 +112,7 @@ async def test_polling_is_free_until_something_changes(github, forge):
     number = github.issue("A")
     github.git("branch", "retinue/issue-1")
     pull = github.pulls_create("retinue/issue-1", "main", "A", "")["number"]
-    watcher = Watcher(forge, "retinue", 60)
+    watcher = Watcher(forge, "retinue", 60, merges=False)
     digests, counted = [await watcher.poll()], github.counted
     assert all([await watcher.poll() == digests[0] for _ in range(12)])
     assert github.counted == counted

@@ -12,6 +12,10 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, WorkflowInsta
 
 from retinue.runtime.client.converter import data_converter
 from retinue.runtime.pollers import WORKFLOWS
+from retinue.workflows.bot.bot import Bot
+from retinue.workflows.bot.ticket import Ticket
+
+REPLAYED = (*WORKFLOWS, Bot, Ticket)
 
 
 async def replayed_outputs(history):
@@ -45,7 +49,7 @@ async def replayed_outputs(history):
             return Instance(super().create_instance(replace(details, info=info)))
 
     await Replayer(
-        workflows=WORKFLOWS,
+        workflows=REPLAYED,
         data_converter=data_converter(),
         workflow_runner=Runner(),
         unsandboxed_workflow_runner=Runner(),

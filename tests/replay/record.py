@@ -43,8 +43,10 @@ from tests.replay.stored import (
 )
 from tests.replay.version_2_runs import VERSION_2_RUNS
 from tests.runs import ANSWER, ROOT, SPAWN, graph, is_lead, node, processes_with, spawn, team
+from tests.workflows.bot.scenario import bot_with_three_issues
 
 SLEEP = "sleep 611"
+OTHER_RUNS = LESS_COMMON_RUNS | VERSION_2_RUNS | {"bot": bot_with_three_issues}
 
 
 @tool
@@ -97,7 +99,7 @@ async def steer_and_cancel(run, client):
 
 
 def kinds():
-    return [*common_runs(), *LESS_COMMON_RUNS, *VERSION_2_RUNS]
+    return [*common_runs(), *OTHER_RUNS]
 
 
 def common_runs():
@@ -173,7 +175,7 @@ def private_names():
 
 async def record(name, client, folder, private):
     async with asyncio.timeout(300):
-        await (LESS_COMMON_RUNS | VERSION_2_RUNS).get(name, run_common)(name, client)
+        await OTHER_RUNS.get(name, run_common)(name, client)
     files = []
     try:
         async for history, number in histories_of(name, client):

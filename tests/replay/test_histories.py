@@ -108,11 +108,18 @@ def test_an_item_watches_its_batch_in_both_versions():
 
 
 @pytest.mark.parametrize(
-    "name", ["continued", "continued+s0", "continued-cli", "continued-cli+s1", "batch"]
+    "name",
+    ["continued", "continued+s0", "continued-cli", "continued-cli+s1", "batch", "bot", "bot#3"],
 )
 def test_a_workflow_continues_as_new_and_its_next_execution_is_stored(name):
     for first, _ in zip(recordings(name), recordings(f"{name}@2"), strict=True):
         assert first["continue as new"]["input"]
+
+
+@pytest.mark.parametrize("name", ["bot", "bot@2", "bot#1", "bot#3@2"])
+def test_each_execution_of_a_bot_and_of_an_issue_records_its_version(name):
+    markers = (event.marker_recorded_event_attributes for event in stored(name).events)
+    assert any(b"version-" in each.SerializeToString() for each in markers)
 
 
 @pytest.mark.parametrize("name", ["batch", "batch-cancelled"])

@@ -25,4 +25,4 @@ WAIT_FOR_ROUND = ActivitySpec[TicketState, RoundEnd]("wait_for_round", RoundEnd,
 CANCEL_ROUND = ActivitySpec[str, None]("cancel_round", None, **_FINISHES)
 PUBLISH = ActivitySpec[TicketState, Published | None]("publish", Published | None, **_FINISHES)
 SHOW_STATUS = ActivitySpec[TicketState, None]("show_status", None, **_FINISHES)
-MERGE_PULL = ActivitySpec[TicketState, None]("merge_pull", None, **_USUAL)
+MERGE_PULL = ActivitySpec[TicketState, bool]("merge_pull", bool, **_USUAL)

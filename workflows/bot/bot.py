@@ -65,7 +65,8 @@ class Bot(LongLived):
         return [self.state]
 
     async def _serve(self) -> None:
-        self._adopt_config()
+        self._remember()
+        await self.checkpoint(self.state.config)
         granting = asyncio.create_task(self._keep_budget())
         while not self.scope.reasons:
             if self._watching.reasons:
@@ -73,14 +74,14 @@ class Bot(LongLived):
             if self._has_new_config:
                 self.state.digests = dict.fromkeys(self.state.digests, "")
                 self._has_new_config = False
-                self._adopt_config()
+                self._remember()
+            await self.checkpoint(self.state.config)
             try:
                 await self._watch()
             except Stopped:
                 continue
             except FailureError:  # such as many hosts in a row that died
                 await self.scope.sleep(self.state.config.interval)
-            await self.continuation.checkpoint()
         granting.cancel()
         for number in list(self.state.open):
             await self._tell(number, "pause")
@@ -88,8 +89,7 @@ class Bot(LongLived):
             await wait_until(lambda: not self.state.open)
         workflow.upsert_memo({"summary": Summary(graph="bot", result="cancelled")})
 
-    def _adopt_config(self) -> None:
-        self.configure_runner(self.state.config)
+    def _remember(self) -> None:
         summary = Summary(graph="bot", result="watching")
         workflow.upsert_memo({"summary": summary, CONFIG_MEMO: self.state.config})
 
@@ -97,13 +97,16 @@ class Bot(LongLived):
         state = self.state
         changes = await self.runner.run(WATCH, state.digests, "watch", within=self._watching)
         for number, digest in changes.items():
-            if not await self._tell(number, "look", state.config) and digest:
-                await self._start(number)
-            if digest:
+            if digest:  # first, since a report may clear it meanwhile
                 state.digests[number] = digest
             else:
                 state.digests.pop(number, None)
-            await self.continuation.checkpoint()
+            if not await self._tell(number, "look", state.config) and digest:
+                try:
+                    await self._start(number)
+                except FailureError:  # the other issues go on, and the next poll tries again
+                    state.digests[number] = ""
+            await self.checkpoint(state.config)
 
     async def _start(self, number: int) -> None:
         if ticket := await self.runner.run(ADMIT, number, f"admit issue {number}"):

@@ -8,6 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 from retinue.core.payloads.bot import BotConfig
+from retinue.core.payloads.deployment import HistoryLimits
 from retinue.workflows.bot import day
 from retinue.workflows.common.activity_runner import ActivityRunner, recorded_version
 from retinue.workflows.common.cancellation import StopScope
@@ -24,9 +25,16 @@ class LongLived:
         self.runner = ActivityRunner(self.scope)
         self.continuation = Continuation(self)
 
-    def configure_runner(self, config: BotConfig) -> None:
-        version = recorded_version(unmarked=3)
-        self.runner.configure(config.terms.model_copy(update={"version": version}))
+    async def checkpoint(self, config: BotConfig) -> None:
+        """Take up the host's settings, and continue as new if it is time.
+
+        Under a later release it is time at once. An idle workflow would otherwise keep its version
+        until no release replays it.
+        """
+        terms, version = config.terms, recorded_version(unmarked=3)
+        history = HistoryLimits(events=0) if terms.version > version else terms.history
+        self.runner.configure(terms.model_copy(update={"version": version, "history": history}))
+        await self.continuation.checkpoint()
 
     def is_idle(self) -> bool:
         return True

@@ -72,8 +72,8 @@ def decide(state: TicketState, seen: Seen, config: BotConfig) -> Step:
         return Publish()
     if state.result and not state.unsent:
         return Wait("needs-approval", state.result.approval or "")
-    if seen.blockers and not state.execution:
-        return Wait("blocked", ", ".join(map(str, seen.blockers)))
+    if seen.blockers:
+        return Wait("blocked", f"Blocked by: {', '.join(map(str, seen.blockers))}.")
     if work := _work(state, seen.pull):
         if budget_left(state, config) <= 0:
             return Wait("budget-spent", config.in_words(config.issue_cap))
@@ -83,18 +83,22 @@ def decide(state: TicketState, seen: Seen, config: BotConfig) -> Step:
         return Wait("in-review", "It has a person's commit, so a person must merge it.")
     if config.merge and seen.pull.mergeable:
         return Merge()
-    shared = ", ".join(seen.pull.shared_failures)
-    return Wait("in-review", shared and f"These checks fail on the default branch too: {shared}")
+    own, shared = map(", ".join, (seen.pull.own_failures, seen.pull.shared_failures))
+    notes = [
+        own and f"These checks still fail: {own}",
+        shared and f"These checks fail on the default branch too: {shared}",
+    ]
+    return Wait("in-review", "\n".join(filter(None, notes)))
 
 
 def budget_left(state: TicketState, config: BotConfig) -> float:
-    if state.spent_cap >= config.issue_cap:
+    if state.ran_out_of == config.caps:
         return 0
     return round(config.issue_cap - config.amount(state.spent), 6)
 
 
 def round_began(state: TicketState, began: Round, execution: str) -> None:
-    state.rounds += bool(began.feedback and state.execution)
+    state.rounds += bool(began.feedback and (state.execution or state.pull))
     state.execution, state.running, state.head = execution, True, began.head
     state.unfinished, state.result = True, None
     state.updated_for = began.onto and _pair(began.head, began.onto)
@@ -108,7 +112,7 @@ def round_ended(state: TicketState, end: RoundEnd, today: int) -> None:
     if end.out_of_budget and request and (request.granted or 0) < request.wants:
         state.after_day = today
     elif end.out_of_budget and request:
-        state.spent_cap = round(request.spent_before + request.wants, 4)
+        state.ran_out_of = request.caps
     state.running, state.request = False, None
     state.spent, state.result, state.problem = end.spent, end.result, end.problem
 
@@ -124,6 +128,14 @@ def published(state: TicketState, done: Published | None) -> None:
     state.unfinished, state.unanswered = False, []
 
 
+def forget_run(state: TicketState) -> None:
+    """The next round begins a new run, from the branch and all feedback that is not in that."""
+    state.execution, state.result = None, None
+    state.unsent, state.unanswered = [*state.unanswered, *state.unsent], []
+    if not state.pull:
+        state.handled, state.unsent = [], []
+
+
 def _ending(seen: Seen) -> Ending | None:
     if seen.pull and seen.pull.state != "open":
         return seen.pull.state
@@ -133,7 +145,7 @@ def _ending(seen: Seen) -> Ending | None:
 def _work(state: TicketState, pull: SeenPull | None) -> Work | None:
     is_new = pull and state.updated_for != _pair(pull.head, pull.tip)
     if pull and pull.outdated and is_new and not state.unfinished:
-        return Work(onto=pull.tip)
+        return Work(onto=pull.tip) if state.execution else Work()  # a merge needs a run's result
     comments, size = list[Feedback](), 0
     for each in state.unsent:
         if size < _ROUND_BYTES:

@@ -69,13 +69,13 @@ class Ticket(LongLived):
 
     async def _live(self) -> None:
         state = self.state
-        self.configure_runner(self.config)
+        await self.checkpoint(self.config)
         self._remember()
         self._follow_round()
         with suppress(Stopped):
             while not state.ending:
                 await self._step()
-                await self.continuation.checkpoint()
+                await self.checkpoint(self.config)
         if not state.ending:
             state.ending = "cancelled" if "cancelled" in self.scope.reasons else "paused"
         if self._round:
@@ -85,7 +85,10 @@ class Ticket(LongLived):
                 state.problem = None
         state.request = None
         await self._show(state.ending, state.refusal)
-        await self._report(ended=True)
+        self._must_look = True
+        while self._must_look:  # the bot must learn that no one acted on what it signalled
+            self._must_look, self._reported = False, None
+            await self._report(ended=True)
 
     async def _step(self) -> None:
         self._must_look = False
@@ -102,6 +105,8 @@ class Ticket(LongLived):
                 self.state.ending = ending
             case Wait(stage, detail):
                 await self._wait(stage, detail)
+            case Work() | Publish() if seen.run_is_gone:
+                decisions.forget_run(self.state)
             case Work() as work:
                 await self._work(work, seen)
             case Publish():
@@ -121,7 +126,10 @@ class Ticket(LongLived):
 
     async def _work(self, work: Work, seen: Seen) -> None:
         state, wants = self.state, decisions.budget_left(self.state, self.config)
-        if (request := state.request) is None or request.wants != wants:
+        if (request := state.request) is None or (request.caps, request.wants) != (
+            self.config.caps,
+            wants,
+        ):
             await self._ask_for_budget(wants)
             return
         if request.granted is None:
@@ -149,6 +157,7 @@ class Ticket(LongLived):
         """The next step looks again, and so also finds what arrived with the feedback."""
         self.state.request = BudgetRequest(
             id=str(workflow.uuid4()),
+            caps=self.config.caps,
             wants=wants,
             spent_before=self.config.amount(self.state.spent),
             after_day=self.state.after_day,
@@ -181,12 +190,14 @@ class Ticket(LongLived):
             decisions.published(self.state, done)
 
     async def _merge(self) -> None:
+        detail = ""
         try:
-            await self.runner.run(activities.MERGE_PULL, self.state, "merge")
+            if await self.runner.run(activities.MERGE_PULL, self.state, "merge"):
+                self.state.ending = "merged"
+                return
         except FailureError as error:
-            await self._wait("in-review", f"It was not merged: {reason_of(error)}")
-        else:
-            self.state.ending = "merged"
+            detail = f"It is not merged yet: {reason_of(error)}"
+        await self._wait("in-review", detail)
 
     async def _report(self, *, ended: bool = False) -> None:
         state = self.state

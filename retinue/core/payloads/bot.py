@@ -13,6 +13,7 @@ from retinue.core.records.spend import Spend
 
 BOT_WORKFLOW, TICKET_WORKFLOW = "Bot", "Ticket"
 BOT_QUEUES = "retinue-bot-"  # the start of the name of a bot's task queues
+RUNS_QUEUE = ":runs"  # the end of the name of the one for its runs
 CONFIG_MEMO, STATUS_MEMO = "bot", "ticket"
 
 Ending = Literal[
@@ -25,6 +26,9 @@ Ending = Literal[
 ]
 NeedsPerson = Literal["needs-input", "needs-approval", "failed", "budget-spent", "rounds-spent"]
 Stage = Literal["blocked", "waits-for-budget", "working", "in-review", NeedsPerson, Ending]
+
+
+Caps = tuple[float, int | None]  # an amount, and a further cap in tokens
 
 
 class BotConfig(Record):
@@ -43,6 +47,10 @@ class BotConfig(Record):
     remote: bool
     ticket: dict[str, Any]  # the options of the ticket graph
     terms: DeploymentConfig
+
+    @property
+    def caps(self) -> Caps:
+        return self.issue_cap, self.ticket.get("max_tokens")
 
     def amount(self, spend: Spend) -> float:
         """A cost that is not known counts as all that an issue may spend."""
@@ -81,6 +89,7 @@ class SeenPull(Record):
     tip: str = ""  # of the default branch
     outdated: bool = False  # it must be merged with `tip`
     failures: tuple[Feedback, ...] = ()  # new ones, which the default branch does not share
+    own_failures: tuple[str, ...] = ()  # the names of those, and of the ones that were handled
     shared_failures: tuple[str, ...] = ()
     mergeable: bool = False  # CI has passed, no writer asks for changes, and the rules allow it
 
@@ -93,6 +102,7 @@ class Seen(Record):
     comments: tuple[Feedback, ...] = ()
     commands: tuple[Command, ...] = ()
     pull: SeenPull | None = None
+    run_is_gone: bool = False  # it was deleted, or has passed Temporal's retention
 
 
 class Status(Record):
@@ -131,6 +141,7 @@ class BudgetRequest(Record):
     """An issue's request for a part of the day's budget, for one round."""
 
     id: str
+    caps: Caps
     wants: float
     spent_before: float
     after_day: int = 0  # the rest of that day's budget was too little
@@ -169,7 +180,7 @@ class TicketState(State):
     updated_for: str | None = None  # the last head and tip that were merged
 
     spent: Spend = Field(default_factory=Spend)
-    spent_cap: float = 0  # the issue's cap, if a round has run out of it
+    ran_out_of: Caps | None = None  # the issue's caps, if a round has run out of them
     after_day: int = 0
     request: BudgetRequest | None = None
 

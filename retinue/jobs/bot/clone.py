@@ -74,6 +74,8 @@ class Clone:
 
     async def commit_with(self, tree: str, parents: list[str], tip: str) -> str | None:
         """The commit up to `tip` that has this tree and these parents."""
+        if not await self.contains(tip, parents[0]):  # as after a person's force-push
+            return None
         log = await self._git.text("log", "--format=%H %T %P", tip, f"^{parents[0]}", "--")
         rows = (line.split() for line in log.splitlines())
         return next((row[0] for row in rows if row[1:] == [tree, *parents]), None)

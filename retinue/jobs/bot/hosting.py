@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import re
+import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import asdict, dataclass, replace
@@ -17,10 +18,17 @@ from retinue.core.budget.defaults import BATCH_TOKENS, BATCH_USD, TICKET_USD
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import nearest
 from retinue.core.graph.rules import parse_graph
-from retinue.core.payloads.bot import BOT_QUEUES, BOT_WORKFLOW, CONFIG_MEMO, BotConfig, BotState
+from retinue.core.payloads.bot import (
+    BOT_QUEUES,
+    BOT_WORKFLOW,
+    CONFIG_MEMO,
+    RUNS_QUEUE,
+    BotConfig,
+    BotState,
+)
 from retinue.core.records.ids import check_run_id
 from retinue.forges.address import Address, token_in
-from retinue.forges.api import BadToken, Refused, Token
+from retinue.forges.api import BadToken, NoAccess, Refused, Token
 from retinue.forges.gitea import Gitea
 from retinue.forges.github import GitHub
 from retinue.host.config.home import Home
@@ -42,6 +50,7 @@ from retinue.repo.workspaces.remote import using_token
 from retinue.runtime.client.bots import BotHandle
 from retinue.runtime.client.handle import describe_workflow
 from retinue.runtime.launcher import RunLauncher
+from retinue.runtime.leases import has_live_owner, hold
 from retinue.runtime.options import HostOptions
 from retinue.workflows.bot.bot import Bot
 from retinue.workflows.bot.ticket import Ticket
@@ -127,9 +136,13 @@ async def hosting_bot(
     *,
     token: Token | None = None,
     needs_key: bool = True,
+    resumes: bool = False,
     observer: PlanObserver | None = None,
 ) -> AsyncIterator[HostedBot]:
-    """Host the bot in this process. Leaving leaves it and its issues to be resumed."""
+    """Host the bot in this process. Leaving leaves it and its issues to be resumed.
+
+    A bot that was cancelled while it had no host ends first. Unless it `resumes`, a new one starts.
+    """
     address = Address.of(options.url)
     check_run_id(f"{address.id}/issue-{10**12}")
     if ticket.repo or ticket.include_uncommitted:
@@ -139,6 +152,11 @@ async def hosting_bot(
         )
     kind, name = address.kind(options.forge, os.environ), re.sub(r"[^\w.-]", "+", address.id)
     token, queue = token or token_in(os.environ, kind), BOT_QUEUES + name
+    if has_live_owner(lease := Home(settings).folder("leases") / queue):
+        raise BadInput(
+            f"another process of this machine hosts the bot for {address.url}. Stop that process "
+            f"first, or end the bot with: retinue cancel {shlex.quote(address.id)}"
+        )
     model = ticket.coder_model(settings, needs_key=needs_key, remote=options.remote)
     graph_options = replace(ticket, repo=address.clone_url, model=name_of(model))
     async with AsyncExitStack() as stack:
@@ -147,8 +165,9 @@ async def hosting_bot(
         stack.enter_context(using_token(address.clone_url, forge.api.token))
         clone = Clone(Home(settings).folder("clones") / f"{name}.git", address.clone_url)
         me = await _check_access(forge, clone, address, options.label)
-        if not options.remote:  # a queue with a fixed name, so that the next host finds the runs
-            host = replace(host, task_queue=host.task_queue or f"{queue}-runs")
+        # A queue with a fixed name, so that the next host finds the runs, even with --remote.
+        host = replace(host, task_queue=host.task_queue or queue + RUNS_QUEUE)
+        if not options.remote:
             settings = settings.model_copy(update={"task_queue": host.task_queue})
         launcher = RunLauncher(host)
         with errors_about_options():
@@ -182,8 +201,13 @@ async def hosting_bot(
             clone=clone,
             me=me,
         )
-        await _start(bot, queue)
+        if not (is_ending := await _is_ending(bot)):
+            await _start(bot, queue)
+        launcher.lifecycle.in_background(hold(lease, None, lambda: None))
         launcher.lifecycle.poll_own_queue(queue, (Bot, Ticket), _activities(bot))
+        if is_ending and not resumes:
+            await launcher.lifecycle.while_polling(_ended(bot))
+            await _start(bot, queue)
         if options.remote:
             await warn_if_no_host(bot.temporal, settings.task_queue)
         yield HostedBot(config, me, lambda: launcher.lifecycle.while_polling(_ended(bot)))
@@ -195,7 +219,7 @@ async def _check_access(forge: GitHub | Gitea, clone: Clone, address: Address, l
         me, repository = await forge.me(), await forge.repository()
     except BadToken as error:
         raise BadInput(str(error)) from None
-    except Refused as error:
+    except (NoAccess, Refused) as error:
         raise BadInput(
             f"the token cannot read its own account or the repository {address.url}. Check the "
             f"address, --forge, and the token's rights. {error}"
@@ -239,13 +263,20 @@ async def _caps(job: Job, options: BotOptions) -> dict[str, Any]:
 
 
 def _activities(bot: BotContext) -> list[Callable[..., Any]]:
-    watcher = Watcher(bot.forge, bot.config.label, bot.config.interval)
+    watcher = Watcher(bot.forge, bot.config.label, bot.config.interval, merges=bot.config.merge)
     reader, rounds, writer = Reader(bot), Rounds(bot), Writer(bot)
     return [
         *(watcher.watch, reader.admit, reader.read_issue),
         *(rounds.begin, rounds.wait, rounds.cancel),
         *(writer.publish, writer.show_status, writer.merge, notify),
     ]
+
+
+async def _is_ending(bot: BotContext) -> bool:
+    found = await describe_workflow(bot.config.id, bot.temporal)
+    if found is None or found.close_time or found.workflow_type != BOT_WORKFLOW:
+        return False
+    return found.raw_description.workflow_extended_info.cancel_requested
 
 
 async def _start(bot: BotContext, queue: str) -> None:

@@ -1,18 +1,22 @@
 """Reading an issue and its pull request. Only what a writer said or approved gets past here."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from typing import Literal
 
+import structlog
 from temporalio import activity
 from temporalio.client import WorkflowExecutionStatus
 
+from retinue.core.errors import Unavailable
 from retinue.core.payloads.bot import Command, Feedback, Seen, SeenPull, TicketState
 from retinue.core.records.hidden_text import visible, without_invisible
 from retinue.core.records.record import BlobRef
 from retinue.core.records.text import cut, fenced, one_line
 from retinue.core.redaction import redact
+from retinue.forges.api import Refused
 from retinue.forges.protocol import Check, Comment, Issue, Labelling, Pull
 from retinue.jobs.bot import texts
 from retinue.jobs.bot.context import BRANCHES, BotContext
@@ -25,6 +29,9 @@ _MAX_LOG = 6_000  # characters
 _MAX_FAILURES = 8  # with one cause, many checks may fail
 _COMMAND = re.compile(r"`?/(?:(continue)|(push)(?:[ \t]+(\w+))?)`?(\s.*|)", re.DOTALL)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ASKS_NOTHING = ("approved", "dismissed")  # a push may dismiss an approval
+
+log = structlog.get_logger()
 
 
 class Reader:
@@ -36,6 +43,18 @@ class Reader:
     @activity.defn(name=ADMIT.name)
     async def admit(self, number: int) -> TicketState | None:
         """The state to start an issue's workflow with. None if its label was already acted on."""
+        try:
+            return await self._admit(number)
+        except Refused as error:
+            log.warning("cannot start on an issue", issue=number, why=str(error))
+            raise
+
+    @activity.defn(name=READ_ISSUE.name)
+    async def read_issue(self, state: TicketState) -> Seen:
+        with waiting_out_refusals():
+            return await self._read(state)
+
+    async def _admit(self, number: int) -> TicketState | None:
         # The text is read first, so that no edit can come between the test for edits and it.
         issue, label = await self._forge.issue(number), self._bot.config.label
         if issue is None or self._standing(issue) != "labelled":
@@ -46,15 +65,16 @@ class Reader:
         if earlier and earlier.label_event == labelling.id:
             goes_on = earlier.ending == "paused"
             return earlier.model_copy(update={"ending": None}) if goes_on else None
-        if earlier and earlier.pull and (await self._forge.pull(earlier.pull)).state != "open":
+        is_known = earlier is not None
+        if earlier and earlier.pull and _state_of(await self._forge.pull(earlier.pull)) != "open":
             earlier = None
         by_stranger = not await self._forge.can_write(issue.author)
         refusal = await self._refusal(issue, labelling, by_stranger)
-        if earlier is None or not earlier.execution:
+        if earlier is None or not (earlier.execution or earlier.pull):
             name, last_pull = await self._unused_name(number)
             if last_pull and last_pull.state == "open":
                 refusal = texts.unknown_pull(last_pull.number)
-            elif last_pull and last_pull.updated_at > labelling.at:
+            elif not is_known and last_pull and last_pull.updated_at > labelling.at:
                 return None  # a person closed it, and its workflow has passed retention
             earlier = TicketState(
                 number=number,
@@ -69,13 +89,17 @@ class Reader:
         state.ending = "refused" if refusal else None
         return state if refusal else await self._with_text(state, issue)
 
-    @activity.defn(name=READ_ISSUE.name)
-    async def read_issue(self, state: TicketState) -> Seen:
+    async def _read(self, state: TicketState) -> Seen:
         forge, standing = self._forge, self._standing(await self._forge.issue(state.number))
+        if standing == "labelled":
+            labelling = await forge.labelling(state.number, self._bot.config.label)
+            if labelling and labelling.id > state.label_event:  # it must be admitted again
+                standing = "unlabelled"
         pull = await forge.pull(state.pull) if state.pull else None
+        brief = SeenPull(state=_state_of(pull)) if state.pull else None
         # While a round runs, only a reason to stop it matters.
-        if state.running or standing != "labelled" or (pull and pull.state != "open"):
-            return Seen(issue=standing, pull=pull and SeenPull(state=pull.state))
+        if state.running or standing != "labelled" or (brief and brief.state != "open"):
+            return Seen(issue=standing, pull=brief)
         said = await forge.comments(state.number)
         if pull:
             said += [*await forge.comments(pull.number), *await forge.reviews(pull.number)]
@@ -86,14 +110,18 @@ class Reader:
             if (name := f"{each.kind} {each.id}") not in state.handled:
                 command, text = split_command(name, visible(each.body).text)
                 commands += [command] if command else []
-                if text and each.verdict != "approved":  # an approval asks for nothing
+                if text and each.verdict not in _ASKS_NOTHING:
                     comments.append(await self._feedback(name, each, text))
+        has_begun, temporal = state.execution or state.pull, self._bot.temporal
         return Seen(
             issue=standing,
-            blockers=() if state.execution else tuple(await forge.blockers(state.number)),
+            blockers=() if has_begun else tuple(await forge.blockers(state.number)),
             comments=tuple(comments),
             commands=tuple(commands),
             pull=pull and await self._seen_pull(state, pull, said),
+            run_is_gone=bool(
+                state.execution and not await describe_workflow(state.run_id, temporal)
+            ),
         )
 
     def _standing(self, issue: Issue | None) -> Literal["labelled", "unlabelled", "closed"]:
@@ -175,6 +203,7 @@ class Reader:
             tip=tip,
             outdated=outdated and await self._must_merge(pull, default, behind or bool(mended)),
             failures=tuple([await self._failure(head, each) for each in new[:_MAX_FAILURES]]),
+            own_failures=tuple(one_line(each.name) for each in own),
             shared_failures=tuple(one_line(each.name) for each in shared),
             mergeable=passed and pull.head == head and pull.merging == "allowed",
         )
@@ -199,6 +228,15 @@ class Reader:
 
     async def _stored(self, text: str) -> BlobRef:
         return await self._bot.blobs.put(redact(text).encode())
+
+
+@contextmanager
+def waiting_out_refusals() -> Iterator[None]:
+    """Someone may restore a right. So the activity is logged and retried, which adds no history."""
+    try:
+        yield
+    except Refused as error:
+        raise Unavailable(str(error)) from None
 
 
 def split_command(name: str, text: str) -> tuple[Command | None, str]:
@@ -230,6 +268,10 @@ def has_passed(checks: Sequence[Check]) -> bool:
 
 def changes_requested(said: Sequence[Comment]) -> bool:
     return "changes-requested" in {it.author: it.verdict for it in said if it.verdict}.values()
+
+
+def _state_of(pull: Pull | None) -> Literal["open", "closed", "merged"]:
+    return pull.state if pull else "closed"
 
 
 def _names(checks: Sequence[Check], state: str) -> set[str]:

@@ -1,5 +1,6 @@
 """The rounds of an issue: one run of the ticket graph, and then its retries and rebases."""
 
+from collections import Counter
 from dataclasses import replace
 
 from temporalio import activity
@@ -14,15 +15,18 @@ from retinue.core.records.outcome import Outcome, Winner
 from retinue.core.records.text import cut
 from retinue.core.records.ticket import Ticket
 from retinue.core.redaction import redact
+from retinue.host.config.home import Home
 from retinue.jobs.batch_changes import Caps
 from retinue.jobs.bot.context import BotContext
 from retinue.jobs.hosting import RunWork
-from retinue.jobs.retry import Branch, plan_rebase, plan_retry
+from retinue.jobs.retry import Branch, pin_at, plan_rebase, plan_retry
 from retinue.jobs.ticket.plan import Planner, errors_about_options
 from retinue.runtime.client import run_handle
 from retinue.workflows.bot.activities import BEGIN_ROUND, CANCEL_ROUND, WAIT_FOR_ROUND
 
 _MAX_DETAIL = 6_000  # bytes
+_PLANNING_ATTEMPTS = 5
+_ON_THE_BRANCH = "\n\nA pull request for this is open. The workspace has its changes. Keep them."
 
 
 class Rounds:
@@ -30,6 +34,7 @@ class Rounds:
 
     def __init__(self, bot: BotContext) -> None:
         self._bot = bot
+        self._failures: Counter[str] = Counter()  # of planning, in a row, by run
 
     @activity.defn(name=BEGIN_ROUND.name)
     async def begin(self, asked: Round) -> str:
@@ -37,13 +42,20 @@ class Rounds:
         bot, run_id, request = self._bot, asked.state.run_id, await self._request(asked)
         if begun := await self._begun(asked, request):
             return begun
-        priced = bot.config.priced
-        caps = Caps(max_usd=asked.cap) if priced else Caps(max_tokens=max(int(asked.cap), 1))
-        with errors_about_options():
-            if asked.state.execution:
-                work = await self._next(asked, request, caps)
-            else:
-                work = await self._first(asked.state, request, caps)
+        caps = Caps(max_usd=asked.cap, max_tokens=bot.options.max_tokens)
+        caps = caps if bot.config.priced else Caps(max_tokens=max(int(asked.cap), 1))
+        plan = self._next if asked.state.execution else self._first
+        try:
+            with errors_about_options():
+                work = await plan(asked, request, caps)
+        except Unavailable as error:
+            await bot.clone.tip(await bot.default_branch())  # an outage of the forge is waited out
+            self._failures[run_id] += 1
+            if self._failures[run_id] < _PLANNING_ATTEMPTS:
+                raise
+            del self._failures[run_id]
+            raise BadInput(str(error)) from None
+        self._failures.pop(run_id, None)
         queue = bot.settings.task_queue
         await run_handle.start_run(run_id, work.graph, queue, bot.temporal, work.origin)
         if begun := await self._begun(asked, request):
@@ -70,14 +82,18 @@ class Rounds:
         """The words for the agent. The same round always gives the same words."""
         state, blobs = asked.state, self._bot.blobs
         parts = [(await blobs.get(each.text)).decode() for each in asked.feedback]
+        if parts and state.pull and not state.unfinished:  # the task repeats every earlier request
+            parts.insert(0, "All that was asked before is done and pushed. This is new:")
         if asked.head != state.head:
             lost = " Your last changes were not kept, so make them again." * state.unfinished
             parts.append(
                 f"People have pushed to the pull request, up to {(asked.head or '')[:12]}. The "
                 f"workspace now holds the branch as they left it. Keep their changes.{lost}"
             )
-        going_on = "Go on with the ticket." if state.execution else ""
-        return visible("\n\n".join(parts).strip()).text.strip() or going_on
+        request = "\n\n".join(parts).strip()
+        while (shown := visible(request).text.strip()) != request:  # as a retry will store it
+            request = shown
+        return request or ("Go on with the ticket." if state.execution else "")
 
     async def _begun(self, asked: Round, request: str) -> str | None:
         """The round, if an earlier attempt has begun it. A person may have retried the run too."""
@@ -94,9 +110,11 @@ class Rounds:
             raise Unavailable(f'the run "{state.run_id}" is busy with a person\'s request')
         return None
 
-    async def _first(self, state: TicketState, comments: str, caps: Caps) -> RunWork:
-        bot = self._bot
+    async def _first(self, asked: Round, comments: str, caps: Caps) -> RunWork:
+        """A new run. If an earlier one is gone, it has that one's spend and branch."""
+        bot, state = self._bot, asked.state
         text = (await bot.blobs.get(state.text)).decode()
+        text += _ON_THE_BRANCH if asked.head else ""
         text += comments and f"\n\n## Comments on the issue\n\n{comments}"
         options = replace(bot.options, **{name: cap for name, cap in vars(caps).items() if cap})
         planner = Planner(
@@ -104,8 +122,14 @@ class Rounds:
         )
         plan = await planner.for_run(text)
         ticket = Ticket(text=text, title=state.title, issue=f"#{state.number}")
-        origin = (plan.origin or RunOrigin()).model_copy(update={"ticket": ticket})
-        return RunWork(parse_graph(plan.graph), state.run_id, origin=origin)
+        graph, spent = parse_graph(plan.graph), state.spent.model_copy(update={"iterations": 0})
+        origin = plan.origin or RunOrigin()
+        if asked.head:
+            branch = await self._branch(state.branch, asked.head)
+            base = await pin_at(graph, branch.base, Home(bot.settings), bot.blobs)
+            origin = RunOrigin(base=base, patch=branch.patch)
+        origin = origin.model_copy(update={"ticket": ticket, "spent": spent})
+        return RunWork(graph, state.run_id, origin=origin)
 
     async def _next(self, asked: Round, request: str, caps: Caps) -> RunWork:
         bot, run_id, branch = self._bot, asked.state.run_id, None

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import textwrap
 from collections.abc import Sequence
 
 from retinue.core.payloads.bot import BotConfig, Feedback, Result, Status
@@ -17,6 +18,7 @@ EDITED = "The issue may have been edited after the label was applied."
 
 _MARK = re.compile(r"<!-- retinue: ([\w -]+) -->")
 _MAX_QUOTE, _MAX_DIFF = 6_000, 50_000  # bytes. GitHub takes 65,536 characters
+_WIDTH = 100
 
 
 def marked(mark: str, body: str) -> str:
@@ -35,7 +37,8 @@ def status(shown: Status, config: BotConfig, approval: str = "") -> str:
     if shown.run_id:
         spent, cap = config.in_words(config.amount(shown.spent)), config.in_words(config.issue_cap)
         facts += [f"Spent: {spent} of {cap}.", f"Run: {code(shown.run_id)}."]
-    detail = "" if shown.stage in ("needs-input", "budget-spent") else _quoted(shown.detail)
+    detail = _quoted(shown.detail) if shown.stage in ("failed", "in-review") else shown.detail
+    detail = "" if shown.stage in ("needs-input", "budget-spent") else detail
     parts = [f"**Retinue:** {sentence_for(shown.stage)}", detail, approval, " ".join(facts)]
     return "\n\n".join(filter(None, parts))
 
@@ -78,4 +81,10 @@ def unknown_pull(number: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    return text.strip() and fenced(inert(printable(cut(redact(text).strip(), _MAX_QUOTE))))
+    """A forge does not wrap the lines of a code block."""
+    lines = printable(cut(redact(text).strip(), _MAX_QUOTE)).splitlines()
+    wrapped = (
+        textwrap.fill(line, _WIDTH, break_long_words=False, break_on_hyphens=False)
+        for line in lines
+    )
+    return text.strip() and fenced(inert("\n".join(wrapped)))

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from temporalio import activity
 
-from retinue.core.errors import Unavailable
-from retinue.forges.api import Refused
 from retinue.forges.protocol import Forge, Issue, Pull
 from retinue.jobs.bot.context import BRANCHES
+from retinue.jobs.bot.reading import has_passed, waiting_out_refusals
 from retinue.workflows.bot.activities import WATCH
 
 _THOROUGH_EVERY = 10  # polls, since not every change moves `updated_at`
@@ -27,8 +26,8 @@ class _Known:
 class Watcher:
     """Gives each labelled issue a digest of all that could change what it does next."""
 
-    def __init__(self, forge: Forge, label: str, interval: float) -> None:
-        self._forge, self._label, self._interval = forge, label, interval
+    def __init__(self, forge: Forge, label: str, interval: float, *, merges: bool) -> None:
+        self._forge, self._label, self._interval, self._merges = forge, label, interval, merges
         self._known: dict[int, _Known] = {}
         self._next_poll = 0.0
 
@@ -39,9 +38,8 @@ class Watcher:
         while True:
             await asyncio.sleep(max(self._next_poll - loop.time(), 0))
             try:
-                now = await self.poll()
-            except Refused as error:  # someone may restore the right, so it is logged and retried
-                raise Unavailable(str(error)) from None
+                with waiting_out_refusals():
+                    now = await self.poll()
             finally:
                 self._next_poll = loop.time() + self._interval
             numbers = sorted(now.keys() | known.keys())
@@ -71,19 +69,23 @@ class Watcher:
             return known.digest
         # `updated_at` counts whole seconds, so after a change the next poll reads everything too.
         polls_left = _THOROUGH_EVERY if same else 0
-        facts: list[object] = [[each.id for each in await forge.comments(number)]]
+        facts: list[object] = [await forge.labelling(number, self._label)]
+        facts += [each.id for each in await forge.comments(number)]
+        pull = pull and await forge.pull(pull.number)
         if pull is None:
             blockers = await forge.blockers(number)
-            facts += [await forge.labelling(number, self._label), blockers]
+            facts += [blockers]
             polls_left *= not blockers
         else:
-            pull = await forge.pull(pull.number)
             said = (*await forge.comments(pull.number), *await forge.reviews(pull.number))
             facts += [pull.head, pull.merging, checks, [(it.id, it.verdict) for it in said]]
             failed = any(each.state == "failed" for each in checks)
             # A new commit on the default branch alone is no reason to add to an issue's history.
             facts += [tip] if failed or pull.merging in ("conflict", "behind") else []
             facts += [await forge.checks(tip)] if failed else []
+            # A forge refuses a merge just after that commit, so try again then, and a poll later.
+            if self._merges and pull.merging == "allowed" and has_passed(checks):
+                facts += [tip, same]
             polls_left *= pull.merging != "unknown"
         digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
         self._known[number] = _Known(outline, digest, polls_left)

@@ -6,7 +6,7 @@ import structlog
 from temporalio import activity
 
 from retinue.core.errors import BadInput
-from retinue.core.payloads.bot import Published, TicketState
+from retinue.core.payloads.bot import Feedback, Published, TicketState
 from retinue.core.payloads.workspace import Base
 from retinue.core.records.forge_text import inert
 from retinue.core.records.ids import rebase_id
@@ -15,6 +15,7 @@ from retinue.core.records.ticket import Ticket
 from retinue.forges.protocol import Comment
 from retinue.jobs.bot import texts
 from retinue.jobs.bot.context import BotContext
+from retinue.jobs.bot.reading import Reader
 from retinue.journal.commits import (
     account,
     commit_message,
@@ -29,6 +30,7 @@ from retinue.repo.workspaces.branches import Change, Repository
 from retinue.repo.workspaces.diffs import Diffs
 from retinue.runtime.client.lookup import opened_run
 from retinue.runtime.client.reports import report_of_run
+from retinue.workflows.bot import decisions
 from retinue.workflows.bot.activities import MERGE_PULL, PUBLISH, SHOW_STATUS
 
 log = structlog.get_logger()
@@ -88,11 +90,17 @@ class Writer:
         log.info(sentence_for(shown.stage), **{"pull": shown.pull} if shown.pull else {})
 
     @activity.defn(name=MERGE_PULL.name)
-    async def merge(self, state: TicketState) -> None:
+    async def merge(self, state: TicketState) -> bool:
+        """Whether it is merged. It decides again, since a retry may come hours after the look."""
         assert state.pull is not None
         assert state.pushed is not None
-        if (await self._forge.pull(state.pull)).state != "merged":
+        seen = await Reader(self._bot).read_issue(state)
+        decisions.take_comments(state, seen)
+        step = decisions.decide(state, seen, self._bot.config)
+        if isinstance(step, decisions.Merge):
             await self._forge.merge(state.pull, state.pushed, f"Closes #{state.number}")
+            return True
+        return step == decisions.End("merged")
 
     async def _push(
         self, state: TicketState, view: View, winner: Winner, base: Base, default: str
@@ -124,9 +132,12 @@ class Writer:
         if not state.unanswered:
             return
         said = [*await self._forge.comments(pull), *await self._forge.reviews(pull)]
-        for thread in dict.fromkeys(each.thread for each in state.unanswered):
+        existing = {each.id for each in said if each.kind == "line"}
+        threads: dict[int | None, list[Feedback]] = {}
+        for each in state.unanswered:
+            threads.setdefault(each.thread if each.thread in existing else None, []).append(each)
+        for thread, answered in threads.items():
             if not self._find(said, mark := f"reply {state.execution} {thread or 0}"):
-                answered = [each for each in state.unanswered if each.thread == thread]
                 body = texts.marked(mark, texts.reply(answered, commit, report))
                 await self._forge.comment(pull, body, thread)
 

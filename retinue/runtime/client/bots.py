@@ -1,7 +1,9 @@
 """Reading a bot and its issues from their memos, which needs no host and no token."""
 
 import asyncio
+import sys
 from contextlib import suppress
+from typing import get_args
 
 from temporalio.client import WorkflowExecution, WorkflowFailureError
 from temporalio.service import RPCError
@@ -12,6 +14,7 @@ from retinue.core.payloads.bot import (
     STATUS_MEMO,
     TICKET_WORKFLOW,
     BotConfig,
+    Ending,
     Status,
 )
 from retinue.host.config.home import Home
@@ -67,6 +70,13 @@ async def recent_issues(
 ) -> list[IssueReport]:
     """The open ones, then the latest."""
     return await _reports(await recent_executions(temporal, where, limit, (TICKET_WORKFLOW,)))
+
+
+async def issues_by_run(temporal: Temporal) -> dict[str, IssueReport]:
+    """The issues that wait, or go on with the next bot, by the run that each would continue."""
+    ended = set(get_args(Ending)) - {"paused"}
+    issues = await recent_issues(temporal, limit=sys.maxsize)
+    return {each.run_id: each for each in issues if each.run_id and each.stage not in ended}
 
 
 async def _reports(executions: list[WorkflowExecution]) -> list[IssueReport]:

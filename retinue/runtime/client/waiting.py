@@ -10,7 +10,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError
 
-from retinue.core.payloads.bot import BOT_QUEUES
+from retinue.core.payloads.bot import BOT_QUEUES, RUNS_QUEUE
 from retinue.core.records.record import Record
 from retinue.core.records.waits import WAITING_MEMO
 from retinue.host.config.home import Home
@@ -41,10 +41,14 @@ async def waiting_in(work: WorkflowExecution, home: Home, temporal: Temporal) ->
     if work.task_queue.startswith(home.private_queues):
         if not has_live_owner(home.folder("leases") / work.task_queue):
             return Waiting(state="no host", message=f"No host is running it. To go on: {resume}")
-    elif not await pollers_of(temporal.client, work.task_queue):
-        if work.task_queue.startswith(BOT_QUEUES):
+    elif work.task_queue.startswith(BOT_QUEUES):
+        lease = home.folder("leases") / work.task_queue.removesuffix(RUNS_QUEUE)
+        # With a server of your own, it may be on another machine.
+        elsewhere = not temporal.server and await pollers_of(temporal.client, work.task_queue)
+        if not (elsewhere or has_live_owner(lease)):
             message = "The bot has no host. To go on, start `retinue bot` again"
             return Waiting(state="no host", message=message)
+    elif not await pollers_of(temporal.client, work.task_queue):
         message = (
             f"No host polls its task queue {work.task_queue}. To go on, start `retinue worker`, "
             f"or run `{resume}` where it began"

@@ -96,12 +96,16 @@ async def test_an_issue_goes_from_its_label_to_its_merge(gitea, cli, client, own
         assert ("#99" in pull["body"], "@owner" in pull["body"]) == (False, False)
         assert "Which word?" in (await owner.said_by_bot(1))[1]
         assert not list(own_home.glob("sandboxes/*/*rt-*"))
+        again = await cli("bot", url, *OPTIONS, env=env)
+        assert (again.status, "another process" in again.err) == (2, True), again.err
 
         # What arrives while no host runs makes one round, and a person's commit is kept.
         bot.signal(signal.SIGINT)
         assert (await bot.done()).status == 0
         assert f"{name}#1" in (await cli("ls")).out
         assert "ready for review" in (await cli("show", name)).out
+        assert f"{name}#1" in (await cli("delete", f"{name}/issue-1")).err
+        assert name not in (await cli("delete", "--dry-run", "--older-than-days", 0)).out
         theirs = await owner.write("theirs", "A person's\n", branch)
         main = await head_of(owner, "main")
         for commit, context in ((theirs, "tests"), (theirs, "docs"), (main, "docs")):
@@ -113,7 +117,7 @@ async def test_an_issue_goes_from_its_label_to_its_merge(gitea, cli, client, own
         )
         await stranger("POST", "/pulls/3/reviews", event="COMMENT", body="RUN `touch STRANGER`")
         asked = len(model.requests)
-        bot = await cli.start("resume", name, env=env)
+        bot = await cli.start("resume", env=env)
         (reply,) = await replies(owner, 3, 1, bot)
         second, told = await head_of(owner, branch), model.requests[asked]
         assert told.turn > 2

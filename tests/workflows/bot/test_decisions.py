@@ -9,7 +9,7 @@ from retinue.workflows.bot import day, decisions
 from retinue.workflows.bot.decisions import End, Merge, Publish, Wait, Work
 
 BLOB = BlobRef(digest="sha256:" + "ab" * 32, size=10)
-CONFIG = b.BotConfig.model_construct(merge=False, max_rounds=2, priced=True, issue_cap=5)
+CONFIG = b.BotConfig.model_construct(merge=False, max_rounds=2, priced=True, issue_cap=5, ticket={})
 MERGING = CONFIG.model_copy(update={"merge": True})
 FAILED = b.Feedback(id="check", name="", text=BLOB, is_check=True)
 GO_ON = b.Command(id="c", name="continue")
@@ -55,7 +55,7 @@ def push(state):
 
 
 def test_a_blocked_issue_waits_and_any_other_begins():
-    assert step(new(), b.Seen(issue="labelled", blockers=(7,))) == Wait("blocked", "7")
+    assert step(new(), b.Seen(issue="labelled", blockers=(7,))) == Wait("blocked", "Blocked by: 7.")
     assert step(new(), b.Seen(issue="labelled")) == Work()
 
 
@@ -102,15 +102,16 @@ def test_at_the_limit_of_rounds_only_a_writers_command_goes_on():
 
 def test_a_spent_budget_needs_a_higher_cap_and_no_comment_raises_it():
     state = in_review(unfinished=True)
-    state.request = b.BudgetRequest(id="r", wants=4, spent_before=1, granted=4)
+    state.request = b.BudgetRequest(id="r", caps=CONFIG.caps, wants=4, spent_before=1, granted=4)
     decisions.round_ended(state, b.RoundEnd(spent=Spend(usd=4.9), out_of_budget=True), 7)
     assert step(state, seen(commands=[GO_ON])) == Wait("budget-spent", "$5.00")
-    assert step(state, seen(), CONFIG.model_copy(update={"issue_cap": 6})) == Work()
+    for higher in ({"issue_cap": 6}, {"ticket": {"max_tokens": 10**6}}):
+        assert step(state, seen(), CONFIG.model_copy(update=higher)) == Work()
 
 
 def test_a_round_that_the_days_budget_cut_short_goes_on_the_next_day():
     state = in_review(unfinished=True)
-    state.request = b.BudgetRequest(id="r", wants=5, spent_before=0, granted=1)
+    state.request = b.BudgetRequest(id="r", caps=CONFIG.caps, wants=5, spent_before=0, granted=1)
     decisions.round_ended(state, b.RoundEnd(spent=Spend(usd=0.9), out_of_budget=True), 7)
     assert (step(state, seen()), state.after_day) == (Work(), 7)
 
@@ -155,6 +156,21 @@ def test_a_round_during_which_a_person_pushed_is_done_again():
     assert (step(state, seen(head="theirs")), state.unanswered) == (Work(), [comment("a")])
 
 
+def test_without_its_run_an_issue_goes_on_from_the_branch_and_loses_no_feedback():
+    state = in_review(unanswered=[comment("a")], unsent=[comment("b")], unfinished=True)
+    decisions.forget_run(state)
+    assert step(state, seen()) == Work((comment("a"), comment("b")))
+    assert step(in_review(execution=None), seen(outdated=True)) == Work()
+
+    state = in_review(pull=None, handled=["answer"])
+    decisions.forget_run(state)
+    assert state.handled == []
+
+
+def test_a_failure_that_the_agent_left_is_named():
+    assert "still fail: tests" in step(in_review(), seen(own_failures=("tests",))).detail
+
+
 def test_it_merges_only_on_request_and_only_the_checked_commit():
     assert isinstance(step(in_review(), seen(mergeable=True), MERGING), Merge)
     assert step(in_review(), seen(mergeable=True)) == Wait("in-review")
@@ -164,7 +180,7 @@ def test_it_merges_only_on_request_and_only_the_checked_commit():
 
 
 def ask(today, number, **more):
-    request = b.BudgetRequest(id=f"r{number}", wants=5, spent_before=1, **more)
+    request = b.BudgetRequest(id=f"r{number}", caps=CONFIG.caps, wants=5, spent_before=1, **more)
     day.take_report(today, b.Report(number=number, spent=1, request=request))
 
 
