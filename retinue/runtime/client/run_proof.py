@@ -6,7 +6,7 @@ workflow, its children and their continuations.
 
 import hmac
 import json
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -57,19 +57,7 @@ class RequireProof(worker.Interceptor):
     def intercept_activity(
         self, next: worker.ActivityInboundInterceptor
     ) -> worker.ActivityInboundInterceptor:
-        accepts = self._accepts
-
-        class Checking(worker.ActivityInboundInterceptor):
-            async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
-                info = activity.info()
-                if not await accepts(info.workflow_id or "", info.workflow_run_id or ""):
-                    benign = ApplicationErrorCategory.BENIGN
-                    raise ApplicationError(
-                        _REFUSAL, type="BadInput", non_retryable=True, category=benign
-                    )
-                return await super().execute_activity(input)
-
-        return Checking(next)
+        return _Checking(next, self._accepts)
 
     async def _accepts(self, workflow_id: str, run_id: str) -> bool:
         if run_id in self._accepted:
@@ -100,6 +88,23 @@ class RequireProof(worker.Interceptor):
             inputs = await codec.decode(inputs)
         proof = _proof(self._home, workflow_id, started.workflow_type.name, inputs)
         return hmac.compare_digest(started.header.fields[_HEADER].data, json.dumps(proof).encode())
+
+
+class _Checking(worker.ActivityInboundInterceptor):
+    def __init__(
+        self,
+        next: worker.ActivityInboundInterceptor,
+        accepts: Callable[[str, str], Awaitable[bool]],
+    ) -> None:
+        super().__init__(next)
+        self._accepts = accepts
+
+    async def execute_activity(self, input: worker.ExecuteActivityInput) -> Any:
+        info = activity.info()
+        if not await self._accepts(info.workflow_id or "", info.workflow_run_id or ""):
+            benign = ApplicationErrorCategory.BENIGN
+            raise ApplicationError(_REFUSAL, type="BadInput", non_retryable=True, category=benign)
+        return await super().execute_activity(input)
 
 
 def _proof(home: Home, workflow_id: str, workflow: str, inputs: Sequence[Payload]) -> str:
