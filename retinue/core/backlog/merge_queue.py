@@ -97,14 +97,19 @@ class MergeQueue:
             return MergeStep(state.landed_tree, items)
 
     def wake_at(self, now: float) -> float | None:
-        """A lone item waits for a second one, for as long as a check takes, to share its check."""
+        """Fewer items than run at once wait for more, to share one check.
+
+        None waits for longer than a check takes.
+        """
         stages, state = self._stages, self._stages.state
         items = () if state.group else self._line(now)
-        if len(items) != 1 or state.plan.parallel == 1 or not stages.runs_at_work():
+        if not 0 < len(items) < state.plan.parallel or not stages.runs_at_work():
             return None
-        item, until = items[0], items[0].queued_at + state.check_seconds
-        others_need_it = item.conflicts or any(item.index in it for it in state.plan.after.values())
-        return until if until > now and not others_need_it and item.position is None else None
+        needed = set[int]().union(*state.plan.after.values())
+        if any(it.conflicts or it.index in needed or it.position is not None for it in items):
+            return None
+        until = min(item.queued_at for item in items) + state.check_seconds
+        return until if until > now else None
 
     # Merging
 

@@ -131,10 +131,10 @@ def test_a_duplicate_is_named_makes_no_commit_and_blocks_no_one():
     assert 'a duplicate of "0"' in batch.items[1].reason
 
 
-def test_twenty_items_run_the_suite_at_most_32_times_within_the_time_target():
+def test_twenty_items_run_the_suite_at_most_30_times_within_the_time_target():
     batches = [Simulation(20, seed, own_checks=False).play() for seed in SEEDS]
 
-    assert max(batch.suite_runs for batch in batches) + 1 <= 1.6 * 20  # and once on the base
+    assert max(batch.suite_runs for batch in batches) + 1 <= 1.5 * 20  # and once on the base
     assert median(batch.now for batch in batches) + 5 <= 2.2 * 7 * 5
 
 
