@@ -1,14 +1,14 @@
-"""One line of the results."""
+"""One value of the results."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Figure:
-    """One measured value."""
+    """One measured value. A job's figures with the same `what` make one row of the table."""
 
     what: str
     value: float
-    unit: str
-    who: str = "retinue"
-    note: str = ""
+    unit: str = ""
+    who: str = "retinue"  # or what Retinue is compared with
+    note: str = ""  # goes in brackets after the value

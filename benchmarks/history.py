@@ -20,10 +20,6 @@ class Stored:
         return sum(event.ByteSize() for event in self.events)
 
     @property
-    def workflow_tasks(self) -> int:
-        return self._count(EventType.EVENT_TYPE_WORKFLOW_TASK_STARTED)
-
-    @property
     def activities(self) -> int:
         return self._count(EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED)
 

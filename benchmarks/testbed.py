@@ -3,11 +3,12 @@
 import asyncio
 import itertools
 import os
+import subprocess
 import sys
 import tempfile
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +31,17 @@ TEMPORAL_PEERS, LANGGRAPH = ("openai-agents", "pydantic-ai"), "langgraph"
 PEERS = (*TEMPORAL_PEERS, LANGGRAPH)
 
 _MODULES = dict(zip(PEERS, ("openai_agents", "pydantic_agents", "langgraph_sqlite"), strict=True))
-_FOREIGN = ("RETINUE_", "TEMPORAL_", "OPENAI_", "LANGSMITH_", "LANGCHAIN_")
+_FOREIGN = (
+    "RETINUE_",
+    "TEMPORAL_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "OPENROUTER_",
+    "TANGLE_",
+    "LANGSMITH_",
+    "LANGCHAIN_",
+    "PYTHONDONTWRITE",
+)
 _TIMEOUT = 900  # seconds for one batch
 
 
@@ -59,6 +70,7 @@ class Testbed:
     model_url: str
     quick: bool
     items: int | None  # of the job `batch`
+    max_sandboxes: int | None = 512  # the peers have no limit on shells. None is Retinue's default
     numbers: "itertools.count[int]" = field(default_factory=lambda: itertools.count(100_000))
 
     @property
@@ -69,9 +81,10 @@ class Testbed:
             for name, value in os.environ.items()
             if name == "RETINUE_CACHE" or not name.startswith(_FOREIGN)
         }
+        if self.max_sandboxes:
+            kept["RETINUE_MAX_SANDBOXES"] = str(self.max_sandboxes)
         return kept | {
             "RETINUE_HOME": str(self.home.path),
-            "RETINUE_MAX_SANDBOXES": "512",  # the peers have no limit on shells
             "TEMPORAL_CONFIG_FILE": os.devnull,
             "OPENAI_AGENTS_DISABLE_TRACING": "1",
             "no_proxy": "127.0.0.1",
@@ -89,6 +102,36 @@ class Testbed:
     def checkpoints(self) -> Path:
         return self.home.path / "langgraph.db"
 
+    @property
+    def command_output(self) -> Path:
+        return self.home.path / "command.out"
+
+    @property
+    def command_log(self) -> Path:
+        return self.home.path / "command.log"
+
+    @asynccontextmanager
+    async def command(
+        self, *words: str | Path, model_url: str, **env: str
+    ) -> AsyncIterator[asyncio.subprocess.Process]:
+        """A `retinue` process in the home. It is killed if it outlasts the block."""
+        keys = {"OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "sk-dummy"}
+        with self.command_output.open("w") as stdout, self.command_log.open("w") as stderr:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "retinue", *words),
+                cwd=self.home.path,
+                env=self.environment | keys | env,
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+            )
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.wait()
+
     @asynccontextmanager
     async def contenders(self, *names: str) -> AsyncIterator[list[Child]]:
         """New processes, each warmed by a few runs that are not counted."""
@@ -96,7 +139,7 @@ class Testbed:
             children = [await stack.enter_async_context(await self._start(n)) for n in names]
             for child in children:
                 await child.hear()
-                await self.run(child, Task(), runs=3)
+                await self.run(child, Task(), runs=1 if self.quick else 3)
             yield children
 
     async def run(self, child: Child, task: Task, *, runs: int = 1, at_once: int = 1) -> Batch:
@@ -118,12 +161,17 @@ class Testbed:
         cpu = self._cpu(child) - cpu
         return Batch(done["seconds"], done["runs"], (await self.model.ask())["calls"] - calls, cpu)
 
+    def server_cpu(self) -> float:
+        """Seconds of the Temporal server, and of the process that forwards connections to it."""
+        server = psutil.Process(self.server.pid)
+        return sum(sum(each.cpu_times()[:2]) for each in (server, server.parent()) if each)
+
     def _cpu(self, child: Child) -> Counter[str]:
-        host, server = child.usage.cpu_times(), psutil.Process(self.server.pid).cpu_times()
+        host = child.usage.cpu_times()
         seconds = {
             "host": host.user + host.system,
-            "shell or sandbox": host.children_user + host.children_system,
-            "server": server.user + server.system,
+            "shells": host.children_user + host.children_system,
+            "server": self.server_cpu(),
         }
         return Counter(seconds)
 

@@ -37,11 +37,14 @@ async def caching(testbed: Testbed) -> list[Figure]:
     """The cost of a 50-turn worker, against perfect caching."""
     turns, cases = (10, CASES[:1]) if testbed.quick else (TURNS, CASES)
     with patch.dict(os.environ, testbed.environment, clear=True):
-        return [await measure(harness, provider, turns) for harness, provider in cases]
+        return [each for case in cases for each in await measure(*case, turns)]
 
 
-async def measure(harness: str, provider: str, turns: int) -> Figure:
-    """Each turn writes 400 tokens and reads 1,600."""
+async def measure(harness: str, provider: str, turns: int) -> list[Figure]:
+    """The cost as billed, with perfect caching and with none.
+
+    Each turn writes 400 tokens and reads 1,600.
+    """
 
     def work(request: Request) -> Reply | str:
         if request.turn == turns - 1:
@@ -75,12 +78,12 @@ async def measure(harness: str, provider: str, turns: int) -> Figure:
     # The ledger's figure is higher if a write asked for a longer, dearer lifetime.
     billed = dollars(server.billed_cache_read, server.billed_cache_write)
     paid = max(billed, outcome.ledger[0].spent.usd or 0)
-    return Figure(
-        f"{harness} on {provider}, against perfect caching",
-        paid / perfect,
-        "times",
-        note=f"{server.requests[0].api}; ${paid:.2f}, or ${dollars(0, 0):.2f} with no cache",
-    )
+    what = f"Cost of `{harness}` on `{provider}/{model.default}`"
+    return [
+        Figure(what, paid, "$"),
+        Figure(what, perfect, "$", "Perfect caching"),
+        Figure(what, dollars(0, 0), "$", "no cache"),
+    ]
 
 
 def _sizes(requests: Sequence[Request]) -> list[int]:

@@ -26,10 +26,8 @@ async def gateway(testbed: Testbed) -> list[Figure]:
     ours_ms, direct_ms = median(through["first_bytes"]), median(direct["first_bytes"])
     lags, gap = through["lags"], 1000 * DRIP_SECONDS
     late = sum(lag >= gap for lag in lags) + len(direct["lags"]) - len(lags)
-    note = f"of {len(direct['lags'])} sent {gap:g} ms apart; the slowest took {max(lags):.1f} ms"
     return [
-        Figure("first byte, p50", ours_ms, "ms"),
-        Figure("first byte, p50", direct_ms, "ms", "direct"),
-        Figure("added before the first byte", ours_ms - direct_ms, "ms"),
-        Figure("events not there before the next was sent", late, "", note=note),
+        Figure("Median time to the first byte", ours_ms, "ms"),
+        Figure("Median time to the first byte", direct_ms, "ms", "A direct call"),
+        Figure("Events that waited for the next one", late, note=f"of {len(direct['lags'])}"),
     ]

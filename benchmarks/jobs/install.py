@@ -11,18 +11,16 @@ from typing import Any
 from unittest.mock import patch
 
 from benchmarks.figure import Figure
+from benchmarks.repositories import commit_files
 from benchmarks.testbed import NotDone, Testbed
-from benchmarks.workspace import git
 from retinue import Host
 from retinue.core.graph.models.profile import SPAWN_GRANT
 from retinue.journal.entries import Entry
 from retinue.repo.install.indexes import read_host_indexes
 from retinue.testing import Call, Reply, Request, ScriptedModel
 
-_REQUIREMENTS = "flask==3.1.0\npytest==8.3.4\nsqlalchemy==2.0.36\nmypy==1.14.1\n"
-_TEST = (
-    "import flask, sqlalchemy\n\ndef test_answer():\n    assert open('answer').read() == '42\\n'\n"
-)
+_REQUIREMENTS = ("pytest==8.3.4", "flask==3.1.0", "sqlalchemy==2.0.36", "mypy==1.14.1")
+_TEST = "def test_answer():\n    assert open('answer').read() == '42\\n'\n"
 _COMMANDS = ["python -m venv .venv", ".venv/bin/pip install -q -r requirements.txt"]
 _TOOLS = ["python=3.12"]
 _ATTEMPTS = (40, 41, 42)  # what each worker writes; only the last passes
@@ -30,7 +28,9 @@ _ATTEMPTS = (40, 41, 42)  # what each worker writes; only the last passes
 
 async def install(testbed: Testbed) -> list[Figure]:
     """Three checked attempts with `install`, and with the same commands under `setup`."""
-    repo = await asyncio.to_thread(_repository, testbed.home.path / "project")
+    needed = "\n".join(_REQUIREMENTS[:1] if testbed.quick else _REQUIREMENTS)
+    files = {"requirements.txt": needed, "test_answer.py": _TEST, "answer": "0\n"}
+    repo = await asyncio.to_thread(commit_files, testbed.home.path / "project", files)
     cached = _graph(repo, {"install": {"tools": _TOOLS, "run": _COMMANDS}})
     repeated = _graph(repo, {"install": {"tools": _TOOLS}, "setup": _COMMANDS})
     repeated["sandbox"] = await asyncio.to_thread(_network_for_setup)
@@ -43,7 +43,7 @@ async def install(testbed: Testbed) -> list[Figure]:
             Host(providers={"openai": model.endpoint}) as host,
         ):
             await _run(host, _graph(repo, {"install": {"tools": _TOOLS}}, "grep -x 42 answer"))
-            for _ in range(1 if testbed.quick else 5):
+            for _ in range(1 if testbed.quick else 3):
                 setups.append((await _run(host, repeated))[0])
                 for entry in _entries_of(testbed.home.path / "installs", ".venv"):
                     entry.unlink()
@@ -53,16 +53,13 @@ async def install(testbed: Testbed) -> list[Figure]:
                 seconds, journal = await _run(host, cached)
                 warms.append(seconds)
                 readies += _ready_seconds(journal)
-    ready, built, setup = median(readies), median(installs), median(setups)
+    ready, job = "Sandbox ready, with a warm cache", "Three attempts, with a warm cache"
     return [
-        Figure("install", built, "s"),
-        Figure("sandbox ready, warm cache", ready, "s", note="from the spawn to the first turn"),
-        Figure("sandbox ready against install", ready / built, "times"),
-        Figure("job", setup, "s", "setup"),
-        Figure("job, cold cache", median(colds), "s"),
-        Figure("job, warm cache", median(warms), "s"),
-        Figure("job against setup, cold cache", median(colds) / setup, "times"),
-        Figure("job against setup, warm cache", median(warms) / setup, "times"),
+        Figure(ready, median(readies), "s"),
+        Figure(ready, median(installs), "s", "The install"),
+        Figure(job, median(warms), "s"),
+        Figure(job, median(colds), "s", "With a cold cache"),
+        Figure(job, median(setups), "s", "under `setup`"),
     ]
 
 
@@ -133,14 +130,3 @@ def _network_for_setup() -> dict[str, Any]:
 
 def _system_bundle() -> str | None:
     return (file := ssl.get_default_verify_paths().cafile) and os.path.realpath(file)
-
-
-def _repository(folder: Path) -> Path:
-    folder.mkdir()
-    files = {"requirements.txt": _REQUIREMENTS, "test_answer.py": _TEST, "answer": "0\n"}
-    for name, text in files.items():
-        (folder / name).write_text(text)
-    git(folder, "init", "--quiet")
-    git(folder, "add", "--all")
-    git(folder, "commit", "--quiet", "--no-gpg-sign", "--message=Add the project")
-    return folder

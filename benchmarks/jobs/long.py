@@ -14,29 +14,23 @@ TURNS, MOST_TURNS = 200, 1000
 
 async def long(testbed: Testbed) -> list[Figure]:
     """200 turns, then 1,000."""
+    few, many = (10, 30) if testbed.quick else (TURNS, MOST_TURNS)
     async with testbed.contenders(OURS) as (ours,):
-        batch = await testbed.run(ours, Task(pages=TURNS))
-        size = (await stored(testbed.client, batch.runs[0]["id"])).bytes
-        figures = [
-            Figure(f"stored at {TURNS} turns", size / 1e6, "MB"),
-            Figure(f"time for {TURNS} turns", batch.seconds, "s"),
-        ]
-        if testbed.quick:
-            return figures
-        batch = await testbed.run(ours, Task(pages=MOST_TURNS))
-    turns = (await stored(testbed.client, batch.runs[0]["id"])).bytes_by_turn()
-    growth = mean(turns[-100:]) / mean(turns[:100])
+        first, second = [await testbed.run(ours, Task(pages=pages)) for pages in (few, many)]
+    size = (await stored(testbed.client, first.runs[0]["id"])).bytes
+    turns = (await stored(testbed.client, second.runs[0]["id"])).bytes_by_turn()
+    tenth = many // 10
+    what = f"Stored a turn, in the last {tenth} of {many:,}"
     return [
-        *figures,
-        Figure(f"time for {MOST_TURNS:,} turns", batch.seconds, "s"),
-        Figure(f"stored a turn over {MOST_TURNS:,}", mean(turns) / 1e3, "kB"),
-        Figure("stored a turn, last 100 against first", growth, "times"),
+        Figure(f"Stored at {few} turns", size / 1e6, "MB"),
+        Figure(what, mean(turns[-tenth:]) / 1e3, "kB"),
+        Figure(what, mean(turns[:tenth]) / 1e3, "kB", f"In the first {tenth}"),
     ]
 
 
 async def long_peers(testbed: Testbed) -> list[Figure]:
     """What becomes of the peers on the same 200 turns. Failing is a result here."""
-    figures, turns = [], 20 if testbed.quick else TURNS
+    figures, turns = [], 5 if testbed.quick else TURNS
     async with testbed.contenders(*PEERS) as peers:
         for peer in peers:
             batch = await testbed.attempt(peer, Task(pages=turns))
@@ -45,11 +39,8 @@ async def long_peers(testbed: Testbed) -> list[Figure]:
                 size = _checkpointed(testbed, run["id"])
             else:
                 size = (await stored(testbed.client, run["id"])).bytes
-            fate = run["fault"] or "completed"
-            figures += [
-                Figure(f"stored at {taken} turns", size / 1e6, "MB", peer.name, note=fate),
-                Figure(f"time for {taken} turns", batch.seconds, "s", peer.name),
-            ]
+            fate = f"it failed after {taken}: {run['fault']}" if run["fault"] else ""
+            figures.append(Figure(f"Stored at {turns} turns", size / 1e6, "MB", peer.name, fate))
     return figures
 
 

@@ -22,13 +22,12 @@ async def opencode(testbed: Testbed) -> list[Figure]:
     await _bare(testbed)  # installs it, and brings it into the page cache
     through, bare = [], []
     async with testbed.contenders(OURS) as (ours,):
-        for _ in range(2 if testbed.quick else 21):
+        for _ in range(1 if testbed.quick else 7):
             through.append((await testbed.run(ours, Task(harness="opencode"))).seconds)
             bare.append(await _bare(testbed))
     return [
-        Figure("p50", median(through), "s"),
-        Figure("p50", median(bare), "s", "bare"),
-        Figure("p50 against bare", median(through) / median(bare), "times"),
+        Figure("Median time", median(through), "s"),
+        Figure("Median time", median(bare), "s", "OpenCode alone"),
     ]
 
 

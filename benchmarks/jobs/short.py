@@ -1,6 +1,5 @@
 """A lead's turn, one worker, and a lead's turn: with one shell call, or a typical 30."""
 
-from collections import Counter
 from statistics import median
 
 from benchmarks.figure import Figure
@@ -14,59 +13,48 @@ TYPICAL = Task(prints=29, first=f"seq 1000 9999 | head -c {PAGE_BYTES}")
 
 async def short(testbed: Testbed) -> list[Figure]:
     """One run at a time."""
-    batches = await _interleaved(
-        testbed, Task(), rounds=2 if testbed.quick else 10, runs=4, at_once=1
-    )
-    return await _latencies(testbed, batches)
+    rounds, runs = (1, 1) if testbed.quick else (5, 4)
+    return await _latencies(testbed, Task(), rounds, runs)
 
 
 async def typical(testbed: Testbed) -> list[Figure]:
     """One worker with 30 shell calls of 4 KB, one run at a time."""
-    rounds = 1 if testbed.quick else 5
-    batches = await _interleaved(testbed, TYPICAL, rounds=rounds, runs=2, at_once=1)
-    return await _latencies(testbed, batches)
+    return await _latencies(testbed, TYPICAL, 1 if testbed.quick else 5, 1)
 
 
-async def _latencies(testbed: Testbed, batches: dict[str, list[Batch]]) -> list[Figure]:
-    p50 = {
-        name: 1000 * median(run["seconds"] for batch in own for run in batch.runs)
-        for name, own in batches.items()
-    }
-    best = min(TEMPORAL_PEERS, key=p50.__getitem__)
-    figures = [Figure("p50", value, "ms", name) for name, value in p50.items()]
-    figures.append(Figure(f"p50 against {best}", p50[OURS] / p50[best], "times"))
-    figures.append(Figure(f"p50 against {LANGGRAPH}", p50[OURS] / p50[LANGGRAPH], "times"))
-    for name in (OURS, FLEET, *TEMPORAL_PEERS):
+async def _latencies(testbed: Testbed, task: Task, rounds: int, runs: int) -> list[Figure]:
+    batches, figures = await _interleaved(testbed, task, rounds=rounds, runs=runs, at_once=1), []
+    for name, own in batches.items():
+        seconds = median(run["seconds"] for batch in own for run in batch.runs)
+        figures.append(Figure("Median time", 1000 * seconds, "ms", name))
+    for name in (OURS, *TEMPORAL_PEERS):
         history = await stored(testbed.client, batches[name][-1].runs[-1]["id"])
-        note = f"{history.workflow_tasks} workflow tasks, {history.activities} activities"
-        figures.append(Figure("events a run", len(history.events), "", name, note=note))
-        figures.append(Figure("history a run", history.bytes / 1e3, "kB", name))
+        events = f"{len(history.events)} events"
+        figures.append(Figure("History of a run", history.bytes / 1e3, "kB", name, events))
     return figures
 
 
 async def crowd(testbed: Testbed) -> list[Figure]:
     """Fifty short runs at once."""
-    return await _under_load(testbed, Task(), AT_ONCE)
+    return await _under_load(testbed, Task(), 5 if testbed.quick else AT_ONCE)
 
 
 async def typical_load(testbed: Testbed) -> list[Figure]:
     """Ten typical runs at once."""
-    return await _under_load(testbed, TYPICAL, 10)
+    return await _under_load(testbed, TYPICAL, 2 if testbed.quick else 10)
 
 
 async def _under_load(testbed: Testbed, task: Task, at_once: int) -> list[Figure]:
     rounds = 1 if testbed.quick else 3
     batches = await _interleaved(testbed, task, rounds=rounds, runs=at_once, at_once=at_once)
-    rate = {name: median(at_once / b.seconds for b in own) for name, own in batches.items()}
-    best = max(TEMPORAL_PEERS, key=rate.__getitem__)
-    figures = [Figure("rate", value, "runs/s", name) for name, value in rate.items()]
-    figures.append(Figure(f"time against {best}", rate[best] / rate[OURS], "times"))
-    figures.append(Figure(f"time against {LANGGRAPH}", rate[LANGGRAPH] / rate[OURS], "times"))
+    figures = []
     for name, own in batches.items():
-        for part, seconds in sum((batch.cpu for batch in own), Counter[str]()).items():
-            if (name, part) != (LANGGRAPH, "server"):
-                each = 1000 * seconds / (rounds * at_once)
-                figures.append(Figure(f"{part} CPU a run", each, "ms", name))
+        figures.append(Figure("Runs a second", median(at_once / b.seconds for b in own), who=name))
+        cpu = {part: 1000 * median(b.cpu[part] for b in own) / at_once for part in own[0].cpu}
+        if name == LANGGRAPH:
+            cpu.pop("server", None)
+        host = f"{cpu['host']:,.0f} in the host"
+        figures.append(Figure("CPU a run", sum(cpu.values()), "ms", name, host))
     return figures
 
 

@@ -13,27 +13,23 @@ FEW = 10
 
 async def wide(testbed: Testbed) -> list[Figure]:
     """One lead with 100 workers, against one with 10."""
-    many = 30 if testbed.quick else 100
+    many = 12 if testbed.quick else 100
     seconds: dict[int, list[float]] = {FEW: [], many: []}
     async with testbed.contenders(OURS) as (ours,):
-        for workers in [FEW, many, FEW] * (1 if testbed.quick else 2):
+        for workers in [FEW, many, FEW]:
             batch = await testbed.run(ours, Task(workers=workers))
             seconds[workers].append(batch.seconds / workers)
     time = {workers: median(each) for workers, each in seconds.items()}
     memory = {workers: await _memory_of_each(testbed, workers) for workers in seconds}
-    against = f"a worker, {many} against {FEW}"
     return [
-        *(Figure(f"time a worker at {n}", 1000 * each, "ms") for n, each in time.items()),
-        Figure(f"time {against}", time[many] / time[FEW], "times"),
-        *(
-            Figure(f"memory a worker at {n}", sum(each), "MB", note=f"{each[0]:.2f} in the host")
-            for n, each in memory.items()
-        ),
-        Figure(f"memory {against}", sum(memory[many]) / sum(memory[FEW]), "times"),
+        Figure(f"Time a worker at {many}", 1000 * time[many], "ms"),
+        Figure(f"Time a worker at {many}", 1000 * time[FEW], "ms", f"At {FEW}"),
+        Figure(f"Memory a worker at {many}", memory[many], "MB"),
+        Figure(f"Memory a worker at {many}", memory[FEW], "MB", f"At {FEW}"),
     ]
 
 
-async def _memory_of_each(testbed: Testbed, workers: int) -> tuple[float, float]:
+async def _memory_of_each(testbed: Testbed, workers: int) -> float:
     """MB in a new host and in its sandboxes, while every worker waits for its last turn."""
     async with testbed.contenders(OURS) as (ours,):
         idle, _ = ours.memory()
@@ -43,39 +39,32 @@ async def _memory_of_each(testbed: Testbed, workers: int) -> tuple[float, float]
         host, sandboxes = ours.memory()
         await testbed.model.ask()
         await running
-    return (host - idle) / workers / 1e6, sandboxes / workers / 1e6
+    return (host - idle + sandboxes) / workers / 1e6
 
 
 async def load(testbed: Testbed) -> list[Figure]:
-    """Ten times as many runs at once as in `crowd`."""
-    many = AT_ONCE * (2 if testbed.quick else 10)
-    seconds: dict[int, list[float]] = {AT_ONCE: [], many: []}
-    repeats = 0
+    """Five hundred short runs at once, on a host with the default limits."""
+    few, many = (2, 20) if testbed.quick else (AT_ONCE, 10 * AT_ONCE)
+    testbed.max_sandboxes = None
     async with testbed.contenders(OURS) as (ours,):
-        # A machine's speed drifts from minute to minute, so small batches surround each large one.
-        for runs in [AT_ONCE, many, AT_ONCE] * (1 if testbed.quick else 3):
-            batch = await testbed.run(ours, Task(), runs=runs, at_once=runs)
-            seconds[runs].append(batch.seconds / runs)
-            repeats += batch.model_calls - runs * Task().model_calls
-    time = {runs: median(each) for runs, each in seconds.items()}
-    growth = time[many] / time[AT_ONCE]
+        # A machine's speed drifts from minute to minute, so small batches surround the large one.
+        before, large, after = [
+            await testbed.run(ours, Task(), runs=runs, at_once=runs) for runs in (few, many, few)
+        ]
+    what = f"Runs a second at {many}"
     return [
-        *(Figure(f"rate at {runs} at once", 1 / each, "runs/s") for runs, each in time.items()),
-        Figure(f"time a run, {many} against {AT_ONCE}", growth, "times"),
-        Figure("model calls made twice", repeats, ""),
+        Figure(what, many / large.seconds),
+        Figure(what, 2 * few / (before.seconds + after.seconds), who=f"At {few}"),
+        Figure("Model calls made twice", large.model_calls - many * Task().model_calls),
     ]
 
 
 async def soak(testbed: Testbed) -> list[Figure]:
     """The memory of one host over 1,000 runs, ten at a time."""
-    step, sizes = 10 if testbed.quick else 100, []
+    step, sizes = 2 if testbed.quick else 100, []
     async with testbed.contenders(OURS) as (ours,):
         for _ in range(10):
             await testbed.run(ours, Task(), runs=step, at_once=10)
             sizes.append(ours.memory()[0] / 1e6)
-    course = " ".join(f"{size:.0f}" for size in sizes)
-    what = f"host memory after {10 * step:,} runs"
-    return [
-        Figure(what, sizes[-1], "MB", note=f"every {step} runs: {course}"),
-        Figure(f"{what} against {2 * step}", sizes[-1] / sizes[1], "times"),
-    ]
+    what = f"Host memory after {10 * step:,} runs"
+    return [Figure(what, sizes[-1], "MB"), Figure(what, sizes[1], "MB", f"After {2 * step}")]

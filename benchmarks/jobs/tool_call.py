@@ -1,17 +1,17 @@
 """Time a host tool call from inside a sandbox, through the relay, the bridge and Temporal.
 
-python -m benchmarks.tool_call
-
 Real OpenCode runs a small client, which calls the MCP address in OpenCode's own configuration. So
 the path is an agent's, and the figure holds neither a model turn nor OpenCode's own work.
 """
 
-import asyncio
-import json
+import os
 import shlex
 import statistics
 import time
+from unittest.mock import patch
 
+from benchmarks.figure import Figure
+from benchmarks.testbed import Testbed
 from retinue import run_graph
 from retinue.testing import Call, Reply, Request, ScriptedModel
 
@@ -36,8 +36,8 @@ for number in range(int(sys.argv[1])):
 """
 
 
-async def measure() -> dict[str, float]:
-    """Milliseconds that a call takes beyond the tool's own time, for calls made one by one."""
+async def tool_call(testbed: Testbed) -> list[Figure]:
+    """What a host tool call takes beyond the tool's own time, for calls made one by one."""
     own_seconds: list[float] = []
 
     def echo(number: int) -> int:
@@ -46,13 +46,14 @@ async def measure() -> dict[str, float]:
         own_seconds.append(time.perf_counter() - start)
         return number
 
-    async with ScriptedModel(script) as model:
-        outcome = await run_graph(graph(), tools=[echo], providers={"openai": model.endpoint})
+    with patch.dict(os.environ, testbed.environment, clear=True):
+        async with ScriptedModel(script) as model:
+            outcome = await run_graph(graph(), tools=[echo], providers={"openai": model.endpoint})
     assert outcome.result.kind == "winner", outcome
     trips = zip(outcome.result.out.content.split(), own_seconds, strict=True)
     overheads = [1000 * (float(trip) - own) for trip, own in trips][WARM_UP:]
     percentiles = statistics.quantiles(overheads, n=100)
-    return {"p50_ms": round(percentiles[49], 1), "p95_ms": round(percentiles[94], 1)}
+    return [Figure("Median round trip", percentiles[49], "ms", note=f"p95: {percentiles[94]:.1f}")]
 
 
 def script(request: Request) -> Reply | str:
@@ -80,7 +81,3 @@ def graph() -> dict[str, object]:
         "deliverable": {"describe": "Time the calls.", "check": {"matches": r"\A[0-9.\s]+\Z"}},
         "budget": {"maxIterations": 1, "deadlineMs": 600_000},
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(asyncio.run(measure()), indent=2))
