@@ -68,7 +68,7 @@ def _compile_python(prefix: Path) -> None:
     if (python := prefix / "bin/python").exists():
         command: list[str | Path] = [
             python,
-            "-I",
+            "-IS",  # without -S, a package's .pth file would run on the host
             "-m",
             "compileall",
             "-qq",
