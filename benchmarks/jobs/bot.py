@@ -1,7 +1,12 @@
 """What an idle bot costs, on the fake GitHub of the tests."""
 
+import asyncio
+import signal
+import subprocess
+import sys
+
+from benchmarks.chaos.deployment import make_repository
 from benchmarks.figure import Figure
-from benchmarks.repositories import commit_files
 from benchmarks.testbed import NotDone, Testbed
 from retinue.forges.address import Address
 from retinue.testing import Call, Reply, Request, ScriptedModel
@@ -13,21 +18,24 @@ _POLLS = 60  # those of an hour at the default interval, made faster
 
 async def bot(testbed: Testbed) -> list[Figure]:
     """Counted requests and new history in an hour's polls, with 50 open pull requests."""
-    count, polls = (2, 5) if testbed.quick else (50, _POLLS)
-    numbers = range(1, 1 + count)
-    repo = commit_files(testbed.home.path / "repo", {"README": "A project.\n"})
+    numbers = range(1, 1 + (3 if testbed.quick else 50))
+    make_repository(repo := testbed.home.path / "repo")
     async with running_github(repo) as github, ScriptedModel(_coder) as model:
         for number in numbers:
             github.issue(f"Add file {number}")
         name = Address.of(github.url).id
-        words = (
-            *("bot", github.url, "--forge", "github", "--interval", "0.2"),
-            *("--check", "true", "--waive", "no-proof", "--no-review"),
+        keys = {"GITHUB_TOKEN": TOKEN, "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-dummy"}
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "retinue", "bot", github.url, "--forge", "github"),
+            *("--interval", "0.2", "--check", "true", "--waive", "no-proof", "--no-review"),
+            env=testbed.environment | keys,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
         )
 
         def in_review() -> bool:
             if process.returncode is not None:
-                raise NotDone(f"the bot ended: {testbed.command_log.read_text()[-1000:]}")
+                raise NotDone(f"the bot ended with {process.returncode}")
             return all("for review" in "".join(github.said_by_bot(each)) for each in numbers)
 
         async def after(polls: int) -> tuple[int, int]:
@@ -37,12 +45,17 @@ async def bot(testbed: Testbed) -> list[Figure]:
             found = [await testbed.client.get_workflow_handle(each).describe() for each in names]
             return github.counted, sum(each.history_length for each in found)
 
-        async with testbed.command(*words, model_url=model.url, GITHUB_TOKEN=TOKEN) as process:
+        try:
             await until(in_review, 1800)
-            before, later = await after(15), await after(polls)
+            before, later = await after(15), await after(_POLLS)
+        finally:
+            if process.returncode is None:
+                process.send_signal(signal.SIGTERM)
+            await process.wait()
+    note = f"{len(numbers)} open pull requests, {_POLLS} polls"
     return [
-        Figure(f"Counted requests in {polls} polls", later[0] - before[0]),
-        Figure(f"History events added in {polls} polls", later[1] - before[1]),
+        Figure("counted requests an hour", later[0] - before[0], "", note=note),
+        Figure("history events added while waiting", later[1] - before[1], ""),
     ]
 
 
