@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import Json, Worker, run_command
+from retinue.cli.options import Json, Worker, command
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def apply(
+@command(app)
+async def apply(
+    settings: Settings,
     run: Annotated[
         str, typer.Argument(metavar="RUN", help="A run's or a batch's id, or an exported file.")
     ],
@@ -42,38 +43,34 @@ def apply(
         bool, typer.Option("--no-sign", help="Do not sign, although git is set to.")
     ] = False,
     as_json: Json = False,
-) -> None:
+) -> int:
     """Commit a winner, or what a batch landed.
 
     The commits go on a branch of their own, on the commit that the work started from. The working
     tree and the index stay as they are.
     """
+    from retinue.cli.render import output
+    from retinue.jobs.apply import ApplyOptions, apply_run
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.render import output
-        from retinue.jobs.apply import ApplyOptions, apply_run
-
-        options = ApplyOptions(
-            branch=branch,
-            worker=worker,
-            repo=repo,
-            each=each,
-            closes=closes,
-            waive=waive or (),
-            sign=not no_sign,
+    options = ApplyOptions(
+        branch=branch,
+        worker=worker,
+        repo=repo,
+        each=each,
+        closes=closes,
+        waive=waive or (),
+        sign=not no_sign,
+    )
+    made = await apply_run(settings, run, options)
+    if as_json:
+        output.print_json(_as_json(made))
+    else:
+        output.print_lines(
+            *(line for one in (made.each if each else [made]) for line in _lines(one)),
+            *(f"No branch for the item {name}: {why}" for name, why in made.left_out.items()),
+            *made.warnings,
         )
-        made = await apply_run(settings, run, options)
-        if as_json:
-            output.print_json(_as_json(made))
-        else:
-            output.print_lines(
-                *(line for one in (made.each if each else [made]) for line in _lines(one)),
-                *(f"No branch for the item {name}: {why}" for name, why in made.left_out.items()),
-                *made.warnings,
-            )
-        return 1 if made.left_out else 0
-
-    run_command(work)
+    return 1 if made.left_out else 0
 
 
 def _as_json(made: Applied) -> dict[str, object]:

@@ -19,7 +19,7 @@ from retinue.cli.options import (
     Patch,
     Remote,
     Script,
-    run_command,
+    command,
 )
 from retinue.cli.ticket_options import Ticket, flags_in, with_ticket_options
 
@@ -30,9 +30,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 @with_ticket_options
-def batch(
+async def batch(
+    settings: Settings,
     *,
     files: Annotated[
         list[Path],
@@ -72,7 +73,7 @@ def batch(
     script: Script = None,
     remote: Remote = False,
     detach: Detach = False,
-) -> None:
+) -> int:
     """Do each ticket of a backlog.
 
     It does them as `retinue fix` would, or with a graph of your own.
@@ -80,65 +81,61 @@ def batch(
     What passes is merged, and lands if the merged tree passes too. The exit status is 0 if every
     item landed. Ctrl-C cancels the batch. SIGTERM or a crash leaves it to be resumed.
     """
+    from retinue.cli.follow import start_and_follow
+    from retinue.cli.render.fix import PlanPrinter, planning
+    from retinue.core.backlog.plan import parse_input
+    from retinue.core.errors import BadInput
+    from retinue.core.payloads.batch import Item
+    from retinue.host.config.home import Home
+    from retinue.jobs.batch import items_from
+    from retinue.jobs.hosting import BatchWork
+    from retinue.jobs.saved_options import SavedOptions
+    from retinue.jobs.ticket.options import TicketOptions
+    from retinue.jobs.ticket.plan import Planner
+    from retinue.journal.batch_start import caps_for
+    from retinue.runtime.client.batch_handle import Batch, describe_batch, new_batch_id
+    from retinue.runtime.client.connection import connect
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.follow import start_and_follow
-        from retinue.cli.render.fix import PlanPrinter, planning
-        from retinue.core.backlog.plan import parse_input
-        from retinue.core.errors import BadInput
-        from retinue.core.payloads.batch import Item
-        from retinue.host.config.home import Home
-        from retinue.jobs.batch import items_from
-        from retinue.jobs.hosting import BatchWork
-        from retinue.jobs.saved_options import SavedOptions
-        from retinue.jobs.ticket.options import TicketOptions
-        from retinue.jobs.ticket.plan import Planner
-        from retinue.journal.batch_start import caps_for
-        from retinue.runtime.client.batch_handle import Batch, describe_batch, new_batch_id
-        from retinue.runtime.client.connection import connect
-
-        if len(files) > 2:
-            raise BadInput(f"batch takes ITEMS, or FILE and ITEMS, but got {len(files)} files")
-        saved = SavedOptions.of(app, backend, driver_backend, script, patch)
-        if remote:
-            saved.refuse_for_remote()
-        if patch and no_merge:
-            raise BadInput("with --no-merge there is no one patch; use `retinue patch BATCH.ITEM`")
-        if param and len(files) == 1:
-            raise BadInput("--param needs a graph file; `retinue init --repo .` writes one")
-        graph = _graph_in(files[0], ticket, driver_backend, param) if files[1:] else {}
-        home = Home(settings)
-        earlier = Batch(from_batch, await connect(home), home.blobs()) if from_batch else None
-        given = parse_input(
-            {
-                "graph": graph,
-                "items": await items_from(files[-1], earlier),
-                "budget": {"maxUsd": max_usd, "maxTokens": max_tokens},
-                "parallel": parallel,
-                "merge": not no_merge,
-                "retries": retries,
-                "from": from_batch,
-            }
+    if len(files) > 2:
+        raise BadInput(f"batch takes ITEMS, or FILE and ITEMS, but got {len(files)} files")
+    saved = SavedOptions.of(app, backend, driver_backend, script, patch)
+    if remote:
+        saved.refuse_for_remote()
+    if patch and no_merge:
+        raise BadInput("with --no-merge there is no one patch; use `retinue patch BATCH.ITEM`")
+    if param and len(files) == 1:
+        raise BadInput("--param needs a graph file; `retinue init --repo .` writes one")
+    graph = _graph_in(files[0], ticket, driver_backend, param) if files[1:] else {}
+    home = Home(settings)
+    earlier = Batch(from_batch, await connect(home), home.blobs()) if from_batch else None
+    given = parse_input(
+        {
+            "graph": graph,
+            "items": await items_from(files[-1], earlier),
+            "budget": {"maxUsd": max_usd, "maxTokens": max_tokens},
+            "parallel": parallel,
+            "merge": not no_merge,
+            "retries": retries,
+            "from": from_batch,
+        }
+    )
+    printer = PlanPrinter(to_stderr=as_json)
+    if len(files) == 1:
+        planner = Planner(
+            settings=settings,
+            options=TicketOptions.of(**ticket),
+            host=None if remote else lambda: saved.options(settings),
+            needs_key=not script,
+            observer=printer,
         )
-        printer = PlanPrinter(to_stderr=as_json)
-        if len(files) == 1:
-            planner = Planner(
-                settings=settings,
-                options=TicketOptions.of(**ticket),
-                host=None if remote else lambda: saved.options(settings),
-                needs_key=not script,
-                observer=printer,
-            )
-            with planning():
-                given = await planner.complete(given, batch_id)
-        if batch_id is None or not await describe_batch(batch_id, await connect(home)):
-            assert isinstance(given.items, list)
-            caps, default = await caps_for(given, Item.model_validate(given.items[0]))
-            printer.caps(caps | default)
-        asked = BatchWork(given, new_batch_id() if batch_id is None else batch_id)
-        return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
-
-    run_command(work, detach=detach)
+        with planning():
+            given = await planner.complete(given, batch_id)
+    if batch_id is None or not await describe_batch(batch_id, await connect(home)):
+        assert isinstance(given.items, list)
+        caps, default = await caps_for(given, Item.model_validate(given.items[0]))
+        printer.caps(caps | default)
+    asked = BatchWork(given, new_batch_id() if batch_id is None else batch_id)
+    return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
 
 
 def _graph_in(

@@ -13,7 +13,7 @@ from retinue.cli.options import (
     DriverBackend,
     Remote,
     Script,
-    run_command,
+    command,
 )
 from retinue.cli.ticket_options import Ticket, with_ticket_options
 
@@ -28,9 +28,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 @with_ticket_options
-def bot(
+async def bot(
+    settings: Settings,
     url: Annotated[str, typer.Argument(metavar="URL", help="The repository's web address.")],
     ticket: Ticket,
     forge: Annotated[
@@ -61,33 +62,29 @@ def bot(
     script: Script = None,
     remote: Remote = False,
     detach: Detach = False,
-) -> None:
+) -> int:
     """Turn a repository's labelled issues into pull requests. Answer their CI and reviews.
 
     It needs GITHUB_TOKEN, GH_TOKEN or GITEA_TOKEN. Ctrl-C stops only this process, and the same
     command goes on from there.
     """
+    from retinue.jobs.bot.hosting import BotOptions
+    from retinue.jobs.saved_options import SavedOptions
+    from retinue.jobs.ticket.options import TicketOptions
 
-    async def work(settings: Settings) -> int:
-        from retinue.jobs.bot.hosting import BotOptions
-        from retinue.jobs.saved_options import SavedOptions
-        from retinue.jobs.ticket.options import TicketOptions
-
-        options = BotOptions(
-            url=url,
-            forge=forge,
-            label=label,
-            interval=interval,
-            max_usd_per_day=max_usd_per_day,
-            max_rounds=max_rounds,
-            merge=merge,
-            remote=remote,
-        )
-        graph = TicketOptions.of(**ticket, max_usd=max_usd, max_tokens=max_tokens)
-        saved = SavedOptions.of(app, backend, driver_backend, script, None)
-        return await serve_bot(settings, options, graph, saved)
-
-    run_command(work, detach=detach)
+    options = BotOptions(
+        url=url,
+        forge=forge,
+        label=label,
+        interval=interval,
+        max_usd_per_day=max_usd_per_day,
+        max_rounds=max_rounds,
+        merge=merge,
+        remote=remote,
+    )
+    graph = TicketOptions.of(**ticket, max_usd=max_usd, max_tokens=max_tokens)
+    saved = SavedOptions.of(app, backend, driver_backend, script, None)
+    return await serve_bot(settings, options, graph, saved)
 
 
 async def resume_bot(

@@ -14,7 +14,7 @@ from retinue.cli.options import (
     Json,
     Param,
     Repo,
-    run_command,
+    command,
 )
 
 if TYPE_CHECKING:
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def check(
+@command(app)
+async def check(
+    settings: Settings,
     file: GraphFile,
     patch: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Check this patch instead of the base.")
@@ -40,33 +41,29 @@ def check(
     param: Param = None,
     backend: Backend = None,
     as_json: Json = False,
-) -> None:
+) -> int:
     """Run a graph's install, setup and check, with no model.
 
     Exit status: 0 the check passes, 1 it fails, 2 the environment cannot be built.
     """
+    from retinue.cli.render.check import conclude_check, print_check_output
+    from retinue.cli.render.live import without_routine_events
+    from retinue.cli.signals import cancelling_on_signals
+    from retinue.jobs.check import load_for_check, read_patch, run_check
+    from retinue.runtime.launcher import RunLauncher
+    from retinue.runtime.options import HostOptions
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.render.check import conclude_check, print_check_output
-        from retinue.cli.render.live import without_routine_events
-        from retinue.cli.signals import cancelling_on_signals
-        from retinue.jobs.check import load_for_check, read_patch, run_check
-        from retinue.runtime.launcher import RunLauncher
-        from retinue.runtime.options import HostOptions
+    graph = load_for_check(file, param, repo, include_uncommitted)
+    content = await read_patch(settings, patch, source)
 
-        graph = load_for_check(file, param, repo, include_uncommitted)
-        content = await read_patch(settings, patch, source)
+    async def watch(run: Run) -> None:
+        with cancelling_on_signals(run):
+            await print_check_output(run, has_patch=content is not None, to_stderr=as_json)
 
-        async def watch(run: Run) -> None:
-            with cancelling_on_signals(run):
-                await print_check_output(run, has_patch=content is not None, to_stderr=as_json)
-
-        launcher = RunLauncher(HostOptions(backend=backend))
-        await launcher.validate(graph)
-        with without_routine_events():
-            async with launcher:
-                _, outcome = await run_check(launcher, graph, content, watch)
-        subject = "the base" if content is None else "the patch"
-        return conclude_check(outcome, graph, subject, as_json)
-
-    run_command(work)
+    launcher = RunLauncher(HostOptions(backend=backend))
+    await launcher.validate(graph)
+    with without_routine_events():
+        async with launcher:
+            _, outcome = await run_check(launcher, graph, content, watch)
+    subject = "the base" if content is None else "the patch"
+    return conclude_check(outcome, graph, subject, as_json)

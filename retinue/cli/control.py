@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import Json, RunId, run_command
+from retinue.cli.options import Json, RunId, command
 
 if TYPE_CHECKING:
     from retinue.core.payloads.status import Approval
@@ -22,38 +22,34 @@ Call = Annotated[
 By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. [default: user@host]")]
 
 
-@app.command()
-def approve(run: RunId, call: Call = None, by: By = None, as_json: Json = False) -> None:
+@command(app)
+async def approve(
+    settings: Settings, run_id: RunId, call: Call = None, by: By = None, as_json: Json = False
+) -> int:
     """Let a waiting tool call run.
 
     `retinue show RUN` prints the whole of its arguments.
     """
-
-    async def work(settings: Settings) -> int:
-        return await decide_call(settings, run, call, by, None, as_json)
-
-    run_command(work)
+    return await decide_call(settings, run_id, call, by, None, as_json)
 
 
-@app.command()
-def deny(
-    run: RunId,
+@command(app)
+async def deny(
+    settings: Settings,
+    run_id: RunId,
     call: Call = None,
     reason: Annotated[str, typer.Option(metavar="TEXT", help="The agent is told this.")] = "",
     by: By = None,
     as_json: Json = False,
-) -> None:
+) -> int:
     """Refuse a waiting tool call."""
-
-    async def work(settings: Settings) -> int:
-        return await decide_call(settings, run, call, by, reason, as_json)
-
-    run_command(work)
+    return await decide_call(settings, run_id, call, by, reason, as_json)
 
 
-@app.command()
-def decide(
-    run: RunId,
+@command(app)
+async def decide(
+    settings: Settings,
+    run_id: RunId,
     gate: Annotated[str, typer.Argument(metavar="GATE", help="The gate's id.")],
     choice: Annotated[str, typer.Argument(metavar="CHOICE", help="One of its choices.")],
     comment: Annotated[str, typer.Option(metavar="TEXT", help="The next node reads this.")] = "",
@@ -64,16 +60,35 @@ def decide(
 
     `retinue show RUN` prints its question and the changes that it is about.
     """
+    from retinue.cli.render import output
+    from retinue.core.errors import BadInput
+    from retinue.core.graph.errors import quoted
+    from retinue.core.payloads.gates import find_gate
+    from retinue.runtime.client.lookup import find, opened_run
 
-    async def work(settings: Settings) -> None:
-        await decide_gate(settings, run, gate, choice, comment, by, as_json)
+    run = await find(settings, run_id)
+    # A mistake is found from the journal, so reporting it needs no host.
+    view = (await opened_run(run)).view
+    try:
+        waiting = find_gate(view.gates, gate, choice)
+    except BadInput as error:
+        earlier = [row.decision for row in view.ledger if row.decision and row.to == gate]
+        if earlier and all(each.gate != gate for each in view.gates):
+            last = f"{earlier[-1].by} chose {quoted(earlier[-1].choice)}"
+            raise BadInput(f"the gate {quoted(gate)} was already decided: {last}") from None
+        raise BadInput(f'the run "{run.id}" has ended') if view.ended else error from None
+    await run.decide(gate, choice, comment=comment, by=by, visit=waiting.visit)
+    if as_json:
+        decided = {"gate": gate, "visit": waiting.visit, "choice": choice, "patch": waiting.patch}
+        output.print_json({"runId": run.id, **decided})
+    else:
+        output.print_lines(f"Chose {choice} at the gate {gate} ({waiting.changes.headline()}).")
 
-    run_command(work)
 
-
-@app.command()
-def steer(
-    run: RunId,
+@command(app)
+async def steer(
+    settings: Settings,
+    run_id: RunId,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say.")],
     worker: Annotated[
         str | None,
@@ -90,21 +105,40 @@ def steer(
     as_json: Json = False,
 ) -> None:
     """Send a message to the lead, or to one worker."""
+    from retinue.cli.render import output
+    from retinue.runtime.client.lookup import find
 
-    async def work(settings: Settings) -> None:
-        await steer_run(settings, run, text, worker, interrupt, as_json)
+    run = await find(settings, run_id)
+    await run.steer(text, worker=worker, interrupt=interrupt)
+    if as_json:
+        output.print_json({"runId": run.id, "steered": True})
+    elif worker:
+        output.print_lines("The worker will read it before it finishes.")
+    else:
+        output.print_lines("The lead will read it at its next turn.")
 
-    run_command(work)
 
-
-@app.command()
-def cancel(run: RunId, as_json: Json = False) -> None:
+@command(app)
+async def cancel(settings: Settings, run_id: RunId, as_json: Json = False) -> None:
     """Stop a run, a batch, a bot or one of its issues. Its sandboxes are deleted."""
+    from retinue.cli.render import output
+    from retinue.runtime.client.bots import open_bot
+    from retinue.runtime.client.lookup import find_run_or_batch
 
-    async def work(settings: Settings) -> None:
-        await cancel_run(settings, run, as_json)
-
-    run_command(work)
+    bot = await open_bot(settings, run_id)
+    run = bot or await find_run_or_batch(settings, run_id)
+    if running := await run.is_open():
+        await run.cancel()
+    if as_json:
+        output.print_json({"runId": run.id, "requested": running})
+    elif running:
+        output.print_lines(
+            f"Asked {run.id} to stop. Its host ends the workers and deletes their sandboxes.",
+            "If it has no host, that waits for `retinue resume` or "
+            f"`retinue {'bot' if bot else 'worker'}`.",
+        )
+    else:
+        output.print_lines(f"{run.id} has already ended.")
 
 
 async def decide_call(
@@ -174,74 +208,3 @@ def _meant(view: View, call_id: str | None) -> Approval:
         + (", which has ended." if view.ended else f".{nearest(call_id or '', waiting)}")
         + (calls and f" These do:{calls}")
     )
-
-
-async def steer_run(
-    settings: Settings, run_id: str, text: str, worker: str | None, interrupt: bool, as_json: bool
-) -> None:
-    from retinue.cli.render import output
-    from retinue.runtime.client.lookup import find
-
-    run = await find(settings, run_id)
-    await run.steer(text, worker=worker, interrupt=interrupt)
-    if as_json:
-        output.print_json({"runId": run.id, "steered": True})
-    elif worker:
-        output.print_lines("The worker will read it before it finishes.")
-    else:
-        output.print_lines("The lead will read it at its next turn.")
-
-
-async def cancel_run(settings: Settings, run_id: str, as_json: bool) -> None:
-    from retinue.cli.render import output
-    from retinue.runtime.client.bots import open_bot
-    from retinue.runtime.client.lookup import find_run_or_batch
-
-    bot = await open_bot(settings, run_id)
-    run = bot or await find_run_or_batch(settings, run_id)
-    if running := await run.is_open():
-        await run.cancel()
-    if as_json:
-        output.print_json({"runId": run.id, "requested": running})
-    elif running:
-        output.print_lines(
-            f"Asked {run.id} to stop. Its host ends the workers and deletes their sandboxes.",
-            "If it has no host, that waits for `retinue resume` or "
-            f"`retinue {'bot' if bot else 'worker'}`.",
-        )
-    else:
-        output.print_lines(f"{run.id} has already ended.")
-
-
-async def decide_gate(
-    settings: Settings,
-    run_id: str,
-    gate: str,
-    choice: str,
-    comment: str,
-    by: str | None,
-    as_json: bool,
-) -> None:
-    """A mistake is found from the journal, so reporting it needs no host."""
-    from retinue.cli.render import output
-    from retinue.core.errors import BadInput
-    from retinue.core.graph.errors import quoted
-    from retinue.core.payloads.gates import find_gate
-    from retinue.runtime.client.lookup import find, opened_run
-
-    run = await find(settings, run_id)
-    view = (await opened_run(run)).view
-    try:
-        waiting = find_gate(view.gates, gate, choice)
-    except BadInput as error:
-        earlier = [row.decision for row in view.ledger if row.decision and row.to == gate]
-        if earlier and all(each.gate != gate for each in view.gates):
-            last = f"{earlier[-1].by} chose {quoted(earlier[-1].choice)}"
-            raise BadInput(f"the gate {quoted(gate)} was already decided: {last}") from None
-        raise BadInput(f'the run "{run.id}" has ended') if view.ended else error from None
-    await run.decide(gate, choice, comment=comment, by=by, visit=waiting.visit)
-    if as_json:
-        decided = {"gate": gate, "visit": waiting.visit, "choice": choice, "patch": waiting.patch}
-        output.print_json({"runId": run.id, **decided})
-    else:
-        output.print_lines(f"Chose {choice} at the gate {gate} ({waiting.changes.headline()}).")

@@ -30,7 +30,7 @@ def doctor(
     from retinue.core.errors import BadInput
     from retinue.runtime.exits import exit_statuses
 
-    # Not through `run_command`, since invalid settings are something that `doctor` reports.
+    # Not through `command`, since invalid settings are something that `doctor` reports.
     with exit_statuses(), reserving_stdout():
         if graph and not live:
             raise BadInput("add --live to call the graph's models, or use `retinue validate`")

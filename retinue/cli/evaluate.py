@@ -15,7 +15,7 @@ from retinue.cli.options import (
     MaxUsd,
     Remote,
     Script,
-    run_command,
+    command,
 )
 from retinue.cli.ticket_options import Ticket, with_ticket_options
 
@@ -26,9 +26,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command("eval")
+@command(app, "eval")
 @with_ticket_options
-def evaluate(
+async def evaluate(
+    settings: Settings,
     *,
     last: Annotated[
         int | None,
@@ -56,47 +57,43 @@ def evaluate(
     script: Script = None,
     remote: Remote = False,
     detach: Detach = False,
-) -> None:
+) -> int:
     """Measure Retinue on your repository's last changes.
 
     Each change's message is a ticket, done on the change's parent and graded with the change's
     own tests. The exit status is 0 if every case ran, however many were solved.
     """
+    from retinue.cli.follow import start_and_follow
+    from retinue.cli.render.fix import PlanPrinter, planning
+    from retinue.core.payloads.batch import Item
+    from retinue.jobs.evaluation import EvalRequest, eval_work
+    from retinue.jobs.saved_options import SavedOptions
+    from retinue.jobs.ticket.options import TicketOptions
+    from retinue.journal.batch_start import caps_for
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.follow import start_and_follow
-        from retinue.cli.render.fix import PlanPrinter, planning
-        from retinue.core.payloads.batch import Item
-        from retinue.jobs.evaluation import EvalRequest, eval_work
-        from retinue.jobs.saved_options import SavedOptions
-        from retinue.jobs.ticket.options import TicketOptions
-        from retinue.journal.batch_start import caps_for
-
-        saved = SavedOptions.of(app, backend, None, script, None)
-        if remote:
-            saved.refuse_for_remote()
-        request = EvalRequest(
-            options=TicketOptions.of(**ticket),
-            last=last,
-            ref=ref,
-            upstream=upstream,
-            parallel=parallel,
-            max_usd=max_usd,
-            max_tokens=max_tokens,
+    saved = SavedOptions.of(app, backend, None, script, None)
+    if remote:
+        saved.refuse_for_remote()
+    request = EvalRequest(
+        options=TicketOptions.of(**ticket),
+        last=last,
+        ref=ref,
+        upstream=upstream,
+        parallel=parallel,
+        max_usd=max_usd,
+        max_tokens=max_tokens,
+    )
+    printer = PlanPrinter(to_stderr=as_json)
+    with planning():
+        asked = await eval_work(
+            settings,
+            request,
+            eval_id,
+            needs_key=not script,
+            remote=remote,
+            planned=printer.cases,
         )
-        printer = PlanPrinter(to_stderr=as_json)
-        with planning():
-            asked = await eval_work(
-                settings,
-                request,
-                eval_id,
-                needs_key=not script,
-                remote=remote,
-                planned=printer.cases,
-            )
-        if (given := asked.given) and isinstance(given.items, list):
-            caps, default = await caps_for(given, Item.model_validate(given.items[0]))
-            printer.caps(caps | default)
-        return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
-
-    run_command(work, detach=detach)
+    if (given := asked.given) and isinstance(given.items, list):
+        caps, default = await caps_for(given, Item.model_validate(given.items[0]))
+        printer.caps(caps | default)
+    return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING
 
 import typer
 
-from retinue.cli.options import Json, Output, RunId, RunOrFile, Worker, run_command
+from retinue.cli.options import Json, Output, RunId, RunOrFile, Worker, command
 from retinue.cli.stdout import stdout
 
 if TYPE_CHECKING:
@@ -24,34 +24,18 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def patch(
-    run: RunOrFile, worker: Worker = None, output: Output = None, as_json: Json = False
+@command(app)
+async def patch(
+    settings: Settings,
+    name: RunOrFile,
+    worker: Worker = None,
+    output: Output = None,
+    as_json: Json = False,
 ) -> None:
     """Print the winner's patch, or another worker's.
 
     For a batch it is all that landed. For BATCH.ITEM it is that item's own change.
     """
-
-    async def work(settings: Settings) -> None:
-        await export_patch(settings, run, worker, output, as_json)
-
-    run_command(work)
-
-
-@app.command()
-def export(run: RunId, output: Output = None, as_json: Json = False) -> None:
-    """Save a run as one file that needs no server."""
-
-    async def work(settings: Settings) -> None:
-        await export_run(settings, run, output, as_json)
-
-    run_command(work)
-
-
-async def export_patch(
-    settings: Settings, name: str, worker: str | None, output: Path | None, as_json: bool
-) -> None:
     import structlog
 
     from retinue.cli.render.output import print_json, print_lines
@@ -68,6 +52,34 @@ async def export_patch(
         print_lines(content.decode(errors="backslashreplace").removesuffix("\n"))
     elif not output:
         stdout().buffer.write(content)
+
+
+@command(app)
+async def export(
+    settings: Settings, run_id: RunId, output: Output = None, as_json: Json = False
+) -> None:
+    """Save a run as one file that needs no server."""
+    import structlog
+
+    from retinue.cli.render.output import print_json, print_lines, size
+    from retinue.journal import archive
+    from retinue.runtime.client.batch_handle import Batch
+    from retinue.runtime.client.lookup import find_run_or_batch
+
+    run = await find_run_or_batch(settings, run_id)
+    view = await run.view() if isinstance(run, Batch) else None
+    output = output or Path(re.sub(r"^[.-]|[^\w.-]", "_", run.id)[:100] + ".retinue.zip")
+    with replacing(output) as file:
+        manifest = await archive.export(run.temporal.client, run.blobs, run.id, file, view)
+    if manifest.missing:
+        count = len(manifest.missing)
+        structlog.get_logger().warning(
+            f"the export lacks {count} blobs that the store lacks; check RETINUE_BLOBS"
+        )
+    if as_json:
+        print_json({"runId": run.id, "file": output, "missing": manifest.missing})
+    else:
+        print_lines(f"Wrote {output} ({size(output.stat().st_size)}).")
 
 
 async def _read_patch(
@@ -121,30 +133,6 @@ def _author(view: View, name: str | None) -> Agent:
     why = "a lead leaves no patch" if name else f'the run "{view.run_id}" has no winner'
     fix = f"Name one of: {', '.join(map(view.short, having))}" if having else "No worker left one"
     raise BadInput(f"{why}. {fix}")
-
-
-async def export_run(settings: Settings, run_id: str, output: Path | None, as_json: bool) -> None:
-    import structlog
-
-    from retinue.cli.render.output import print_json, print_lines, size
-    from retinue.journal import archive
-    from retinue.runtime.client.batch_handle import Batch
-    from retinue.runtime.client.lookup import find_run_or_batch
-
-    run = await find_run_or_batch(settings, run_id)
-    view = await run.view() if isinstance(run, Batch) else None
-    output = output or Path(re.sub(r"^[.-]|[^\w.-]", "_", run.id)[:100] + ".retinue.zip")
-    with replacing(output) as file:
-        manifest = await archive.export(run.temporal.client, run.blobs, run.id, file, view)
-    if manifest.missing:
-        count = len(manifest.missing)
-        structlog.get_logger().warning(
-            f"the export lacks {count} blobs that the store lacks; check RETINUE_BLOBS"
-        )
-    if as_json:
-        print_json({"runId": run.id, "file": output, "missing": manifest.missing})
-    else:
-        print_lines(f"Wrote {output} ({size(output.stat().st_size)}).")
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from retinue.cli.options import (
     Patch,
     Remote,
     Script,
-    run_command,
+    command,
 )
 from retinue.cli.stdout import say
 from retinue.cli.ticket_options import Ticket, with_ticket_options
@@ -32,9 +32,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
+@command(app)
 @with_ticket_options
-def fix(
+async def fix(
+    settings: Settings,
     task: Annotated[
         str, typer.Argument(metavar="TASK", help="What to do, in words. With -, standard input.")
     ],
@@ -54,45 +55,41 @@ def fix(
     script: Script = None,
     remote: Remote = False,
     detach: Detach = False,
-) -> None:
+) -> int:
     """Do one task in a repository, with no graph file.
 
     It finds the project's tests and runs them first. The patch may break none of them, and a
     reviewer must find that it does the task. Your files are not changed.
     """
+    from retinue.cli.follow import start_and_follow
+    from retinue.cli.render import output
+    from retinue.cli.render.fix import PlanPrinter, planning
+    from retinue.cli.starter import as_yaml
+    from retinue.core.graph.rules import parse_graph
+    from retinue.jobs.hosting import RunWork
+    from retinue.jobs.saved_options import SavedOptions
+    from retinue.jobs.ticket.options import TicketOptions
+    from retinue.jobs.ticket.plan import Planner
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.follow import start_and_follow
-        from retinue.cli.render import output
-        from retinue.cli.render.fix import PlanPrinter, planning
-        from retinue.cli.starter import as_yaml
-        from retinue.core.graph.rules import parse_graph
-        from retinue.jobs.hosting import RunWork
-        from retinue.jobs.saved_options import SavedOptions
-        from retinue.jobs.ticket.options import TicketOptions
-        from retinue.jobs.ticket.plan import Planner
-
-        options = TicketOptions.of(**ticket, max_usd=max_usd, max_tokens=max_tokens)
-        launch = SavedOptions.of(app, backend, driver_backend, script, patch)
-        if remote:
-            launch.refuse_for_remote()
-        planner = Planner(
-            settings=settings,
-            options=options,
-            host=None if remote else lambda: launch.options(settings),
-            needs_key=not (print_graph or script),
-            draft=print_graph,
-            observer=PlanPrinter(to_stderr=as_json or print_graph),
-        )
-        with planning():
-            plan = await planner.for_run(_read_task(task), run_id, from_run, typed=task != "-")
-            asked = RunWork(parse_graph(plan.graph), run_id, from_run, plan.origin)
-        if print_graph:
-            output.print_json(plan.graph) if as_json else say(as_yaml(plan.graph).rstrip("\n"))
-            return 0
-        return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
-
-    run_command(work, detach=detach)
+    options = TicketOptions.of(**ticket, max_usd=max_usd, max_tokens=max_tokens)
+    launch = SavedOptions.of(app, backend, driver_backend, script, patch)
+    if remote:
+        launch.refuse_for_remote()
+    planner = Planner(
+        settings=settings,
+        options=options,
+        host=None if remote else lambda: launch.options(settings),
+        needs_key=not (print_graph or script),
+        draft=print_graph,
+        observer=PlanPrinter(to_stderr=as_json or print_graph),
+    )
+    with planning():
+        plan = await planner.for_run(_read_task(task), run_id, from_run, typed=task != "-")
+        asked = RunWork(parse_graph(plan.graph), run_id, from_run, plan.origin)
+    if print_graph:
+        output.print_json(plan.graph) if as_json else say(as_yaml(plan.graph).rstrip("\n"))
+        return 0
+    return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
 
 
 def _read_task(argument: str) -> str:

@@ -3,45 +3,40 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import Backend, Json, run_command
+from retinue.cli.options import Backend, Json, command
 
 if TYPE_CHECKING:
-    from retinue.host.config.home import Home
     from retinue.host.config.settings import Settings
 
 
 app = typer.Typer()
 
 
-@app.command()
-def sandboxes(backend: Backend = None, as_json: Json = False) -> None:
+@command(app)
+async def sandboxes(settings: Settings, backend: Backend = None, as_json: Json = False) -> None:
     """List this deployment's sandboxes."""
+    from retinue.cli.render import output
+    from retinue.host.config.home import Home
+    from retinue.runtime.inventory import list_sandboxes
 
-    async def work(settings: Settings) -> None:
-        from retinue.cli.render import output
-        from retinue.host.config.home import Home
-        from retinue.runtime.inventory import list_sandboxes
-
-        found = await list_sandboxes(Home(settings), backend)
-        if as_json:
-            output.print_json(found)
-        elif found:
-            rows = [(each.key, each.backend, each.worker_id, each.purpose) for each in found]
-            output.print_lines(*output.columns([("sandbox", "backend", "worker", "for"), *rows]))
-        else:
-            output.print_lines("No sandboxes.")
-
-    run_command(work)
+    found = await list_sandboxes(Home(settings), backend)
+    if as_json:
+        output.print_json(found)
+    elif found:
+        rows = [(each.key, each.backend, each.worker_id, each.purpose) for each in found]
+        output.print_lines(*output.columns([("sandbox", "backend", "worker", "for"), *rows]))
+    else:
+        output.print_lines("No sandboxes.")
 
 
-@app.command()
-def delete(
+@command(app)
+async def delete(
+    settings: Settings,
     names: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")] = None,
     older_than_days: Annotated[
         int | None,
@@ -51,51 +46,48 @@ def delete(
     as_json: Json = False,
 ) -> None:
     """Delete runs or batches that have ended, for good."""
+    from retinue.cli.render import output
+    from retinue.core.errors import BadInput
+    from retinue.host.config.home import Home
+    from retinue.jobs.saved_options import SavedOptionsStore
+    from retinue.runtime.client import deletion
+    from retinue.runtime.client.bots import issues_by_run
+    from retinue.runtime.client.connection import connect
 
-    async def work(settings: Settings) -> None:
-        from retinue.cli.render import output
-        from retinue.core.errors import BadInput
-        from retinue.host.config.home import Home
-        from retinue.jobs.saved_options import SavedOptionsStore
-        from retinue.runtime.client import deletion
-        from retinue.runtime.client.bots import issues_by_run
-        from retinue.runtime.client.connection import connect
-
-        if bool(names) == (older_than_days is not None):
-            raise BadInput("name the runs or batches to delete, or else give --older-than-days")
-        temporal, chosen = await connect(Home(settings)), list(dict.fromkeys(names or ()))
-        needed = await issues_by_run(temporal)
-        for name in chosen:
-            await deletion.require_deletable(name, temporal)
-            if (issue := needed.get(name)) and issue.stage != "paused":
-                raise BadInput(
-                    f'the bot goes on from "{name}" until its issue has ended; stop that first '
-                    f"with `retinue cancel {shlex.quote(issue.id)}`"
-                )
-        runs = await deletion.executions_by_run(temporal)
-        if older_than_days is not None:
-            cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
-            chosen = [name for name in deletion.ended_before(cutoff, runs) if name not in needed]
-        for name in chosen:
-            verb = "Would delete"
-            if not dry_run:
-                gone = await deletion.delete(name, runs.get(name, ()), temporal)
-                SavedOptionsStore(Home(settings)).drop(name)
-                verb = "Deleted" if gone else "Temporal will delete"
-            if not as_json:
-                output.print_lines(f"{verb} {name}")
-        if as_json:
-            output.print_json({"dryRun": dry_run, "deleted": chosen})
-        elif not chosen:
-            output.print_lines("No run or batch ended that long ago.")
-        elif not dry_run:
-            output.print_lines("To free the space of patches and logs too: retinue gc")
-
-    run_command(work)
+    if bool(names) == (older_than_days is not None):
+        raise BadInput("name the runs or batches to delete, or else give --older-than-days")
+    temporal, chosen = await connect(Home(settings)), list(dict.fromkeys(names or ()))
+    needed = await issues_by_run(temporal)
+    for name in chosen:
+        await deletion.require_deletable(name, temporal)
+        if (issue := needed.get(name)) and issue.stage != "paused":
+            raise BadInput(
+                f'the bot goes on from "{name}" until its issue has ended; stop that first '
+                f"with `retinue cancel {shlex.quote(issue.id)}`"
+            )
+    runs = await deletion.executions_by_run(temporal)
+    if older_than_days is not None:
+        cutoff = datetime.now(UTC) - timedelta(days=older_than_days)
+        chosen = [name for name in deletion.ended_before(cutoff, runs) if name not in needed]
+    for name in chosen:
+        verb = "Would delete"
+        if not dry_run:
+            gone = await deletion.delete(name, runs.get(name, ()), temporal)
+            SavedOptionsStore(Home(settings)).drop(name)
+            verb = "Deleted" if gone else "Temporal will delete"
+        if not as_json:
+            output.print_lines(f"{verb} {name}")
+    if as_json:
+        output.print_json({"dryRun": dry_run, "deleted": chosen})
+    elif not chosen:
+        output.print_lines("No run or batch ended that long ago.")
+    elif not dry_run:
+        output.print_lines("To free the space of patches and logs too: retinue gc")
 
 
-@app.command()
-def gc(
+@command(app)
+async def gc(
+    settings: Settings,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what to delete.")] = False,
     older_than: Annotated[
         int,
@@ -105,38 +97,21 @@ def gc(
         list[str] | None,
         typer.Option(metavar="NAMESPACE_ID", help="It no longer uses the blob store."),
     ] = None,
-    installs: Annotated[
+    all_installs: Annotated[
         bool, typer.Option("--installs", help="Delete cached installs whatever their age.")
     ] = False,
     backend: Backend = None,
     as_json: Json = False,
 ) -> None:
     """Delete orphan sandboxes, unused installs and unneeded blobs."""
-
-    async def work(settings: Settings) -> None:
-        from retinue.host.config.home import Home
-
-        grace = timedelta(hours=older_than)
-        await clean(Home(settings), backend, grace, forget or (), dry_run, as_json, installs)
-
-    run_command(work)
-
-
-async def clean(
-    home: Home,
-    backend: str | None,
-    grace: timedelta,
-    forget: Sequence[str],
-    dry_run: bool,
-    as_json: bool,
-    all_installs: bool = False,
-) -> None:
     from retinue.cli.render import output
     from retinue.core.errors import RetinueError
+    from retinue.host.config.home import Home
     from retinue.runtime.blob_gc import collect_blobs
     from retinue.runtime.client.connection import connect
     from retinue.runtime.inventory import clear_installs, sweep_sandboxes
 
+    home, grace = Home(settings), timedelta(hours=older_than)
     temporal, verb = await connect(home), "Would delete" if dry_run else "Deleted"
     keys = await sweep_sandboxes(home, temporal, backend, dry_run=dry_run)
     if not as_json:
@@ -150,7 +125,7 @@ async def clean(
     told = {"dryRun": dry_run, "sandboxes": keys, "installs": cleared}
     try:
         blobs = await collect_blobs(
-            home.blobs(), temporal, grace=grace, dry_run=dry_run, forget=forget
+            home.blobs(), temporal, grace=grace, dry_run=dry_run, forget=forget or ()
         )
     except RetinueError:
         if as_json:

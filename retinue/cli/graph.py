@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from retinue.cli.options import App, DriverBackend, GraphFile, Json, Param, run_command
+from retinue.cli.options import App, DriverBackend, GraphFile, Json, Param, command
 
 if TYPE_CHECKING:
     from retinue.core.graph.models.graph import Graph
@@ -17,64 +17,56 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def validate(
+@command(app)
+async def validate(
+    settings: Settings,
     file: GraphFile,
     app: App = None,
     driver_backend: DriverBackend = None,
     as_json: Json = False,
     param: Param = None,
-) -> None:
+) -> int:
     """Report every problem in a graph file."""
+    from retinue.cli.render import output
+    from retinue.core.graph.errors import InvalidGraph
+    from retinue.jobs.graph_files import load_to_inspect
+    from retinue.jobs.user_module import known_with, load_app
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.render import output
-        from retinue.core.graph.errors import InvalidGraph
-        from retinue.jobs.graph_files import load_to_inspect
-        from retinue.jobs.user_module import known_with, load_app
-
-        known = known_with(*load_app(app, Path.cwd()), settings)
-        try:
-            graph, unset = load_to_inspect(settings, file, param, driver_backend, known)
-        except InvalidGraph as error:
-            if not as_json:
-                raise
-            output.print_json({"valid": False, "faults": error.problems})
-            return 2
-        if as_json:
-            output.print_json({"valid": True, "faults": []})
-        else:
-            output.print_lines(f"{file} is valid: {_in_words(graph)}.")
-            if unset:
-                output.print_lines(
-                    f"To run it, add {' '.join(f'--param {n}=VALUE' for n in unset)}"
-                )
-        return 0
-
-    run_command(work)
+    known = known_with(*load_app(app, Path.cwd()), settings)
+    try:
+        graph, unset = load_to_inspect(settings, file, param, driver_backend, known)
+    except InvalidGraph as error:
+        if not as_json:
+            raise
+        output.print_json({"valid": False, "faults": error.problems})
+        return 2
+    if as_json:
+        output.print_json({"valid": True, "faults": []})
+    else:
+        output.print_lines(f"{file} is valid: {_in_words(graph)}.")
+        if unset:
+            output.print_lines(f"To run it, add {' '.join(f'--param {n}=VALUE' for n in unset)}")
+    return 0
 
 
-@app.command()
-def graph(
+@command(app)
+async def graph(
+    settings: Settings,
     file: GraphFile,
     driver_backend: DriverBackend = None,
     as_json: Json = False,
     param: Param = None,
 ) -> None:
     """Draw a graph file as a Mermaid flowchart."""
+    from retinue.cli.render import output
+    from retinue.cli.render.mermaid import flowchart
+    from retinue.jobs.graph_files import load_to_inspect
 
-    async def work(settings: Settings) -> None:
-        from retinue.cli.render import output
-        from retinue.cli.render.mermaid import flowchart
-        from retinue.jobs.graph_files import load_to_inspect
-
-        chart = flowchart(load_to_inspect(settings, file, param, driver_backend)[0])
-        if as_json:
-            output.print_json({"mermaid": chart})
-        else:
-            output.print_lines(chart)
-
-    run_command(work)
+    chart = flowchart(load_to_inspect(settings, file, param, driver_backend)[0])
+    if as_json:
+        output.print_json({"mermaid": chart})
+    else:
+        output.print_lines(chart)
 
 
 @app.command()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import Json, run_command
+from retinue.cli.options import Json, command
 from retinue.cli.ticket_options import Ticket, flags_in, with_ticket_options
 
 if TYPE_CHECKING:
@@ -28,9 +28,10 @@ _HEADER = """\
 """
 
 
-@app.command()
+@command(app)
 @with_ticket_options
-def init(
+async def init(
+    settings: Settings,
     ticket: Ticket,
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Made if absent.")] = Path(),
     as_json: Json = False,
@@ -39,28 +40,24 @@ def init(
 
     With --repo, it writes the graph that `retinue fix` runs.
     """
+    from retinue.cli.render import output
+    from retinue.cli.starter import write_starter
+    from retinue.core.errors import BadInput
 
-    async def work(settings: Settings) -> None:
-        from retinue.cli.render import output
-        from retinue.cli.starter import write_starter
-        from retinue.core.errors import BadInput
-
-        if ticket["repo"] is not None:
-            return await init_for_repo(settings, folder, ticket, as_json)
-        if flags := flags_in(ticket):
-            raise BadInput(f"{', '.join(flags)} needs --repo, such as --repo .")
-        graph, script = write_starter(folder)
-        if as_json:
-            return output.print_json({"graph": graph, "script": script})
-        run = ["retinue", "run", str(graph)]
-        return output.print_lines(
-            f"Wrote {graph} and {script}. Run it with a scripted model, which needs no key:",
-            f"  {shlex.join([*run, '--script', str(script)])}",
-            "or, with OPENAI_API_KEY set, on a real one:",
-            f"  {shlex.join(run)}",
-        )
-
-    run_command(work)
+    if ticket["repo"] is not None:
+        return await init_for_repo(settings, folder, ticket, as_json)
+    if flags := flags_in(ticket):
+        raise BadInput(f"{', '.join(flags)} needs --repo, such as --repo .")
+    graph, script = write_starter(folder)
+    if as_json:
+        return output.print_json({"graph": graph, "script": script})
+    run = ["retinue", "run", str(graph)]
+    return output.print_lines(
+        f"Wrote {graph} and {script}. Run it with a scripted model, which needs no key:",
+        f"  {shlex.join([*run, '--script', str(script)])}",
+        "or, with OPENAI_API_KEY set, on a real one:",
+        f"  {shlex.join(run)}",
+    )
 
 
 async def init_for_repo(settings: Settings, folder: Path, ticket: Ticket, as_json: bool) -> None:

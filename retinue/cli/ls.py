@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import Json, run_command
+from retinue.cli.options import Json, command
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def ls(
+@command(app)
+async def ls(
+    settings: Settings,
     where: Annotated[
         str | None, typer.Option(metavar="QUERY", help="Such as \"RetinueResult = 'winner'\".")
     ] = None,
@@ -26,14 +27,6 @@ def ls(
     as_json: Json = False,
 ) -> None:
     """List runs: the open ones, then the latest."""
-
-    async def work(settings: Settings) -> None:
-        await list_runs(settings, where, limit, as_json)
-
-    run_command(work)
-
-
-async def list_runs(settings: Settings, where: str | None, limit: int, as_json: bool) -> None:
     from retinue.cli.render import output
     from retinue.runtime.client.lookup import recent_runs
 

@@ -1,13 +1,16 @@
 """What all commands share: their common options, and the code that runs each one."""
 
+import functools
+import inspect
 from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
-if TYPE_CHECKING:
-    from retinue.host.config.settings import Settings
+Work = Callable[..., Coroutine[Any, Any, int | None]]
+W = TypeVar("W", bound=Work)
+F = TypeVar("F", bound=Callable[..., Any])
 
 GraphFile = Annotated[Path, typer.Argument(metavar="FILE", help="A graph, as YAML or JSON.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -82,15 +85,45 @@ MaxTokens = Annotated[
         min=1, metavar="N", help="A cap in tokens for all of the work. It needs no known price."
     ),
 ]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
+RunOrFile = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or an exported file.")]
+Worker = Annotated[str | None, typer.Argument(metavar="[WORKER]", help="s0, lead or a full id.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here.")]
+JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 
 
-def run_command(
-    work: Callable[["Settings"], Coroutine[Any, Any, int | None]], *, detach: bool | None = None
-) -> None:
-    """Run a command's work with the settings loaded and logs set up, and exit with its status.
+def command(app: typer.Typer, name: str | None = None) -> Callable[[W], W]:
+    """Add an async function as a command. It gets the settings first, and may return the status.
 
-    A command that passes `detach`, true or false, goes on if its terminal closes.
+    A command that has the parameter `detach` goes on if its terminal closes.
     """
+
+    def add(work: W) -> W:
+        def run(**values: Any) -> None:
+            _run(work, values)
+
+        _, *parameters = parameters_of(work)
+        app.command(name)(with_parameters(run, work, parameters))
+        return work
+
+    return add
+
+
+def parameters_of(work: Work) -> list[inspect.Parameter]:
+    # Only a type checker imports `Settings`, so that help is quick.
+    signature = inspect.signature(work, eval_str=True, locals={"Settings": object})
+    return list(signature.parameters.values())
+
+
+def with_parameters(wrapper: F, work: Work, parameters: list[inspect.Parameter]) -> F:
+    """Give `wrapper` the name and help of `work`, and these parameters, for Typer to read."""
+    functools.update_wrapper(wrapper, work)
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def _run(work: Work, values: dict[str, Any]) -> None:
     import asyncio
 
     from retinue.cli.stdout import reserving_stdout
@@ -103,19 +136,12 @@ def run_command(
         settings = load_settings()
         configure_logs(settings, own_process=True)
         warn_of_unknown_variables()
-        if detach is not None:
+        if "detach" in values:
             from retinue.cli import background
             from retinue.host.config.home import Home
 
-            background.prepare(Home(settings).folder("logs"), detach=detach)
+            background.prepare(Home(settings).folder("logs"), detach=values["detach"])
         # Only results go to stdout, whatever a user's module or tool prints.
         with reserving_stdout():
-            status = asyncio.run(work(settings))
+            status = asyncio.run(work(settings, **values))
     raise typer.Exit(status or 0)
-
-
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id.")]
-RunOrFile = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or an exported file.")]
-Worker = Annotated[str | None, typer.Argument(metavar="[WORKER]", help="s0, lead or a full id.")]
-Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here.")]
-JsonLines = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]

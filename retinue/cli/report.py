@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from retinue.cli.options import Output, RunOrFile, run_command
+from retinue.cli.options import Output, RunOrFile, command
 from retinue.cli.stdout import stdout
 
 if TYPE_CHECKING:
@@ -18,9 +17,10 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def report(
-    run: RunOrFile,
+@command(app)
+async def report(
+    settings: Settings,
+    name: RunOrFile,
     form: Annotated[
         Literal["md", "html"] | None,
         typer.Option("--format", help="Default: html if --output ends in .html, otherwise md."),
@@ -31,16 +31,6 @@ def report(
 
     Markdown fits a pull request's body. HTML is one file with every diff, check and transcript.
     """
-
-    async def work(settings: Settings) -> None:
-        await write_report(settings, run, form, output)
-
-    run_command(work)
-
-
-async def write_report(
-    settings: Settings, name: str, form: str | None, output: Path | None
-) -> None:
     from retinue.cli.export import replacing
     from retinue.cli.render.output import print_lines, size
     from retinue.core.graph.tokens import protect_variables
@@ -52,8 +42,8 @@ async def write_report(
         form == "html" if form else bool(output and output.suffix.lower() in (".html", ".htm"))
     )
     protect_variables(os.environ)  # a report is often published
-    report, _ = await open_report(settings, name, ROOM if as_html else 0)
-    content = (html_of(report) if as_html else markdown_of(report)).encode()
+    opened, _ = await open_report(settings, name, ROOM if as_html else 0)
+    content = (html_of(opened) if as_html else markdown_of(opened)).encode()
     if output is None:
         stdout().buffer.write(content)
         return

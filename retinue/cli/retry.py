@@ -15,7 +15,7 @@ from retinue.cli.options import (
     NewMaxUsd,
     Patch,
     Script,
-    run_command,
+    command,
 )
 
 if TYPE_CHECKING:
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def retry(
+@command(app)
+async def retry(
+    settings: Settings,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run, a batch, or BATCH.ITEM.")],
     text: Annotated[str, typer.Argument(metavar="[TEXT]", help="An answer or a request.")] = "",
     max_usd: NewMaxUsd = None,
@@ -37,30 +38,25 @@ def retry(
     backend: Backend = None,
     script: Script = None,
     detach: Detach = False,
-) -> None:
+) -> int:
     """Send work back to its author.
 
     The author goes on with its conversation and its changes. The new result replaces the old one.
     """
+    from retinue.cli.follow import start_and_follow
+    from retinue.jobs.batch_changes import Caps
+    from retinue.jobs.retry import plan_retry
+    from retinue.jobs.saved_options import SavedOptions
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.follow import start_and_follow
-        from retinue.jobs.batch_changes import Caps
-        from retinue.jobs.retry import plan_retry
-        from retinue.jobs.saved_options import SavedOptions
-
-        given = SavedOptions.of(app, backend, None, script, patch)
-        plan = await plan_retry(settings, run, text, Caps(max_usd, max_tokens))
-        saved = plan.options(settings, given)
-        return await start_and_follow(
-            settings, plan.work, saved, as_json=as_json, remote=plan.remote
-        )
-
-    run_command(work, detach=detach)
+    given = SavedOptions.of(app, backend, None, script, patch)
+    plan = await plan_retry(settings, run, text, Caps(max_usd, max_tokens))
+    saved = plan.options(settings, given)
+    return await start_and_follow(settings, plan.work, saved, as_json=as_json, remote=plan.remote)
 
 
-@app.command()
-def rebase(
+@command(app)
+async def rebase(
+    settings: Settings,
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's or a batch's id.")],
     onto: Annotated[
         str | None, typer.Option(metavar="REF", help="[default: the branch that it began on]")
@@ -73,23 +69,17 @@ def rebase(
     backend: Backend = None,
     script: Script = None,
     detach: Detach = False,
-) -> None:
+) -> int:
     """Move a result to a newer commit, and check it there.
 
     Only a change that conflicts or fails there goes back to its author.
     """
+    from retinue.cli.follow import start_and_follow
+    from retinue.jobs.batch_changes import Caps
+    from retinue.jobs.retry import plan_rebase
+    from retinue.jobs.saved_options import SavedOptions
 
-    async def work(settings: Settings) -> int:
-        from retinue.cli.follow import start_and_follow
-        from retinue.jobs.batch_changes import Caps
-        from retinue.jobs.retry import plan_rebase
-        from retinue.jobs.saved_options import SavedOptions
-
-        given = SavedOptions.of(app, backend, None, script, patch)
-        plan = await plan_rebase(settings, run, onto, Caps(max_usd, max_tokens))
-        saved = plan.options(settings, given)
-        return await start_and_follow(
-            settings, plan.work, saved, as_json=as_json, remote=plan.remote
-        )
-
-    run_command(work, detach=detach)
+    given = SavedOptions.of(app, backend, None, script, patch)
+    plan = await plan_rebase(settings, run, onto, Caps(max_usd, max_tokens))
+    saved = plan.options(settings, given)
+    return await start_and_follow(settings, plan.work, saved, as_json=as_json, remote=plan.remote)

@@ -1,13 +1,11 @@
 """The options of the ticket graph, for every command that runs or writes it."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from retinue.cli.options import IncludeUncommitted
+from retinue.cli.options import IncludeUncommitted, Work, parameters_of, with_parameters
 
 Ticket = dict[str, Any]  # the arguments of `TicketOptions.of`
 
@@ -62,20 +60,18 @@ def _parameters(
     """Only its signature is used."""
 
 
-def with_ticket_options(command: Callable[..., None]) -> Callable[..., None]:
+def with_ticket_options(work: Work) -> Work:
     """Put the options in place of the command's parameter `ticket`, which gets their values."""
     added, parameters = inspect.signature(_parameters).parameters, list[inspect.Parameter]()
-    for name, each in inspect.signature(command, eval_str=True).parameters.items():
-        parameters += added.values() if name == "ticket" else [each.replace(kind=each.KEYWORD_ONLY)]
+    for each in parameters_of(work):
+        is_ticket = each.name == "ticket"
+        parameters += added.values() if is_ticket else [each.replace(kind=each.KEYWORD_ONLY)]
 
-    @functools.wraps(command)
-    def wrapper(**values: Any) -> None:
+    async def wrapper(settings: object, **values: Any) -> int | None:
         ticket = {name: values.pop(name) for name in added}
-        command(ticket=ticket, **values)
+        return await work(settings, ticket=ticket, **values)
 
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
-    return wrapper
+    return with_parameters(wrapper, work, parameters)
 
 
 def flags_in(ticket: Ticket, *, but: tuple[str, ...] = ()) -> list[str]:

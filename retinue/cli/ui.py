@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from retinue.cli.options import run_command
+from retinue.cli.options import command
 
 if TYPE_CHECKING:
     from retinue.host.config.settings import Settings
@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-@app.command()
-def ui(
+@command(app)
+async def ui(
+    settings: Settings,
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", help="[default: any free port]")
     ] = 0,
@@ -26,14 +27,6 @@ def ui(
     It listens on this machine only, and prints an address with a token. Ctrl-C ends it, and any
     work that it started goes on.
     """
-
-    async def work(settings: Settings) -> None:
-        await serve_page(settings, port)
-
-    run_command(work)
-
-
-async def serve_page(settings: Settings, port: int) -> None:
     import asyncio
     import os
     import secrets

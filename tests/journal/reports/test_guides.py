@@ -9,8 +9,8 @@ from pathlib import Path
 from playwright.async_api import expect
 
 from retinue import Host
-from retinue.cli.export import export_run
-from retinue.cli.report import write_report
+from retinue.cli.export import export
+from retinue.cli.report import report as write_report
 from retinue.core.graph.yaml_data import read_yaml
 from retinue.host.config.settings import load_settings
 from retinue.runtime.client.embedded_server import VERSION
@@ -81,7 +81,7 @@ async def test_schedules_start_a_run_and_a_batch_that_can_be_read_with_no_host(
             await client.get_workflow_handle(workflow_id).result()
             await client.get_schedule_handle(name).delete()
 
-    await export_run(load_settings(), batch, tmp_path / "b.zip", as_json=False)
+    await export(load_settings(), batch, tmp_path / "b.zip", as_json=False)
     away = {"TEMPORAL_ADDRESS": "127.0.0.1:1", "RETINUE_BLOBS": str(tmp_path / "empty")}
     listed, exported, lost, live = await asyncio.gather(
         cli("ls", "--where", "TemporalScheduledById = 'nightly'", "--json"),

@@ -8,7 +8,7 @@ import pytest
 from temporalio.client import WorkflowExecutionStatus
 
 from retinue import Host, tool
-from retinue.cli.ls import list_runs
+from retinue.cli.ls import ls
 from retinue.core.budget.account import Hold
 from retinue.core.payloads.agent import TokenClaims
 from retinue.core.payloads.deployment import HistoryLimits
@@ -79,7 +79,7 @@ async def test_workers_approvals_and_the_journal_carry_across(client, tmp_path, 
         assert (await (await host.start(data, run_id=run.id)).outcome()) == outcome
         with (tmp_path / "run.zip").open("wb") as file:
             manifest = await export(context.client, context.blobs, run.id, file)
-        await list_runs(load_settings(), f"WorkflowId = '{run.id}'", 100, as_json=True)
+        await ls(load_settings(), f"WorkflowId = '{run.id}'", 100, as_json=True)
 
     assert outcome.result.kind == "winner", outcome
     assert [row.status for row in outcome.ledger] == ["done", "done"]
