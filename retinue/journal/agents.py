@@ -47,6 +47,7 @@ _STEPS = {
     "check_command": "running the check",
     "delete_sandbox": "deleting a sandbox",
 }
+WATCHING = "cancel_with_parent"  # open for as long as its workflow, and no step of the work
 MODEL_CALLS = ("model_turn", "tools_and_turn", "compact_conversation")
 _CONVERSATION_STEPS = ("model_turn", "compact_conversation", "save_conversation")
 # These keep a `CommandLog`, under the key `log` of their heartbeats and their result or failure.
@@ -81,7 +82,7 @@ class AgentReader:
 
     @property
     def has_pending_activities(self) -> bool:
-        return bool(self._running)
+        return any(name != WATCHING for name in self._running.values())
 
     @property
     def printing(self) -> Collection[str]:

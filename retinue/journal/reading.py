@@ -17,7 +17,7 @@ from retinue.core.payloads.agent import AgentProgress
 from retinue.core.records.waits import describe_wait
 from retinue.host.server_errors import workflow_not_found
 from retinue.journal import entries as e
-from retinue.journal.agents import MODEL_CALLS, AgentReader, Stamp
+from retinue.journal.agents import MODEL_CALLS, WATCHING, AgentReader, Stamp
 from retinue.journal.chain import executions, next_execution
 from retinue.journal.decoding import Decoder, attributes_of
 from retinue.journal.team import RunReader, delegation_result_in, message_in
@@ -200,6 +200,8 @@ class _Reading:
             agent, step = self._agents.get(handle.id), pending.activity_id
             if agent is None:
                 return
+            if (name := pending.activity_type.name) == WATCHING:
+                continue
             now, before = AgentProgress(), self._progress.get((handle.id, step), AgentProgress())
             if pending.heartbeat_details.payloads:
                 now = await decoder.value(pending.heartbeat_details.payloads, AgentProgress)
@@ -208,7 +210,6 @@ class _Reading:
             if now == before:
                 continue
             self._progress[handle.id, step] = now
-            name = pending.activity_type.name
             times = (pending.last_heartbeat_time, pending.scheduled_time)
             stamp: Stamp = {
                 "at": max(time.ToDatetime(UTC) for time in times),
