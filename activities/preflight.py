@@ -35,11 +35,7 @@ def install_problems(graph: Graph, registry: HostRegistry) -> Iterator[Problem]:
             continue
         path, secret = f"workspace.install.env.{name}", registry.secrets.get(value.key.lower())
         if secret is None:
-            yield Problem(
-                path,
-                f'needs the secret "{value.key}". Set RETINUE_SECRETS__{value.key.upper()} '
-                f"on the host.{nearest(value.key.lower(), registry.secrets)}",
-            )
+            yield _missing_secret(path, value, registry)
         elif max(map(len, secret.splitlines()), default=0) < SHORTEST:
             yield Problem(
                 path,
@@ -175,11 +171,15 @@ def _secret_problems(graph: Graph, registry: HostRegistry) -> Iterator[Problem]:
         for name, server in node.profile.mcp.items():
             for value in (*server.args, *server.env.values(), *server.headers.values()):
                 if isinstance(value, SecretRef) and value.key.lower() not in registry.secrets:
-                    yield Problem(
-                        f"{where}.profile.mcp.{name}",
-                        f'needs the secret "{value.key}". Set RETINUE_SECRETS__{value.key.upper()} '
-                        f"on the host.{nearest(value.key.lower(), registry.secrets)}",
-                    )
+                    yield _missing_secret(f"{where}.profile.mcp.{name}", value, registry)
+
+
+def _missing_secret(path: str, secret: SecretRef, registry: HostRegistry) -> Problem:
+    return Problem(
+        path,
+        f'needs the secret "{secret.key}". Set RETINUE_SECRETS__{secret.key.upper()} '
+        f"on the host.{nearest(secret.key.lower(), registry.secrets)}",
+    )
 
 
 def _check_bridge(

@@ -72,13 +72,13 @@ async def fix(
     from retinue.jobs.ticket.plan import Planner
 
     options = TicketOptions.of(**ticket, max_usd=max_usd, max_tokens=max_tokens)
-    launch = SavedOptions.of(app, backend, driver_backend, script, patch)
+    saved = SavedOptions.of(app, backend, driver_backend, script, patch)
     if remote:
-        launch.refuse_for_remote()
+        saved.refuse_for_remote()
     planner = Planner(
         settings=settings,
         options=options,
-        host=None if remote else lambda: launch.options(settings),
+        host=None if remote else lambda: saved.options(settings),
         needs_key=not (print_graph or script),
         draft=print_graph,
         observer=PlanPrinter(to_stderr=as_json or print_graph),
@@ -89,7 +89,7 @@ async def fix(
     if print_graph:
         output.print_json(plan.graph) if as_json else say(as_yaml(plan.graph).rstrip("\n"))
         return 0
-    return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
+    return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
 
 
 def _read_task(argument: str) -> str:

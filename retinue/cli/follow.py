@@ -178,18 +178,18 @@ async def _conclude_run(
     run: Run,
     outcome: Outcome,
     earlier: str | None,
-    launch: SavedOptions,
+    saved: SavedOptions,
     settings: Settings,
     as_json: bool,
 ) -> int:
     """`earlier` is set if the run had finished before this command began."""
     won = outcome.result if isinstance(outcome.result, Winner) else None
     notes = [earlier] if earlier else []
-    if not won and launch.patch and await asyncio.to_thread(launch.patch.exists):
-        notes.append(f"There is no winner, so {launch.patch} was left as it was.")
+    if not won and saved.patch and await asyncio.to_thread(saved.patch.exists):
+        notes.append(f"There is no winner, so {saved.patch} was left as it was.")
     try:
-        if won and launch.patch:  # first, since printing fails if stdout is closed
-            await _write_patch(run, won, launch.patch)
+        if won and saved.patch:  # first, since printing fails if stdout is closed
+            await _write_patch(run, won, saved.patch)
     finally:
         if as_json:
             for note in notes:

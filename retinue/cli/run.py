@@ -88,12 +88,12 @@ async def run(
         if not remote:  # validate again with this host's names, to report all problems together
             load(known_with(*load_app(app, Path.cwd()), settings))
         raise
-    launch = SavedOptions.of(app, backend, driver_backend, script, patch)
+    saved = SavedOptions.of(app, backend, driver_backend, script, patch)
     has_repo = graph.workspace or isinstance(graph.deliverable.check, CommandCheck)
     if patch and not has_repo:
         raise BadInput("--patch needs a repository: give --repo, or a workspace in the graph")
     asked = RunWork(graph, run_id, from_run)
-    return await start_and_follow(settings, asked, launch, as_json=as_json, remote=remote)
+    return await start_and_follow(settings, asked, saved, as_json=as_json, remote=remote)
 
 
 @command(app)
@@ -142,6 +142,6 @@ async def worker(
     from retinue.jobs.saved_options import SavedOptions
     from retinue.runtime.host import serve_until_signal
 
-    launch = SavedOptions.of(app, backend, driver_backend, script, None)
-    async with launch.options(settings, task_queue or settings.task_queue) as options:
+    saved = SavedOptions.of(app, backend, driver_backend, script, None)
+    async with saved.options(settings, task_queue or settings.task_queue) as options:
         await serve_until_signal(options)

@@ -207,13 +207,13 @@ async def _already_finished(run_id: str, temporal: Temporal) -> str | None:
     )
 
 
-async def _lost_its_host(launch: SavedOptions, home: Home, temporal: Temporal) -> bool:
+async def _lost_its_host(saved: SavedOptions, home: Home, temporal: Temporal) -> bool:
     """Also true of a run that finished while no process was there to print its outcome."""
-    found = await describe_workflow(launch.run_id, temporal)
+    found = await describe_workflow(saved.run_id, temporal)
     if found is None or found.status == WorkflowExecutionStatus.FAILED:
         return False
     if found.workflow_type == BOT_WORKFLOW and found.close_time:
         return False
     lease = home.folder("leases") / found.task_queue
-    keys = None if launch.script else key_fingerprints(home, HostOptions())
+    keys = None if saved.script else key_fingerprints(home, HostOptions())
     return not has_live_owner(lease) or has_other_key(lease, keys)

@@ -106,16 +106,16 @@ class SavedOptionsStore:
     def __init__(self, home: Home) -> None:
         self._folder = home.folder("launches")
 
-    def keep(self, launch: SavedOptions) -> None:
+    def keep(self, saved: SavedOptions) -> None:
         write_whole(
-            self._file(launch.run_id),
-            launch.model_copy(update={"has_ended": False}).model_dump_json(),
+            self._file(saved.run_id),
+            saved.model_copy(update={"has_ended": False}).model_dump_json(),
         )
 
     def set_aside(self, run_id: str) -> None:
         """Keep the options of a run or a batch that has ended, but leave it out of `all`."""
-        if launch := self.of(run_id):
-            ended = launch.model_copy(update={"has_ended": True})
+        if saved := self.of(run_id):
+            ended = saved.model_copy(update={"has_ended": True})
             write_whole(self._file(run_id), ended.model_dump_json())
 
     def drop(self, run_id: str) -> None:
@@ -126,7 +126,7 @@ class SavedOptionsStore:
 
     def all(self) -> list[SavedOptions]:
         saved = map(_read, sorted(self._folder.glob("*.json")))
-        return [launch for launch in saved if launch and not launch.has_ended]
+        return [each for each in saved if each and not each.has_ended]
 
     def _file(self, run_id: str) -> Path:
         return self._folder / f"{hashlib.sha256(os.fsencode(run_id)).hexdigest()[:24]}.json"

@@ -18,9 +18,10 @@ from retinue.core.payloads.bot import (
 from retinue.core.payloads.status import Summary
 from retinue.workflows.bot import day
 from retinue.workflows.bot.activities import ADMIT, WATCH
-from retinue.workflows.bot.common import LongLived, signal, today
+from retinue.workflows.bot.common import LongLived, today
 from retinue.workflows.common.activity_runner import TASK_TIMEOUT
 from retinue.workflows.common.cancellation import Stopped, StopScope, wait_until
+from retinue.workflows.common.children import send_signal
 from retinue.workflows.common.notifications import notify
 
 
@@ -140,7 +141,7 @@ class Bot(LongLived):
                 await asyncio.wait_for(wait_until(lambda: self._news), until_midnight)
 
     async def _tell(self, number: int, name: str, *args: object) -> bool:
-        if await signal(self.state.config.ticket_id(number), name, *args):
+        if await send_signal(self.state.config.ticket_id(number), name, *args):
             return True
         day.give_up_on(self.state.day, number)
         self._set_open(number, False)

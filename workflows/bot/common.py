@@ -1,11 +1,9 @@
 """What the workflows `Bot` and `Ticket` share."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from temporalio import workflow
-from temporalio.exceptions import FailureError
 
 from retinue.core.payloads.bot import BotConfig
 from retinue.core.payloads.deployment import HistoryLimits
@@ -48,11 +46,3 @@ class LongLived:
 
 def today() -> int:
     return int(workflow.time() // day.SECONDS)
-
-
-async def signal(workflow_id: str, name: str, *args: object) -> bool:
-    """False if that workflow is not open."""
-    with suppress(FailureError):
-        await workflow.get_external_workflow_handle(workflow_id).signal(name, args=args)
-        return True
-    return False

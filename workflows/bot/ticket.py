@@ -24,9 +24,10 @@ from retinue.core.payloads.bot import (
 )
 from retinue.core.payloads.status import Summary
 from retinue.workflows.bot import activities, decisions
-from retinue.workflows.bot.common import LongLived, signal, today
+from retinue.workflows.bot.common import LongLived, today
 from retinue.workflows.bot.decisions import End, Merge, Publish, Wait, Work
 from retinue.workflows.common.cancellation import Stopped, wait_until
+from retinue.workflows.common.children import send_signal
 from retinue.workflows.common.failures import reason_of
 from retinue.workflows.common.notifications import notify
 
@@ -203,7 +204,7 @@ class Ticket(LongLived):
         state = self.state
         spent = self.config.amount(state.spent)
         report = Report(number=state.number, spent=spent, request=state.request, ended=ended)
-        if report != self._reported and await signal(self.config.id, "report", report):
+        if report != self._reported and await send_signal(self.config.id, "report", report):
             self._reported = report
 
     async def _show(self, stage: Stage, detail: str = "") -> None:

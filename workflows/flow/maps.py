@@ -4,7 +4,7 @@ from typing import get_args
 
 from retinue.core.graph.errors import quoted
 from retinue.core.graph.models.graph import MapEdge
-from retinue.core.payloads.flow import FlowFailure, ItemResult, MapState, Report, Scope
+from retinue.core.payloads.flow import FlowFailure, FlowScope, ItemResult, MapState, Report
 from retinue.core.records.failure import AgentEnding
 from retinue.core.records.text import cut
 from retinue.workflows.flow.outputs import FlowOutput
@@ -27,7 +27,7 @@ def items_in(edge: MapEdge, source: Report) -> list[str] | FlowFailure:
 
 
 def item_result(
-    edge: MapEdge, state: MapState, scope: Scope, output: FlowOutput | FlowFailure
+    edge: MapEdge, state: MapState, scope: FlowScope, output: FlowOutput | FlowFailure
 ) -> ItemResult:
     assert scope.index is not None
     room = _ALL_RESULTS // len(state.items)

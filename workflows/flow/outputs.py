@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from retinue.core.graph.errors import quoted
-from retinue.core.payloads.flow import FlowFailure, FlowState, Report, Scope
+from retinue.core.payloads.flow import FlowFailure, FlowScope, FlowState, Report
 from retinue.core.records.text import one_line
 from retinue.workflows.flow import revisions
 from retinue.workflows.flow.results import result_of
@@ -21,7 +21,7 @@ class FlowOutput:
     warnings: tuple[str, ...]
 
 
-def output_of(state: FlowState, scope: Scope) -> FlowOutput | FlowFailure:
+def output_of(state: FlowState, scope: FlowScope) -> FlowOutput | FlowFailure:
     if scope.failure:
         return scope.failure
     reports, left_out = _in_order(scope.outputs), _in_order(scope.left_out)

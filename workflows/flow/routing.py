@@ -12,11 +12,11 @@ from retinue.core.graph.errors import quoted
 from retinue.core.graph.models.routing import Finish, Route, Stop
 from retinue.core.payloads.flow import (
     FlowFailure,
+    FlowScope,
     FlowState,
     NodeInput,
     Order,
     Report,
-    Scope,
     Visit,
 )
 from retinue.core.records.failure import Failure, stored_failure
@@ -29,14 +29,14 @@ from retinue.workflows.flow.topology import NumberedRoute, Topology
 _ROW_BYTES = 400  # beside its texts
 
 
-def new_row(scope: Scope, edge: str, source: str, target: str, traversal: int) -> LedgerRow:
+def new_row(scope: FlowScope, edge: str, source: str, target: str, traversal: int) -> LedgerRow:
     phase = None if scope.index is None else MapPhase(phase="item", index=scope.index)
     row = {"edge": edge, "from": source, "to": target, "traversal": traversal, "map": phase}
     return LedgerRow.model_validate(row | {"outcome": "delivered"})
 
 
 def add_row(
-    state: FlowState, scope: Scope, order: Order, row: LedgerRow, **changes: object
+    state: FlowState, scope: FlowScope, order: Order, row: LedgerRow, **changes: object
 ) -> None:
     if isinstance(reason := changes.get("reason"), str):
         changes["reason"] = cut(reason, MAX_REASON_BYTES)
@@ -52,7 +52,7 @@ class ScopeRouter:
     """Routes the visits of one scope: the flow itself, or the nested flow of a map's item."""
 
     def __init__(
-        self, state: FlowState, scope: Scope, topology: Topology, gates: Container[str]
+        self, state: FlowState, scope: FlowScope, topology: Topology, gates: Container[str]
     ) -> None:
         self._state, self._scope, self._topology, self._gates = state, scope, topology, gates
 

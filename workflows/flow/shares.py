@@ -2,10 +2,10 @@
 
 from retinue.core.budget.account import KEYS, Amounts, caps_of, free_of
 from retinue.core.graph.models.budget import Limits
-from retinue.core.payloads.flow import Scope, Visit
+from retinue.core.payloads.flow import FlowScope, Visit
 from retinue.workflows.flow.steps import Flow
 
-ItemBudgets = list[tuple[Scope, Limits]]
+ItemBudgets = list[tuple[FlowScope, Limits]]
 
 
 def item_budgets(flow: Flow, visit: Visit) -> ItemBudgets:
@@ -39,5 +39,5 @@ def spent_item_budget(items: ItemBudgets, *, uses_model: bool) -> str | None:
     return None
 
 
-def _left(scope: Scope, limits: Limits) -> Amounts:
+def _left(scope: FlowScope, limits: Limits) -> Amounts:
     return free_of(caps_of(limits), scope.spent, scope.reserved.values())

@@ -8,12 +8,12 @@ from retinue.core.graph.models.routing import ITEM_TASK, Ending
 from retinue.core.payloads.delegation import DelegationResult
 from retinue.core.payloads.flow import (
     FlowFailure,
+    FlowScope,
     FlowState,
     MapState,
     NodeInput,
     Passed,
     Report,
-    Scope,
     Visit,
 )
 from retinue.core.payloads.gates import WaitingGate
@@ -48,11 +48,11 @@ class Flow:
         self._gates = {gate.id: gate for gate in graph.gates}
 
     def start(self) -> None:
-        self._enter(self.state.scopes.setdefault("", Scope()), None)
+        self._enter(self.state.scopes.setdefault("", FlowScope()), None)
 
     def start_after(self, node: str, worker_id: str, result: DelegationResult) -> None:
         """Start with the maps that leave `node`, a lead's worker that has ended."""
-        scope = self.state.scopes[""] = Scope()
+        scope = self.state.scopes[""] = FlowScope()
         heads = revisions.record(self.state, (), result.patch, node, worker_id)
         report = Report(
             node=node,
@@ -221,10 +221,10 @@ class Flow:
         )
         self._advance(self.state.scopes[visit.scope])
 
-    def _router(self, scope: Scope) -> ScopeRouter:
+    def _router(self, scope: FlowScope) -> ScopeRouter:
         return ScopeRouter(self.state, scope, self._topologies[scope.map_edge], self._gates)
 
-    def _enter(self, scope: Scope, map_visit: Visit | None) -> None:
+    def _enter(self, scope: FlowScope, map_visit: Visit | None) -> None:
         edge = self.map_edges[map_visit.name] if map_visit else None
         item = self.state.maps[map_visit.id].items[scope.index or 0] if map_visit else None
         for position, entry in enumerate(self._topologies[scope.map_edge].entry):
@@ -240,7 +240,7 @@ class Flow:
                 visit.heads, visit.after_writer = map_visit.heads, map_visit.after_writer
                 visit.directive = edge.directive
 
-    def _advance(self, scope: Scope) -> None:
+    def _advance(self, scope: FlowScope) -> None:
         """Route what can be routed. If that ends an item, its map's scope goes on in turn."""
         self._advance_within(scope)
         while scope.map_visit and not scope.visits:
@@ -248,7 +248,7 @@ class Flow:
             self._close_item(scope)
             self._advance_within(scope := parent)
 
-    def _advance_within(self, scope: Scope) -> None:
+    def _advance_within(self, scope: FlowScope) -> None:
         before = None
         while before != (before := (list(scope.visits), scope.failure)):
             self._router(scope).route_ended_visits()
@@ -258,7 +258,7 @@ class Flow:
                 elif scope.failure and (visit.report or not visit.started):
                     del scope.visits[visit.id]
 
-    def _advance_map(self, scope: Scope, visit: Visit) -> None:
+    def _advance_map(self, scope: FlowScope, visit: Visit) -> None:
         edge = self.map_edges[visit.name]
         if not visit.started and not self._expand(scope, visit, edge):
             del scope.visits[visit.id]
@@ -279,7 +279,7 @@ class Flow:
             del scope.visits[visit.id], self.state.maps[visit.id]
             self._join(scope, visit, state, failure)
 
-    def _expand(self, scope: Scope, visit: Visit, edge: MapEdge) -> bool:
+    def _expand(self, scope: FlowScope, visit: Visit, edge: MapEdge) -> bool:
         if scope.failure:
             return False
         items, phase = maps.items_in(edge, visit.brief.sources[0]), MapPhase(phase="expand")
@@ -292,8 +292,8 @@ class Flow:
         self.state.maps[visit.id], visit.started = MapState(scope=scope.id, items=items), True
         return True
 
-    def _start_item(self, scope: Scope, visit: Visit, state: MapState) -> None:
-        item = Scope(
+    def _start_item(self, scope: FlowScope, visit: Visit, state: MapState) -> None:
+        item = FlowScope(
             id=f"{visit.id}/{state.started}",
             map_edge=visit.name,
             map_visit=visit.id,
@@ -304,7 +304,7 @@ class Flow:
         state.started += 1
         self._enter(item, visit)
 
-    def _close_item(self, item: Scope) -> None:
+    def _close_item(self, item: FlowScope) -> None:
         assert item.map_visit is not None
         assert item.map_edge is not None
         state, output = self.state.maps[item.map_visit], output_of(self.state, item)
@@ -314,7 +314,7 @@ class Flow:
             self._warn(*(f"item {item.index} of {item.map_edge}: {w}" for w in output.warnings))
 
     def _join(
-        self, scope: Scope, visit: Visit, state: MapState, failure: FlowFailure | None
+        self, scope: FlowScope, visit: Visit, state: MapState, failure: FlowFailure | None
     ) -> None:
         edge, order = self.map_edges[visit.name], (visit.order[0] + 1, *visit.order[1:])
         row = visit.row.model_copy(update={"to": edge.join, "map": MapPhase(phase="join")})

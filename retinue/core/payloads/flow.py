@@ -99,7 +99,7 @@ class MapState(State):
     results: list[ItemResult] = Field(default_factory=list)
 
 
-class Scope(State):
+class FlowScope(State):
     """The flow itself, or the nested flow of one item of a map."""
 
     id: str = ""
@@ -134,7 +134,7 @@ class Passed(Record):
 class FlowState(State):
     """All the state of a running flow. It survives continue-as-new."""
 
-    scopes: dict[str, Scope] = Field(default_factory=dict)  # the flow's own has the id ""
+    scopes: dict[str, FlowScope] = Field(default_factory=dict)  # the flow's own has the id ""
     maps: dict[str, MapState] = Field(default_factory=dict)  # by visit id
     start: BlobRef | None = None  # the patch that the run continues from
     revisions: dict[str, Revision] = Field(default_factory=dict)
