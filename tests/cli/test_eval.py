@@ -125,6 +125,15 @@ async def test_upstream_judges_the_real_patch_and_goes_on_under_a_higher_cap(cli
     assert "no-proof" in text["reason"]
 
 
+async def test_a_real_patch_that_fails_its_check_counts_as_refused(cli, tmp_path):
+    repo = with_history(tmp_path / "repo")
+    options = ("--upstream", "--no-review", "--last", 1, "--check", "! grep words README", "--json")
+
+    done = await cli("eval", "--repo", repo, *options)
+
+    assert (done.status, [each["status"] for each in done.json["cases"]]) == (0, ["refused"])
+
+
 async def test_a_coder_never_gets_the_install_of_another_commit(tmp_path):
     repo, settings = sample_repository(tmp_path / "repo"), load_settings()
     sh(repo, "echo pytest > requirements.txt; git add .; git commit -qm Require")

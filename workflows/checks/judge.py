@@ -286,11 +286,10 @@ class _CommandStages:
                 message = f"the install now fails without the patch too: {reason_of(error)}"
                 raise ApplicationError(message, type="Unavailable") from None
         result = await attempt()
-        if result.failure and result.failure.kind == "setup":
-            failed = failed_check(
-                f"with the patch, {result.failure.message}", result.failure.output
-            )
-            return result.model_copy(update={"failure": failed.failure})
+        if (failure := result.failure) and failure.kind in ("install", "setup"):
+            failure = failure.after("with the patch, ") if failure.kind == "setup" else failure
+            own = failure.model_copy(update={"kind": "check"})
+            return result.model_copy(update={"failure": own})
         return result
 
     async def _attempt(

@@ -77,6 +77,7 @@ class Schedule:
         item.patch, item.waits_for, item.shortage = result.patch, None, None
         if not result.no_verdict:
             item.delays = 0
+        was_tried = item.spent.iterations or (failure and failure.kind == "check")
         if item.stage == "dropped":
             stages.finish(item, "dropped", item.failure)
         elif failure is None:
@@ -89,7 +90,7 @@ class Schedule:
             item.shortage = shortage
             item.failure = Failure(kind="budget", message="it waits for budget; its work is kept")
             stages.set(item, "waiting")
-        elif state.plan.is_eval and (not item.spent.iterations or failure.kind == "model-access"):
+        elif state.plan.is_eval and (not was_tried or failure.kind == "model-access"):
             stages.finish(item, "skipped", failure)  # which says nothing about the agents
         elif (
             result.no_verdict

@@ -140,6 +140,7 @@ async def test_a_patch_that_adds_a_dependency_is_installed_again_with_less_acces
     stray, added, unlisted = outcome.ledger
     assert (stray.valid, added.valid, unlisted.valid) == (False, True, False)
     assert "the patch changes 'requirements.txt', so the install ran again" in stray.reason
+    assert stray.failure.kind == "check"  # a batch would wait out a failed install
     assert "only the hosts that the install on the base reached" in stray.warnings[0]
     assert other.passwords == set()  # no request came
     assert "beta: not found" in unlisted.reason  # the second install was not cached
