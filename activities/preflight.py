@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from retinue.core.errors import BadInput
@@ -208,23 +209,25 @@ def _remote_need(node: Node, graph: Graph, provider: SandboxProvider | None) -> 
 
 
 async def open_bridge(graph: Graph, registry: HostRegistry) -> None:
-    """Open the tunnel if the graph needs it, so that its failure comes before any spend."""
-    if any(
-        _remote_need(node, graph, _provider_of(node, graph, registry))
-        for node in graph.agents.values()
-    ):
-        await registry.bridge_url()
+    """Before any spend, open the tunnel if it is needed, and see that its address can be used."""
+    for node in graph.agents.values():
+        provider = _provider_of(node, graph, registry)
+        if provider and _remote_need(node, graph, provider):
+            await _check_provider(provider, graph, registry, await registry.bridge_url())
 
 
-async def _check_provider(provider: SandboxProvider, graph: Graph, registry: HostRegistry) -> None:
+async def _check_provider(
+    provider: SandboxProvider, graph: Graph, registry: HostRegistry, bridge_url: str | None = None
+) -> None:
     bare = await spec_for(provider, graph.sandbox, LOOP_HARNESS, "", key="preflight")
     problems = lacks(provider, bare)
     if provider.capabilities.egress:
         problems += blocked_mcp_servers(graph)
     if problems:
         raise InvalidGraph(problems)
-    asked = (provider.name, graph.sandbox.model_dump_json())
-    await _unless_recent(registry, asked, partial(provider.check, bare))
+    asked = (provider.name, graph.sandbox.model_dump_json(), bridge_url)
+    spec = replace(bare, bridge_url=bridge_url)
+    await _unless_recent(registry, asked, partial(provider.check, spec))
 
 
 async def _check_sandboxes(graph: Graph, registry: HostRegistry) -> None:

@@ -18,7 +18,7 @@ sys.dont_write_bytecode = False
 
 _MODELS = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_")
 _FOREIGN = ("RETINUE_", "TEMPORAL_", "NGROK_", "OTEL_", *_MODELS)
-_CLOUDS = ("TANGLE_", "DAYTONA_", "VERCEL_", "SPRITE")
+_CLOUDS = ("TANGLE_", "DAYTONA_", "VERCEL_", "SPRITE", "CLOUDFLARE_")
 # Fixtures of these names start a host, a sandbox, a server or a browser.
 _SLOW_FIXTURES = {
     *("own_home", "shared_server", "browser", "page", "server", "store", "small_disk"),

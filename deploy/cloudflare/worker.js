@@ -23,13 +23,14 @@ const digest = (text) => crypto.subtle.digest("SHA-256", new TextEncoder().encod
 
 export default {
   async fetch(request, env) {
-    const key = env.CLOUDFLARE_SANDBOX_KEY?.trim();
+    const key = env.CLOUDFLARE_SANDBOX_API_KEY?.trim();
     if (!key) {
-      return failure(403, "the Worker has no key; run: wrangler secret put CLOUDFLARE_SANDBOX_KEY");
+      const fix = "run: wrangler secret put CLOUDFLARE_SANDBOX_API_KEY";
+      return failure(403, `the Worker has no key; ${fix}`);
     }
     const given = await digest(request.headers.get("Authorization") ?? "");
     if (!crypto.subtle.timingSafeEqual(given, await digest(`Bearer ${key}`))) {
-      return failure(401, "the key is wrong; set CLOUDFLARE_SANDBOX_KEY to the Worker's secret");
+      return failure(401, "the key is wrong; set CLOUDFLARE_SANDBOX_API_KEY to the Worker's secret");
     }
     try {
       return await route(request, env);

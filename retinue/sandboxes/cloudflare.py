@@ -40,14 +40,14 @@ _TRUST_ENV = dict.fromkeys(
 class CloudflareProvider(ShellProvider):
     """Sandboxes on Cloudflare.
 
-    The arguments default to `CLOUDFLARE_SANDBOX_KEY` and `CLOUDFLARE_SANDBOX_URL`.
+    The arguments default to `CLOUDFLARE_SANDBOX_API_KEY` and `CLOUDFLARE_SANDBOX_URL`.
     """
 
     name = "cloudflare"
     capabilities = Capabilities(egress=frozenset({"blocked", "strict", "open"}), images=True)
 
     def __init__(self, api_key: str | None = None, *, base_url: str | None = None) -> None:
-        self._key = rules.ApiKey(api_key, "CLOUDFLARE_SANDBOX_KEY")
+        self._key = rules.ApiKey(api_key, "CLOUDFLARE_SANDBOX_API_KEY")
         self._url = (base_url or os.environ.get(_URL, "")).strip().rstrip("/")
         self._clients = PerLoop(self._connect, httpx.AsyncClient.aclose)
         self._tried_images: set[str | None] = set()

@@ -55,11 +55,11 @@ class FakeCloudflare(FakeCloud):
     def __init__(self, key=KEY):
         super().__init__()
         self.boxes = {}  # by the id of the Durable Object
-        self._secrets = {} if key is None else {"CLOUDFLARE_SANDBOX_KEY": key}
+        self._secrets = {} if key is None else {"CLOUDFLARE_SANDBOX_API_KEY": key}
 
     @property
     def env(self):
-        return {"CLOUDFLARE_SANDBOX_KEY": KEY, "CLOUDFLARE_SANDBOX_URL": self.worker_url}
+        return {"CLOUDFLARE_SANDBOX_API_KEY": KEY, "CLOUDFLARE_SANDBOX_URL": self.worker_url}
 
     @property
     def factory(self):

@@ -6,14 +6,17 @@ from contextlib import aclosing, asynccontextmanager
 import httpx
 import pytest
 
+from retinue import run_graph
 from retinue.core.errors import BadInput, Unavailable
 from retinue.host.bridge.relay import start_relay
 from retinue.sandboxes import CloudflareProvider, Command, EgressPolicy, SandboxGone, SandboxSpec
 from retinue.sandboxes.registry import provider_named
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.serving import listen
+from retinue.testing import ScriptedModel
 from retinue.testing.conformance import CASES, check_provider
 from tests.runs import ANSWER, graph, run_scripted, team
+from tests.runtime.hosts import free_port
 from tests.sandboxes.clouds.fake_cloudflare import DEPLOY, KEY, FakeCloudflare
 from tests.sandboxes.clouds.test_conformance import WAITING
 
@@ -72,6 +75,26 @@ async def test_a_whole_run_wins_and_leaves_nothing(cloud, home, monkeypatch):
     outcome, _ = await run_scripted(team(ANSWER), graph(), backend="cloudflare")
 
     assert (outcome.result.kind, cloud.boxes) == ("winner", {})
+
+
+@pytest.mark.parametrize(
+    ("bridge", "message"),
+    [
+        ("", "must reach this host.*Set RETINUE_BRIDGE_URL"),
+        ("https://bridge.example.org:8443", "RETINUE_BRIDGE_URL names port 8443"),
+    ],
+)
+async def test_a_missing_or_unusable_bridge_address_is_named_before_any_model_call(
+    bridge, message, cloud, home, monkeypatch
+):
+    monkeypatch.setenv("RETINUE_BRIDGE_URL", bridge)
+    monkeypatch.setenv("RETINUE_BRIDGE_LISTEN", str(free_port()))
+    async with ScriptedModel(team(ANSWER)) as model:
+        providers = {"openai": model.endpoint}
+        with pytest.raises(BadInput, match=message):
+            await run_graph(graph("opencode"), providers=providers, backend=cloud.provider())
+
+    assert (model.requests, cloud.boxes) == ([], {})
 
 
 async def test_a_lost_container_is_reported_and_never_started_again(cloud):
@@ -160,7 +183,7 @@ async def test_a_worker_with_no_key_refuses_every_request(secret):
     async with FakeCloudflare(secret) as fake:
         for headers in ({}, {"Authorization": "Bearer"}, {"Authorization": "Bearer undefined"}):
             assert await statuses(fake.worker_url, headers) == {403}
-        with pytest.raises(BadInput, match="wrangler secret put CLOUDFLARE_SANDBOX_KEY"):
+        with pytest.raises(BadInput, match="wrangler secret put CLOUDFLARE_SANDBOX_API_KEY"):
             await fake.provider().check(spec_of())
 
 
@@ -169,7 +192,7 @@ async def test_a_wrong_key_address_or_image_is_named_by_the_check(cloud):
     with listen() as closed:
         nobody = f"http://127.0.0.1:{closed.getsockname()[1]}"
     for key, url, image, kind, message in (
-        ("a-wrong-key", cloud.worker_url, None, BadInput, "set CLOUDFLARE_SANDBOX_KEY to"),
+        ("a-wrong-key", cloud.worker_url, None, BadInput, "set CLOUDFLARE_SANDBOX_API_KEY to"),
         (KEY, f"{cloud.worker_url}/v1", None, BadInput, "route; check CLOUDFLARE_SANDBOX_URL"),
         (KEY, cloud.url, None, BadInput, "not from Retinue's Worker; check CLOUDFLARE_SANDBOX_URL"),
         (KEY, nobody, None, Unavailable, "no answer from .* check CLOUDFLARE_SANDBOX_URL"),
@@ -185,7 +208,7 @@ async def test_a_wrong_key_address_or_image_is_named_by_the_check(cloud):
     [
         ("", {}, "CLOUDFLARE_SANDBOX_URL is not set; deploy the Worker"),
         ("worker.example.org", {}, "CLOUDFLARE_SANDBOX_URL must be an http"),
-        ("http://127.0.0.1:1", {}, "CLOUDFLARE_SANDBOX_KEY is not set"),
+        ("http://127.0.0.1:1", {}, "CLOUDFLARE_SANDBOX_API_KEY is not set"),
         ("", {"egress": strict("192.0.2.0/24")}, "only by name"),
         ("", {"egress": strict("example.org:22")}, "names a port"),
         ("", {"bridge_url": "https://192.0.2.1"}, "only by name"),
@@ -198,7 +221,7 @@ async def test_bad_settings_are_refused_before_any_request(
     url, fields, message, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("CLOUDFLARE_SANDBOX_URL", url)
-    monkeypatch.delenv("CLOUDFLARE_SANDBOX_KEY", raising=False)
+    monkeypatch.delenv("CLOUDFLARE_SANDBOX_API_KEY", raising=False)
     with pytest.raises(BadInput, match=message):
         await provider_named("cloudflare", root=tmp_path).check(spec_of(**fields))
 

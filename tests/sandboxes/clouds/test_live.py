@@ -26,7 +26,7 @@ KEYS = {
     "daytona": "DAYTONA_API_KEY",
     "vercel": "VERCEL_TOKEN",
     "sprites": "SPRITE_TOKEN",
-    "cloudflare": "CLOUDFLARE_SANDBOX_KEY",
+    "cloudflare": "CLOUDFLARE_SANDBOX_API_KEY",
 }
 
 
