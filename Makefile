@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo quick test lint bench chaos live
+.PHONY: demo quick test lint bench chaos fleet live
 
 demo: $(READY)  ## Run the example graph with a scripted model
 	$(BIN)/retinue run examples/answer.yaml --script examples/answer.script.yaml
@@ -24,6 +24,9 @@ bench: $(READY)  ## Measure Retinue beside its peers
 
 chaos: $(READY)  ## Run graphs while killing things at random
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+fleet: $(READY)  ## Build deploy/Dockerfile, and run a batch on two hosts from it (needs root, on Debian)
+	$(BIN)/python -m tests.fleet $(ARGS)
 
 live: $(READY)  ## Win a graph through each API with a small real model (downloads 3.4 GB)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -r tests/real_model/requirements.txt

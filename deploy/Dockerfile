@@ -25,7 +25,8 @@ ENV PATH=/opt/retinue/bin:$PATH \
 USER 10001:10001
 VOLUME /var/lib/retinue
 EXPOSE 8770 9464
-HEALTHCHECK --start-period=60s CMD ["curl", "--fail", "--silent", "http://127.0.0.1:9464/healthz"]
+HEALTHCHECK --start-period=60s \
+    CMD ["curl", "--fail", "--silent", "--noproxy", "*", "http://127.0.0.1:9464/healthz"]
 
 # Sandboxes are detached from the host, so their ends must be reaped by process 1.
 ENTRYPOINT ["tini", "--"]

@@ -30,8 +30,8 @@ mkfifo mktemp mv printf readlink rm sed sleep sort tail tar tee test touch tr tr
 """
 DAEMON = """
 ip link set lo up
-dockerd --iptables=false --bridge=none --ip-forward=false --ip-masq=false --config-file=config \
-  --data-root="$PWD/data" --exec-root="$PWD/exec" --pidfile="$PWD/pid" --host="unix://$PWD/sock" &
+dockerd --bridge=none --ip-forward=false --ip-masq=false --config-file=config "$@" \
+  --exec-root="$PWD/exec" --pidfile="$PWD/pid" --host="unix://$PWD/sock" &
 cat >/dev/null
 kill $!
 wait
@@ -85,13 +85,23 @@ def _need(*programs):
 
 @functools.cache
 def _docker():
+    engine = start_docker("--iptables=false", f"--data-root={_folder()}/docker/data")
+    engine.run("import", _root_files(), default_name())
+    return engine
+
+
+def start_docker(*options):
+    """A daemon with no image, in a network namespace of its own. It ends with this process."""
     _need("dockerd", "ip", "unshare")
     folder = _folder() / "docker"
     folder.mkdir()
     (folder / "config").write_text("{}")
     with open(folder / "log", "wb") as log:
         daemon = subprocess.Popen(
-            ["unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-c", DAEMON],
+            [
+                *("unshare", "--net", "--mount", "--pid", "--fork", "--mount-proc"),
+                *("sh", "-c", DAEMON, "sh", *options),
+            ],
             cwd=folder,
             env={"PATH": SYSTEM},
             stdin=subprocess.PIPE,
@@ -101,11 +111,10 @@ def _docker():
         )
     atexit.register(daemon.communicate)
     env = {"DOCKER_HOST": f"unix://{folder}/sock", "DOCKER_CONFIG": str(folder / "client")}
-    engine, image, deadline = Engine("docker", env, daemon.pid), _root_files(), time.time() + 60
+    engine, deadline = Engine("docker", env, daemon.pid), time.time() + 60
     while "Server" not in engine.run("version", check=False):
         assert time.time() < deadline, (folder / "log").read_text()
         time.sleep(0.1)
-    engine.run("import", image, default_name())
     return engine
 
 
