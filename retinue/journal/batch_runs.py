@@ -82,7 +82,7 @@ def without_winner(
         patch=patch,
         failure=failure,
         ran_short=failure.kind == "budget" and not _reached_own_limit(graph, share, view, journal),
-        no_verdict=failure.kind in ("setup", "install"),
+        no_verdict=failure.kind in ("setup", "install", "sandbox-lost"),
     )
 
 

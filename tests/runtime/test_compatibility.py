@@ -86,6 +86,7 @@ async def test_two_hosts_share_the_work_and_the_run_outlives_one(cli, client, bu
         ("down", False),
     ]
     assert "machine is lost" in rows[2]["reason"]
+    assert rows[2]["failure"]["kind"] == "sandbox-lost"
     patch = await open_store(bucket).get(BlobRef(**outcome["result"]["out"]["patch"]))
     assert b"+30000\n" in patch
     assert "differs" not in survivor.err

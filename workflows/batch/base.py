@@ -3,6 +3,7 @@
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
+from retinue.core.backlog.schedule import RETRIES_AFTER_LOSS
 from retinue.core.graph.models.check import CommandCheck
 from retinue.core.graph.models.graph import Graph
 from retinue.core.payloads.batch import BatchState
@@ -50,8 +51,11 @@ async def check_base(
         return None
     launcher = _launcher(state, graph, base, runner)
     child_id = ids.base_id(launcher.run_id, 0)
-    checked = await launcher.run(launcher.input_for_check(child_id, check, None, on_base=True))
-    runner.scope.raise_if_stopped()
+    for _ in range(1 + RETRIES_AFTER_LOSS):
+        checked = await launcher.run(launcher.input_for_check(child_id, check, None, on_base=True))
+        runner.scope.raise_if_stopped()
+        if not (checked.failure and checked.failure.kind == "sandbox-lost"):
+            break
     verdict = checked.verdict
     result = BaseResult.of(
         checked.evidence, None if isinstance(verdict, CheckPassed) else verdict.failure

@@ -78,6 +78,7 @@ class OwnedSandbox:
         self._ends_at, self._early_stops = 0.0, 0
         self._queue: str | None = None
         self._lost, self._exists = False, saved is not None
+        self.was_lost = False  # with its files, before anything else had stopped the work
         if saved:
             self.box, self._queue, self.base = saved.box, saved.queue, saved.base
 
@@ -121,6 +122,7 @@ class OwnedSandbox:
             except FailureError as error:
                 repeatable = spec in (SANDBOX_TOOL, READ_INSTRUCTIONS, RUN_COMMAND)
                 if not (repeatable and has_stopped(error) and await self.move_work()):
+                    self.was_lost |= is_lost(error) and not self._runner.scope.reasons
                     raise
             assert isinstance(args, Record)
             args = args.model_copy(update={"box": self.box})
@@ -134,7 +136,7 @@ class OwnedSandbox:
         """Delete the sandbox, which has stopped, and create an empty one."""
         self._early_stops += workflow.time() < self._ends_at
         await self._delete()
-        self._key, self._queue = _key_of(self._key), None
+        self._key, self._queue, self.was_lost = _key_of(self._key), None, False
         self.box = await self._create()
 
     async def _run_on_its_machine(
@@ -272,6 +274,10 @@ class OwnedSandbox:
 def has_stopped(error: FailureError) -> bool:
     """Whether an activity failed because its sandbox is no longer running."""
     return kind_of(error) == "SandboxGone"
+
+
+def is_lost(error: FailureError) -> bool:
+    return has_stopped(error) or kind_of(error) == "MachineLost"
 
 
 async def _cannot() -> bool:

@@ -51,7 +51,7 @@ from retinue.workflows.common import ui
 from retinue.workflows.common.cancellation import RUN_CANCELLED, Stopped
 from retinue.workflows.common.failures import kind_of, reason_of
 from retinue.workflows.common.hosted_time import stop_after
-from retinue.workflows.sandbox.owned import OwnedSandbox, has_stopped
+from retinue.workflows.sandbox.owned import OwnedSandbox, has_stopped, is_lost
 from retinue.workflows.sandbox.workspace import (
     collect_patch,
     merge_patches,
@@ -119,6 +119,9 @@ class Delegation(BridgeHandlers):
             whole = await node_result.whole_reply(self.runner, job, reply, self._warn)
         except (Stopped, AgentFailed, FailureError) as error:
             status, failure = self._why(error)
+            lost = self._sandbox.was_lost or (isinstance(error, FailureError) and is_lost(error))
+            if lost and failure.kind == "error":
+                failure = failure.model_copy(update={"kind": "sandbox-lost"})
             self.scope.stop("failed", failure.reason)  # ends any tool call that is still running
             await self.drain()
             return self._result(status, Judgement(NoVerdict(failure=failure)), None)

@@ -13,6 +13,8 @@ from retinue.core.records.failure import Failure
 _MOST_WAITING = 100  # for the merge queue, or to go back to their authors
 _MOST_OPEN = 256
 _PATIENCE = 3600  # seconds for which a run that cannot prepare its workspace is started again
+# An agent can destroy its own sandbox, so new ones are not given without end.
+RETRIES_AFTER_LOSS = 2
 
 CANCELLED = Failure(kind="cancelled", message="the batch was cancelled")
 
@@ -90,6 +92,10 @@ class Schedule:
             item.shortage = shortage
             item.failure = Failure(kind="budget", message="it waits for budget; its work is kept")
             stages.set(item, "waiting")
+        elif failure.kind == "sandbox-lost" and item.delays < RETRIES_AFTER_LOSS:
+            stages.delay(item, "waiting", failure, now, _PATIENCE)
+        elif failure.kind == "sandbox-lost":
+            stages.finish(item, "failed", failure)
         elif state.plan.is_eval and (not was_tried or failure.kind == "model-access"):
             stages.finish(item, "skipped", failure)  # which says nothing about the agents
         elif (

@@ -7,6 +7,10 @@ _STOPPED = (
     "You were stopped before you had finished. Look at your workspace, since your last changes "
     "may be missing and other changes may have landed, and then finish the task."
 )
+_LOST = (
+    "Your sandbox was lost, with the changes that you had made in it. You are now in a new one. "
+    "Look at your workspace, do again what is missing, and then finish the task."
+)
 _AT_MERGE = (
     "Your change passed its checks alone, but it cannot land together with the other changes "
     "that have landed since. Your workspace now holds both. Make them work together, and keep "
@@ -26,7 +30,8 @@ def task_for(item: Item, state: ItemState) -> str:
     if not state.run_ids:
         return ticket
     last = state.sent_back[-1] if state.sent_back else None
-    parts = [] if last and last.run_id == state.run_ids[-1] else [_STOPPED]
+    ended = _LOST if state.failure and state.failure.kind == "sandbox-lost" else _STOPPED
+    parts = [] if last and last.run_id == state.run_ids[-1] else [ended]
     parts += [_why(last)] if last and last.run_id else []
     return "\n\n".join([*parts, f"Your task was:\n{ticket}"])
 

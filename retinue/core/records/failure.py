@@ -16,6 +16,7 @@ FailureKind = Literal[
     "edge-cap",  # the edge had used its `maxTraversals`, so no worker started
     "budget",  # the job's tokens, dollars or turns are spent
     "model-access",  # the provider refused the key, lacks credit, or does not know the model
+    "sandbox-lost",  # its sandbox, or the sandbox's machine, went away while it was at work
     "cancelled",
     "conflict",  # a batch's item does not merge with the items that have landed
     "duplicate",  # the change of a batch's item is already in the tree

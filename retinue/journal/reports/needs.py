@@ -41,6 +41,7 @@ _FAILURES = {
     "duplicate": "Another item made the same change",
     "blocked": "It waits for an item that did not land",
     "budget": _ENDINGS["budget-exhausted"],
+    "sandbox-lost": "Its sandbox was lost",
     "setup": _ENDINGS["setup-failed"],
     "install": _ENDINGS["install-failed"],
     **_ENDINGS,

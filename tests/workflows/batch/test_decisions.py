@@ -18,6 +18,7 @@ from retinue.jobs.hosting import BatchWork, change_if_hosted
 from retinue.journal import batch_start
 from retinue.runtime.client.batch_handle import Batch
 from retinue.runtime.client.connection import connect
+from retinue.sandboxes import SandboxGone
 from retinue.storage.blobs.directory import DirectoryStore
 from retinue.testing import Call, Reply, ScriptedModel
 from retinue.workflows.batch import graph_batch
@@ -111,6 +112,24 @@ async def test_an_item_whose_own_check_fails_five_times_by_chance_still_lands(fa
     outcome = await fakes.batch([{"id": "a", "check": "own"}])
 
     assert (statuses(outcome), len(fakes.inputs(MODEL_TURN))) == ({"a": "landed"}, 1)
+
+
+async def test_the_base_check_and_an_item_start_again_when_their_sandbox_is_lost(fakes):
+    losses = ["base", "once", "always", "always~2", "always~3"]
+
+    def lose(name):
+        if name in losses:
+            losses.remove(name)
+            raise SandboxGone("the sandbox is gone")
+
+    fakes.passes = lambda command, files: not lose("base")
+    fakes.work = lambda name, files: lose(name) or files | {name}
+
+    outcome = await fakes.batch(["once", "always"], fakes.graph(check={"onBase": None}))
+
+    assert (statuses(outcome), losses) == ({"once": "landed", "always": "failed"}, [])
+    assert "the sandbox is gone" in outcome.items[1].reason
+    assert len(fakes.inputs(MODEL_TURN)) == 2 + 3
 
 
 async def test_a_check_that_cannot_run_on_the_base_stops_the_batch_before_any_spend(fakes):
