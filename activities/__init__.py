@@ -80,6 +80,8 @@ from retinue.core.payloads.workspace import (
     CollectPatchInput,
     InstallInput,
     InstallResult,
+    JoinSandboxInput,
+    MemberInput,
     PinWorkspaceInput,
     PrepareWorkspaceInput,
     StepReport,
@@ -214,6 +216,11 @@ WAIT_FOR_CAPACITY = ActivitySpec[CreateSandboxInput, None](
 DELETE_SANDBOX = ActivitySpec[DeleteSandboxInput, None](
     "delete_sandbox", None, timeout=600, on_stop="shield", local=True, attempts=10
 )
+CHECK_SANDBOX = ActivitySpec[MemberInput, None]("check_sandbox", None, timeout=600)
+JOIN_SANDBOX = ActivitySpec[JoinSandboxInput, SandboxRef](
+    "join_sandbox", SandboxRef, resumable=True
+)
+LEAVE_SANDBOX = ActivitySpec[MemberInput, None]("leave_sandbox", None, timeout=600)
 CLEAN_UP_DELEGATION = ActivitySpec[CleanupInput, Spend | None](
     "salvage", Spend | None, timeout=600, on_stop="shield"
 )

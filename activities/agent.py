@@ -26,6 +26,7 @@ from retinue.host.context import current_host
 from retinue.host.egress import EgressAccess, egress_for
 from retinue.host.sandbox_spec import agent_kind
 from retinue.host.workflow_client import WorkflowSession
+from retinue.sandboxes.member import stop_foreground
 from retinue.sandboxes.protocol import SandboxGone
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.storage.agent_log import AgentLog
@@ -67,7 +68,7 @@ async def save_agent_log(args: RunAgentInput) -> BlobRef | None:
     sandbox = host.sandbox(args.box)
     if not await has_started(args, sandbox):  # also if its provider runs it
         return None
-    await sandbox.stop(command_name(args))
+    await stop_foreground(sandbox, command_name(args))
     monitor = await _monitor(args, WorkflowSession(host.client, host.blobs, args.bearer))
     await follow_output(args, sandbox, monitor, EgressAccess())
     return (await monitor.end(STOPPED, overrule=True)).log

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from retinue.core.errors import BadInput
-from retinue.core.graph.errors import InvalidGraph, Problem, nearest
+from retinue.core.graph.errors import InvalidGraph, Problem, nearest, quoted
 from retinue.core.graph.models.graph import Graph, Node
 from retinue.core.graph.models.model import Model
 from retinue.core.graph.models.profile import LOOP_HARNESS
@@ -74,6 +74,7 @@ async def preflight(graph: Graph, registry: HostRegistry, run_id: str) -> None:
         *_model_problems(graph, registry),
         *_secret_problems(graph, registry),
         *install_problems(graph, registry),
+        *_sharing_problems(graph, registry),
     ]
     if problems:
         raise InvalidGraph(problems)
@@ -181,6 +182,33 @@ def _missing_secret(path: str, secret: SecretRef, registry: HostRegistry) -> Pro
         f'needs the secret "{secret.key}". Set RETINUE_SECRETS__{secret.key.upper()} '
         f"on the host.{nearest(secret.key.lower(), registry.secrets)}",
     )
+
+
+def _sharing_problems(graph: Graph, registry: HostRegistry) -> Iterator[Problem]:
+    backend = registry.backend
+    uses_hosts_ports = backend.capabilities.on_this_machine and not backend.capabilities.egress
+    for name, nodes in graph.shared_sandboxes.items():
+        for where, node in nodes.items():
+            others = ", ".join(path for path in nodes if path != where)
+            shared = f"is {quoted(name)}" + (others and f", as is that of {others}")
+            if graph.is_lead(node) and graph.driver_backend != backend.name:
+                problem = (
+                    f'this lead runs on "{graph.driver_backend}" and the workers on '
+                    f'"{backend.name}"; make driverBackend and the backend equal'
+                )
+            elif isinstance(node, Node) and _kind_of(node, graph, registry) == "provider":
+                problem = (
+                    f'the "{backend.name}" service runs this agent itself, alone in a sandbox; '
+                    "choose a model provider that goes through Retinue's gateway"
+                )
+            elif uses_hosts_ports and graph.workspace and graph.workspace.services:
+                problem = (
+                    f'on the "{backend.name}" backend its services would hold the ports that other '
+                    "sandboxes of the run need; use the local or docker backend"
+                )
+            else:
+                continue
+            yield Problem(f"{where}.sharedSandbox", f"{shared}, but {problem}, or remove it")
 
 
 def _check_bridge(

@@ -21,6 +21,7 @@ from retinue.activities import (
 )
 from retinue.core.payloads.run import SPAWN_TOOL
 from retinue.core.payloads.sandbox import (
+    SHARED,
     CleanupInput,
     CreateSandboxInput,
     DeleteSandboxInput,
@@ -35,7 +36,9 @@ from retinue.host.heartbeats import report_wait
 from retinue.host.sandbox_spec import agent_kind, needs_bridge, spec_for
 from retinue.host.sweep import sweep_after
 from retinue.repo.install.tools import search_path, with_tools
+from retinue.sandboxes.member import mark_as_shared
 from retinue.sandboxes.protocol import RestartsSandboxes, SnapshotMissing
+from retinue.sandboxes.sandbox import Sandbox
 
 _MACHINE_FULL = "this machine is at its limit of sandboxes (RETINUE_MAX_SANDBOXES)"
 
@@ -47,9 +50,12 @@ async def acquire_slot(claim: SlotRequest) -> str | None:
     """Return this machine's task queue, or None if the machine has no free sandbox slot."""
     host = current_host()
     host.registry.provider(claim.backend)
-    # A lead skips the limit: if leads held every slot, they would wait for their workers for ever.
-    always = claim.owners[Labels.WORKER] == lead_id(claim.owners[Labels.RUN])
-    if not host.slots.take(claim.key, _labels(claim), always=always):
+    run = claim.owners[Labels.RUN]
+    # A lead or a shared sandbox waits for its run's other sandboxes, so it must leave them room.
+    always = is_lead = claim.owners[Labels.WORKER] == lead_id(run)
+    if is_shared := claim.owners[Labels.PURPOSE] == SHARED:
+        always = host.slots.has_waiting({**host.labels, Labels.RUN: run})
+    if not host.slots.take(claim.key, _labels(claim), always=always, waits=is_lead or is_shared):
         return None
     return host.machine_queue or activity.info().task_queue
 
@@ -76,8 +82,15 @@ async def create_sandbox(args: CreateSandboxInput) -> SandboxRef:
     provider = host.registry.provider(claim.backend)
     for name in set(args.tools) - {SPAWN_TOOL}:
         host.registry.tool(name)  # so that no worker starts without the tools that it was granted
-    spec = await spec_for(provider, args.options, args.harness, args.model_provider, key=claim.key)
-    spec = dataclasses.replace(spec, labels=_labels(claim), lifetime_seconds=args.lifetime)
+    harnesses = args.harnesses or (args.harness,)
+    specs = [
+        await spec_for(provider, args.options, harness, args.model_provider, key=claim.key)
+        for harness in harnesses
+    ]
+    programs = tuple(dict.fromkeys(folder for each in specs for folder in each.programs))
+    spec = dataclasses.replace(
+        specs[0], programs=programs, labels=_labels(claim), lifetime_seconds=args.lifetime
+    )
     if args.keeps_files and isinstance(provider, RestartsSandboxes):
         spec = dataclasses.replace(spec, keeps_files=True)
     if environment := args.environment:
@@ -85,14 +98,16 @@ async def create_sandbox(args: CreateSandboxInput) -> SandboxRef:
             raise SnapshotMissing(f'workspace.install has not run on "{claim.backend}"')
         spec = await with_tools(spec, provider, environment.install)
         spec = dataclasses.replace(spec, snapshot=None if environment.archives else environment.key)
-    kind = agent_kind(provider, args.harness, args.model_provider)
+    kinds = (agent_kind(provider, harness, args.model_provider) for harness in harnesses)
     if provider.capabilities.bridge != "url":
         host.slots.take(claim.key, spec.labels, always=True)
         spec = dataclasses.replace(spec, bridge_dir=host.slots.bridge_dir(claim.key))
-    elif needs_bridge(kind, has_tools=bool(args.tools)):
+    elif any(needs_bridge(kind, has_tools=bool(args.tools)) for kind in kinds):
         spec = dataclasses.replace(spec, bridge_url=await host.registry.bridge_url())
     info = await provider.create(spec)
     host.slots.expire_in(claim.key, spec.lifetime_seconds)
+    if claim.owners[Labels.PURPOSE] == SHARED:
+        await mark_as_shared(Sandbox(provider, info))
     log.info("sandbox created", sandbox=claim.key, backend=provider.name)
     # A wrapper may have changed the policy, and the proxy must enforce what it chose.
     egress = info.egress if provider.capabilities.proxied else spec.egress

@@ -103,8 +103,10 @@ async def prepare_workspace(args: PrepareWorkspaceInput) -> StepReport:
     """Check out the base on the installed files, start services, run the setup, apply a patch."""
     host, output = current_host(), CommandLog()
     sandbox = host.sandbox(args.box)
-    await check_out_installed(sandbox, args.base, host.blobs)
-    warnings = await _set_up(args, output) if args.setup or args.base.services else ()
+    warnings: tuple[str, ...] = ()
+    if not args.box.member:  # who has a copy of a workspace for which this was done
+        await check_out_installed(sandbox, args.base, host.blobs)
+        warnings = await _set_up(args, output) if args.setup or args.base.services else ()
     if args.patch:
         changed = await workspaces.apply(sandbox, args.patch, host.blobs)
         # A failure is only a warning: this worker may be here to fix that very patch.
@@ -135,7 +137,8 @@ async def _set_up(args: PrepareWorkspaceInput, output: CommandLog) -> tuple[str,
 @activity.defn(name=COLLECT_PATCH.name)
 async def collect_patch(args: CollectPatchInput) -> BlobRef | None:
     host = current_host()
-    sandbox = host.sandbox(args.box)
+    # Not as a member of a shared sandbox, who may start no command once it has been restarted.
+    sandbox = host.sandbox(args.box.model_copy(update={"member": None}))
     collect = partial(workspaces.collect, sandbox, args.base, host.blobs, when_store_works)
     try:
         return await collect()

@@ -36,7 +36,8 @@ class Faulty(ProviderWrapper):
         info = await super().create(spec)
         if run.endswith("lost-create-reply") and self._strikes("create", spec.key, times=1):
             raise Unavailable("the reply was lost")
-        if run.endswith("create-fails-late") and spec.labels[Labels.WORKER].endswith(":s0"):
+        is_first = spec.labels[Labels.WORKER].endswith((":s0", ":shared0"))
+        if run.endswith("create-fails-late") and is_first:
             log.info("fault injected")
             raise RetinueError("the sandbox was made, but is reported as refused")
         return info

@@ -14,6 +14,7 @@ from temporalio.service import RPCError
 from benchmarks.chaos.leaks import KEY, find_leaks
 from benchmarks.chaos.model import TAG, RunScript
 from benchmarks.chaos.play import RoundRunner
+from retinue.core.records.ids import is_shared_id
 from retinue.journal.chain import executions, next_execution
 
 FAILURES = (
@@ -74,6 +75,7 @@ def _judge_run(play: RoundRunner, actor: RunScript, histories: Histories, tally:
     tally.runs.update(["all", run.harness, "worker" if plan.hosted == "worker" else "command"])
     tally.runs["with background workers"] += run.background
     tally.runs["flows"] += run.flow
+    tally.runs["with a shared sandbox"] += any(map(is_shared_id, histories))
     tally.runs["struck at a gate"] += plan.strikes_at_gate and actor is play.actors[0]
     tally.runs["continued as new"] += any(next_execution(e) for h in histories.values() for e in h)
     ending = _ending(own)

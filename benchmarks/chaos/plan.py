@@ -54,6 +54,12 @@ class RunPlan:
     background: bool = False  # the lead does not wait in its calls of spawn_worker
     flow: bool = False  # it has a flow with a gate, and no lead
     has_repo: bool = False  # so its workers leave patches, as they do for a command check
+    shared: bool = False  # its coders and command nodes share a sandbox
+
+    @property
+    def first_owner(self) -> str:
+        """The child that owns the first worker's sandbox."""
+        return f"{self.id}:{'shared0' if self.shared else 's0'}"
 
     def graph(self) -> dict[str, Any]:
         check = {"command": "cat launches.*"} if self.command_check else {"contains": "ANSWER=42"}
@@ -69,6 +75,9 @@ class RunPlan:
         if self.flow:
             graph |= flow_keys(self.id, self.harness, self.workers)
             graph["deliverable"] = {"check": check}
+        if self.shared:
+            nodes: Any = graph["nodes"]
+            graph["nodes"] = [nodes[0], *(node | {"sharedSandbox": "dev"} for node in nodes[1:])]
         if self.has_repo:
             graph["workspace"] = {"repo": "REPO"}
             check |= {"onBase": "skip"} if self.command_check else {}
@@ -128,6 +137,7 @@ def rounds(seed: int, runs: int, opencode: float, *, shared_only: bool = False) 
             moment=_moment(chance, 0 if fault == "failing-setup" else 2),
             background=number % 3 == 1,
             flow=number % 3 == 2,
+            shared=number % 4 == 1,
         )
 
     while left := runs - sum(len(each.runs) for each in planned):

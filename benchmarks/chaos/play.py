@@ -184,9 +184,10 @@ class RoundRunner:
         return await self._terminate(f"{run_id}:s0")
 
     async def _kill_sandbox(self, run_id: str) -> bool:
+        owner = next(run.first_owner for run in self.plan.runs if run.id == run_id)
         for record in self.deployment.home.path.glob("sandboxes/local/*/record"):
             with suppress(OSError, ValueError):
-                if f'"{run_id}:s0"' in record.read_text():
+                if f'"{owner}"' in record.read_text():
                     os.killpg(int(record.with_name("group").read_text()), signal.SIGKILL)
                     return True
         return False

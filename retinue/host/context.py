@@ -23,6 +23,7 @@ from retinue.host.run_queue import RunQueue
 from retinue.host.slots import SandboxSlots
 from retinue.host.tools.decorator import Tool
 from retinue.models.endpoints import Endpoint
+from retinue.sandboxes.member import MemberProvider
 from retinue.sandboxes.protocol import RestartsSandboxes, SandboxProvider
 from retinue.sandboxes.sandbox import Sandbox
 from retinue.storage.blobs.store import BlobStore
@@ -109,17 +110,26 @@ class HostContext:
     searchable: bool
 
     def sandbox(self, box: SandboxRef) -> Sandbox:
-        return Sandbox(self.registry.provider(box.backend), box.info, box.path)
+        provider = self.registry.provider(box.backend)
+        if box.member:
+            provider = MemberProvider(provider, box.member, box.info.workspace)
+        return Sandbox(provider, box.info, box.path)
+
+    def bridge_dir(self, box: SandboxRef) -> Path:
+        """The folder of the sandbox's sockets. Each worker of a shared one has its own."""
+        return self.slots.bridge_dir(box.info.key) / (box.member.id if box.member else "")
 
     async def restart(self, box: SandboxRef) -> bool:
         """Start a sandbox that has stopped, to read its files. False if they are gone."""
         provider, key = self.registry.provider(box.backend), box.info.key
         if not isinstance(provider, RestartsSandboxes):
             return False
-        if provider.capabilities.on_this_machine:
-            self.slots.take(key, box.info.labels, always=True)  # it was freed at the lifetime
+        if provider.capabilities.on_this_machine:  # its slot was freed at the lifetime
+            self.slots.take(key, box.info.labels, always=True, waits=box.member is not None)
             self.slots.expire_in(key, box.lifetime)
-        return await provider.restart(key)
+        if not (restarted := await provider.restart(key)):
+            self.slots.release(key)  # the owner of a shared one may have deleted it already
+        return restarted
 
     async def store_text(self, text: str) -> Text:
         shown = cut(text)

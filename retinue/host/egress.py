@@ -71,9 +71,8 @@ async def egress_for(
     # A test that talks to its own server must behave as it does with no proxy.
     direct = ",".join(own_loopback(box.egress))
     egress.env = relay.proxy_env | {"no_proxy": direct, "NO_PROXY": direct}
-    folder = host.slots.bridge_dir(box.info.key)
     async with serve_proxy(
-        folder,
+        host.bridge_dir(box),
         box.egress,
         tcp=can.bridge == "tcp",
         on_refusal=egress.refused,

@@ -18,25 +18,41 @@ class SandboxSlots:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._folder, self._limit = folder, limit
 
-    def take(self, key: str, labels: Mapping[str, str], *, always: bool = False) -> bool:
+    def take(
+        self, key: str, labels: Mapping[str, str], *, always: bool = False, waits: bool = False
+    ) -> bool:
         """Take a slot for `key`, if one is free.
 
+        Sandboxes that wait for others are counted apart from those, each kind up to the limit.
         Counting after creating it keeps concurrent processes under the limit.
         """
         slot = self._folder / key
         if (slot / "labels.json").exists():
             return True
         always = always or slot.exists()  # a host died while it took this slot
-        if not always and len(os.listdir(self._folder)) >= self._limit:
+        if not always and self._count(waits) >= self._limit:
             return False
         self.bridge_dir(key).mkdir(parents=True, exist_ok=True)
         self.bridge_dir(key).chmod(0o755)
+        if waits:
+            (slot / "waits").touch()
         (slot / "labels.draft").write_text(json.dumps(dict(labels)))
         (slot / "labels.draft").replace(slot / "labels.json")
-        if always or len(os.listdir(self._folder)) <= self._limit:
+        if always or self._count(waits) <= self._limit:
             return True
         self.release(key)
         return False
+
+    def has_waiting(self, labels: Mapping[str, str]) -> bool:
+        """Whether a sandbox with these labels has a slot, and waits for others."""
+        taken = self.taken().items()
+        return any(labels.items() <= its.items() and self._waits(key) for key, its in taken)
+
+    def _count(self, waits: bool) -> int:
+        return sum(self._waits(key) == waits for key in os.listdir(self._folder))
+
+    def _waits(self, key: str) -> bool:
+        return os.path.exists(f"{self._folder}/{key}/waits")
 
     def bridge_dir(self, key: str) -> Path:
         return self._folder / key / "bridge"

@@ -36,6 +36,7 @@ _STEPS = {
     "await_seat": "waiting for room for a sandbox",
     "wait_for_capacity": "waiting for room in the cloud account",
     "create_sandbox": "creating a sandbox",
+    "join_sandbox": "joining the shared sandbox",
     "furnish_workspace": "preparing the workspace",
     "read_instructions": "reading AGENTS.md",
     "run_agent": "starting the agent",

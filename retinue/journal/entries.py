@@ -74,6 +74,8 @@ class Spawned(Event):
     row: LedgerRow | None = None  # in a flow or a map: the edge that started it
     checks_only: bool = False  # it merges or checks, with no agent, and has no row in the ledger
     read_only: bool = False  # its patch is the one that it was given
+    # The name of the shared sandbox that it works in or, with an id such as `shared0`, owns.
+    shared_sandbox: str | None = Field(None, exclude_if=lambda name: name is None)
 
 
 class Routed(Event):

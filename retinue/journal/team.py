@@ -19,6 +19,7 @@ from retinue.core.payloads.delegation import DelegationInput, DelegationResult
 from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.jobs import (
     AgentJob,
+    SandboxJob,
     only_checks,
 )
 from retinue.core.payloads.origin import checks_in_words, origin_in
@@ -65,7 +66,8 @@ class RunReader:
             case "start_child_workflow_execution_initiated":
                 delegation = await self._decoder.value(said.input.payloads, DelegationInput)
                 stamp["worker_id"] = delegation.worker_id
-                job = delegation.job
+                job, sharing = delegation.job, delegation.sharing
+                owned = delegation.node if isinstance(job, SandboxJob) else None
                 return e.Spawned(
                     **stamp,
                     node=delegation.node,
@@ -74,6 +76,7 @@ class RunReader:
                     row=delegation.row,
                     checks_only=only_checks(job),
                     read_only=job.read_only,
+                    shared_sandbox=sharing.name if sharing else owned,
                 )
             case "start_child_workflow_execution_failed":
                 stamp["worker_id"] = said.workflow_id

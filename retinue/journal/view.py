@@ -11,7 +11,7 @@ from retinue.core.payloads.gates import WaitingGate
 from retinue.core.payloads.model import thinking
 from retinue.core.payloads.status import Approval
 from retinue.core.payloads.workspace import Base
-from retinue.core.records.ids import is_base_id, lead_id
+from retinue.core.records.ids import is_base_id, is_shared_id, lead_id
 from retinue.core.records.outcome import LedgerRow, NoWinner, Outcome
 from retinue.core.records.record import BlobRef
 from retinue.core.records.spend import Spend
@@ -33,6 +33,7 @@ class Agent:
     settled: e.Settled | None = None
     row: LedgerRow | None = None  # in a flow or a map: the edge that started it
     read_only: bool = False
+    shared_sandbox: str | None = None
     began: datetime | None = None
     last_message: str = ""  # cut if it is long
 
@@ -45,6 +46,7 @@ class View:
         self.lead = Agent(lead_id(run_id))
         self.workers: dict[str, Agent] = {}
         self.base_checks: dict[str, Agent] = {}  # they have no agent, but show and log like one
+        self.shared_sandboxes: dict[str, Agent] = {}  # their owners, likewise
         self.started: e.Started | None = None
         self.pinned: Base | None = None
         self.ended: e.Ended | None = None
@@ -58,9 +60,10 @@ class View:
     def take(self, entries: Iterable[e.Entry]) -> None:
         for entry in entries:
             self._take_news(entry)
-            agent = self.workers.get(entry.worker_id) or self.base_checks.get(
-                entry.worker_id, self.lead
-            )
+            groups = (self.workers, self.base_checks, self.shared_sandboxes)
+            agent = next((it[entry.worker_id] for it in groups if entry.worker_id in it), self.lead)
+            if isinstance(entry, e.Spawned):
+                agent.shared_sandbox = entry.shared_sandbox
             agent.doing = _doing(entry) or agent.doing
             agent.began = agent.began or entry.at
             agent.last_message = _message(entry) or agent.last_message
@@ -79,6 +82,8 @@ class View:
                 self.lead = Agent(entry.worker_id, entry.node, entry.harness, entry.task)
             case e.Spawned() if is_base_id(entry.worker_id):
                 self.base_checks[entry.worker_id] = Agent(entry.worker_id, entry.node)
+            case e.Spawned() if is_shared_id(entry.worker_id):
+                self.shared_sandboxes[entry.worker_id] = Agent(entry.worker_id, entry.node)
             case e.Spawned() if entry.worker_id != self.lead.worker_id:
                 worker = Agent(entry.worker_id, entry.node, entry.harness, entry.task)
                 self.workers[entry.worker_id], worker.read_only = worker, entry.read_only
@@ -189,7 +194,8 @@ class View:
 
     def agent(self, name: str) -> Agent:
         """Find an agent by `s0`, `lead` or its full id."""
-        everyone = (self.lead, *self.workers.values(), *self.base_checks.values())
+        others = (*self.base_checks.values(), *self.shared_sandboxes.values())
+        everyone = (self.lead, *self.workers.values(), *others)
         agents = {self.short(each.worker_id): each for each in everyone}
         if agent := agents.get(self.short(name)):
             return agent

@@ -30,6 +30,7 @@ from retinue.activities.sandbox import (
     wait_for_capacity,
     wait_for_slot,
 )
+from retinue.activities.sharing import check_sandbox, join_sandbox, leave_sandbox
 from retinue.activities.tools import host_tool, read_instructions, sandbox_tool, tools_and_turn
 from retinue.activities.waiting import (
     cancel_with_batch,
@@ -66,6 +67,9 @@ ACTIVITIES: tuple[Callable[..., Any], ...] = (
     wait_for_slot,
     create_sandbox,
     wait_for_capacity,
+    check_sandbox,
+    join_sandbox,
+    leave_sandbox,
     prepare_workspace,
     read_instructions,
     sandbox_tool,

@@ -13,6 +13,7 @@ async def test_runs_survive_a_slice_of_chaos(cli):
     assert done.json["runs"]["all"] == 18
     assert done.json["runs"]["with background workers"] > 0
     assert done.json["runs"]["flows"] > 0
+    assert done.json["runs"]["with a shared sandbox"] > 0
     assert done.json["runs"]["continued as new"] > 0
     assert done.json["runs"]["batches that continued as new"] == 1
     assert done.json["runs"]["batches"] == 2

@@ -83,6 +83,13 @@ async def test_plan_parallel_merge_delivers_both_parts(run_example):
     ]
 
 
+async def test_shared_server_is_tested_by_another_harness_while_it_runs(run_example):
+    ledger, patch = await run_example("shared-server")
+
+    assert ledger[-1]["edge"] == "routes:tester#1->finish:works"
+    assert "b/src/server.py" in patch
+
+
 async def test_release_gate_waits_for_retinue_decide(run_example, cli):
     run_id, version = unique(), "1.0.1; touch $(echo x)"
     running = asyncio.create_task(

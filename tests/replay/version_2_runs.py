@@ -20,6 +20,7 @@ from retinue.repo.install import build, indexes
 from retinue.runtime.client.connection import connect
 from retinue.testing import Call, Reply, ScriptedModel
 from tests.core.graph.flow_samples import APPROVED, choice, mapping, route
+from tests.end_to_end.test_shared_sandboxes import DEV, kill_the_sandbox
 from tests.flow_runs import VERDICT, agent, bash, command, flow, in_turn, node_of
 from tests.needs import until
 from tests.replay.less_common_runs import has_scheduled, host_for, settings
@@ -252,6 +253,23 @@ async def continued_cli(run_id, client):
     assert_won(outcome)
 
 
+async def shared_sandbox(run_id, client):
+    """Two nodes use a sandbox whose owner continues as new, and a third finds it lost."""
+
+    async def script(request):
+        if node_of(request) == "alone" and request.turn == 0:
+            kill_the_sandbox(Home(load_settings()).path)
+        return request.results[0] if request.turn else bash("ls /tmp/first")
+
+    nodes = [command("first", "touch /tmp/first", **DEV), agent("second", **DEV)]
+    nodes += [agent("alone"), command("third", "true", **DEV)]
+    edges = route("first", "second"), route("second", "alone"), route("alone", "third")
+    with settings(history_events=1):
+        outcome, _ = await run_scripted(script, flow(nodes, *edges), run_id=run_id)
+    assert_won(outcome)
+    assert "was replaced" in outcome.warnings[0], outcome
+
+
 async def follow_up(run_id, client):
     with project() as repo:
         data = follow_ups.one_coder(repo)
@@ -339,6 +357,7 @@ VERSION_2_RUNS = {
     "cli-resume": cli_resume,
     "continued": continued,
     "continued-cli": continued_cli,
+    "shared-sandbox": shared_sandbox,
     "follow-up": follow_up,
     "graph-check": graph_check,
     "batch": batch,

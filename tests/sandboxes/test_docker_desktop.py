@@ -91,6 +91,17 @@ async def test_a_call_leaves_a_frozen_host_for_the_one_that_replaced_it(provider
             assert (await call).stdout == b"answered\n"
 
 
+async def test_a_worker_of_a_shared_sandbox_has_sockets_of_its_own(provider, folder):
+    async with sandbox_of(provider, bridge_dir=folder) as sandbox:
+        (folder / "s0").mkdir()
+        info = sandbox.info.model_copy(update={"bridge_dir": f"{sandbox.info.bridge_dir}/s0"})
+        relay = await start_relay(replace(sandbox, info=info))
+        async with serve_app(folder / "s0", Response("answered"), tcp=True):
+            done = await sandbox.run(Command(argv=["python3", "-c", FETCH, relay.url]))
+
+    assert done.stdout == b"answered\n"
+
+
 async def test_the_forwarder_and_its_volume_end_with_the_lifetime(
     engine, provider, folder, monkeypatch
 ):

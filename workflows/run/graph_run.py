@@ -150,6 +150,7 @@ class GraphRun(RunHandlers):
             state.children,
             state.base_results,
             state.origin,
+            state.sharing,
         )
         return self._launcher
 
@@ -211,11 +212,13 @@ class GraphRun(RunHandlers):
         assert driver is not None
         assert launcher is not None
         team.resume()
+        launcher.shared.resume()
         self.changed()
         with suppress(Stopped):
             await driver.run()
         await team.wait_all()
         await self.drain()  # a lead on an agent CLI may exit while its calls run
+        self.state.warnings += await launcher.shared.close()
         await launcher.base_checks.finish()
         self.state.warnings += launcher.base_checks.warnings(driver.outcome({}, self._pool.spent))
 

@@ -26,6 +26,7 @@ from retinue.core.graph.models.sandbox import SandboxOptions
 from retinue.core.payloads.delegation import DelegationInput
 from retinue.core.payloads.jobs import (
     AgentJob,
+    SandboxJob,
 )
 from retinue.core.payloads.sandbox import (
     SNAPSHOT_MISSING,
@@ -35,8 +36,7 @@ from retinue.core.payloads.sandbox import (
     SandboxRef,
     SlotRequest,
 )
-from retinue.core.payloads.state import SandboxState
-from retinue.core.payloads.workspace import InstallInput
+from retinue.core.payloads.workspace import InstallInput, SandboxState
 from retinue.core.records.record import Record
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import StopScope
@@ -136,7 +136,8 @@ class OwnedSandbox:
         """Delete the sandbox, which has stopped, and create an empty one."""
         self._early_stops += workflow.time() < self._ends_at
         await self._delete()
-        self._key, self._queue, self.was_lost = _key_of(self._key), None, False
+        self._key, self._queue = _key_of(self._key), None
+        self._lost = self.was_lost = False
         self.box = await self._create()
 
     async def _run_on_its_machine(
@@ -175,11 +176,13 @@ class OwnedSandbox:
         )
 
     async def _create(self) -> SandboxRef:
-        delegation, info, working = self.delegation, workflow.info(), self._purpose == "work"
+        delegation, info = self.delegation, workflow.info()
+        shared = delegation.job if isinstance(delegation.job, SandboxJob) else None
+        working = self._purpose == "work" or shared is not None
         assert info.parent is not None
         agent = delegation.job if isinstance(delegation.job, AgentJob) else None
         granted = agent.tools if agent and working else ()
-        tools = tuple(tool.name for tool in granted if not tool.built_in)
+        tools = shared.tools if shared else tuple(t.name for t in granted if not t.built_in)
         claim = SlotRequest(
             key=self._key,
             backend=delegation.backend.name,
@@ -205,6 +208,7 @@ class OwnedSandbox:
             keeps_files=working and delegation.outlasts_its_sandbox,
             harness=agent.harness if agent and working else "",
             model_provider=agent.model.provider if agent else "",
+            harnesses=shared.harnesses if shared else (),
             tools=tools,
         )
         self._ends_at = workflow.time() + args.lifetime

@@ -29,7 +29,7 @@ from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.patches import Merge, Parents, Revision
 from retinue.core.payloads.run import RunConfig
 from retinue.core.payloads.sandbox import CleanupInput
-from retinue.core.payloads.team import ChildState
+from retinue.core.payloads.team import ChildState, SharingState
 from retinue.core.payloads.tools import Grant
 from retinue.core.payloads.waiting import WaitForWorkflowInput, WorkerEnd
 from retinue.core.payloads.workspace import Base
@@ -46,6 +46,7 @@ from retinue.workflows.common.cancellation import StopScope
 from retinue.workflows.common.children import cancel_child, send_signal
 from retinue.workflows.common.failures import reason_of
 from retinue.workflows.common.ui import literal
+from retinue.workflows.team.sharing import SharedSandboxes
 from retinue.workflows.worker.delegation import Delegation
 
 _START = "(the run's start)"
@@ -105,6 +106,7 @@ class DelegationLauncher:
     children: dict[str, ChildState] = field(default_factory=dict)
     base_results: dict[str, BaseResult] = field(default_factory=dict)
     origin: RunOrigin = field(default_factory=RunOrigin)
+    sharing: SharingState = field(default_factory=SharingState)
     install_failure: Failure | None = None
     _handles: dict[str, workflow.ChildWorkflowHandle[Delegation, DelegationResult]] = field(
         default_factory=dict
@@ -115,6 +117,10 @@ class DelegationLauncher:
     @cached_property
     def base_checks(self) -> BaseChecks:
         return BaseChecks(self, self.base_results)
+
+    @cached_property
+    def shared(self) -> SharedSandboxes:
+        return SharedSandboxes(self, self.sharing)
 
     @property
     def batch_id(self) -> str:
@@ -234,7 +240,7 @@ class DelegationLauncher:
         size += ticket_size if counts_ticket else 0
         # Before version 3 a ticket must not change the order of starts, so a long one is left out.
         fits = counts_ticket or ticket_size <= _SMALL_INPUT
-        delegation = delegation.starting(job, ticket if fits else None)
+        delegation = self.shared.assign(delegation.starting(job, ticket if fits else None))
         try:
             if size <= _SMALL_INPUT:
                 child = await self._start(delegation)
@@ -247,6 +253,7 @@ class DelegationLauncher:
         self._handles[child.id] = child
         self.children[child.id] = ChildState(execution=child.first_execution_run_id or "")
         await self.base_checks.child_started(delegation)
+        await self.shared.child_started(delegation)
         return None
 
     async def run(self, delegation: DelegationInput) -> DelegationResult:
@@ -282,6 +289,7 @@ class DelegationLauncher:
                 f"its Delegation ended without a result: {end.reason}",
                 await self._clean_up(worker_id, child.execution, ceiling),
             )
+        await self.shared.child_ended(worker_id)
         del self.children[worker_id]
         return end
 

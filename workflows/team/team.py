@@ -120,7 +120,8 @@ class Team:
     def is_steady(self) -> bool:
         """Whether each worker is queued or only waited for, as continue-as-new needs."""
         waiting = self._launcher.waiting
-        return waiting >= self._launcher.children.keys() and all(
+        children = waiting >= self._launcher.children.keys() and self._launcher.shared.is_steady
+        return children and all(
             each.queued or each.worker_id in waiting for each in self.handles.values()
         )
 

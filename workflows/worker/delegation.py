@@ -28,11 +28,19 @@ from retinue.core.payloads.jobs import (
     CommandJob,
     MergeJob,
     PickJob,
+    SandboxJob,
     is_lead,
     is_worker,
     only_checks,
 )
 from retinue.core.payloads.lead import WorkerProgress
+from retinue.core.payloads.sandbox import SHARED
+from retinue.core.payloads.sharing import (
+    SANDBOX_REPLY,
+    SANDBOX_REQUEST,
+    SandboxReply,
+    SandboxRequest,
+)
 from retinue.core.payloads.state import DelegationState
 from retinue.core.payloads.status import Approval, ApprovalResult
 from retinue.core.payloads.tools import Grant, ToolCall
@@ -52,6 +60,7 @@ from retinue.workflows.common.cancellation import RUN_CANCELLED, Stopped
 from retinue.workflows.common.failures import kind_of, reason_of
 from retinue.workflows.common.hosted_time import stop_after
 from retinue.workflows.sandbox.owned import OwnedSandbox, has_stopped, is_lost
+from retinue.workflows.sandbox.shared import JoinedSandbox, share
 from retinue.workflows.sandbox.workspace import (
     collect_patch,
     merge_patches,
@@ -83,8 +92,11 @@ class Delegation(BridgeHandlers):
             self.state = DelegationState.model_validate(delegation.state)
         self.runner.configure(delegation.terms)
         self.account = Account(delegation.ceiling, delegation.budget_key)
-        self._sandbox = OwnedSandbox(
-            self.runner, delegation, "work", self._warn, self.state.sandbox
+        purpose = SHARED if isinstance(delegation.job, SandboxJob) else "work"
+        self._sandbox = (
+            JoinedSandbox(self.runner, delegation, self._warn, self.state)
+            if delegation.sharing
+            else OwnedSandbox(self.runner, delegation, purpose, self._warn, self.state.sandbox)
         )
         self._sandbox.move_work, self._is_moving = self._move_work, False
         self._agent: AgentRunner | None = None
@@ -107,6 +119,9 @@ class Delegation(BridgeHandlers):
                 async with self._sandbox:
                     picked = await pick_patches(self._sandbox, job)
                 return DelegationResult(status="done", valid=True, spent=Spend(), picked=picked)
+            if isinstance(job, SandboxJob):
+                await share(self._sandbox, self.runner, self.state, self.continuation)
+                return self._result("done", Judgement(CheckPassed()), None)
             if isinstance(job, MergeJob) and job.checks_in_place:
                 reply = job.reply
                 async with self._sandbox as fresh:
@@ -303,6 +318,9 @@ class Delegation(BridgeHandlers):
         self, status: WorkerStatus, judgement: Judgement, output: Output | None
     ) -> DelegationResult:
         verdict, agent = judgement.verdict, self._agent
+        conversation, sharing = agent.conversation if agent else None, self.delegation.sharing
+        if conversation and sharing:
+            conversation = conversation.model_copy(update={"folder": sharing.folder})
         return DelegationResult(
             status=status,
             valid=verdict.valid,
@@ -317,7 +335,7 @@ class Delegation(BridgeHandlers):
             output=output,
             patch=self.state.patch,
             log=agent.log if agent else None,
-            conversation=agent.conversation if agent else None,
+            conversation=conversation,
             spent=self.spent(),
             warnings=(*self.state.warnings, *self.unread_warnings("the agent")),
         )
@@ -379,6 +397,15 @@ class Delegation(BridgeHandlers):
     @workflow.signal(name=BASE_CHECKED)
     def base_checked(self, message: BaseChecked) -> None:
         self.state.base_checks[message.id] = message.check
+
+    @workflow.signal(name=SANDBOX_REQUEST)
+    def take_sandbox_request(self, request: SandboxRequest) -> None:
+        self.state.requests.append(request)
+        self.state.members = request.members
+
+    @workflow.signal(name=SANDBOX_REPLY)
+    def take_sandbox_reply(self, reply: SandboxReply) -> None:
+        self.state.sandbox_reply = self.state.sandbox_reply or reply
 
     @workflow.query(name="progress")
     def progress(self) -> WorkerProgress:

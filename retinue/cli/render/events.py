@@ -1,6 +1,6 @@
 """A journal's entries as lines of a log."""
 
-from retinue.core.records.ids import is_base_id, lead_id
+from retinue.core.records.ids import is_base_id, is_shared_id, lead_id
 from retinue.core.records.outcome import Winner
 from retinue.core.records.text import gist, one_line
 from retinue.journal import entries as e
@@ -26,9 +26,18 @@ def event_of(entry: e.Entry, run_id: str) -> tuple[str, LogFields] | None:
                 "passes": entry.valid,
                 "reason": entry.reason,
             }
+        case e.Spawned() if is_shared_id(entry.worker_id):
+            return "shared sandbox wanted", {"name": entry.node}
+        case e.Settled() if is_shared_id(entry.worker_id):
+            return "shared sandbox ended", {"reason": entry.reason}
         case e.Spawned():
-            edge = entry.row and entry.row.edge
-            return "worker spawned", {"node": entry.node, "edge": edge, "task": entry.task}
+            edge, sandbox = entry.row and entry.row.edge, entry.shared_sandbox
+            return "worker spawned", {
+                "node": entry.node,
+                "edge": edge,
+                "sandbox": sandbox,
+                "task": entry.task,
+            }
         case e.Routed(row=row) if row.decision:
             return "gate decided", {"gate": row.to, **dict(row.decision)}
         case e.Routed(row=row):

@@ -90,7 +90,8 @@ def _about(node: Node | CommandNode) -> list[str]:
             tools and f"tools: {tools}",
         ]
     check = " ".join(_check(node.check)) if node.check else ""
-    return [node.id, *lines, "read-only" if node.read_only else "", check]
+    shared = f"sandbox: {node.shared_sandbox}" if node.shared_sandbox else ""
+    return [node.id, *lines, "read-only" if node.read_only else "", shared, check]
 
 
 def _check(check: CheckField) -> tuple[str, str]:

@@ -200,6 +200,9 @@ def _work(run: RunReport, changes: Changes | None) -> Lines:
         yield from _changes(changes)
         yield ""
     yield from _ledger(run, "Ledger")
+    if view.ended and view.shared_sandboxes:
+        yield from tree.shared_sandboxes(view)
+        yield ""
     yield from _decisions([each for each in run.decisions if each[0] != "Not started"])
     if lead.node:
         yield Text.assemble(("Lead", "bold"), f"  {spend_in_words(lead.spent)}")

@@ -39,7 +39,8 @@ def draw(view: View, width: int, height: int, *, approvals: bool = True) -> list
     graph = view.started.graph if view.started else ""
     head = Text.assemble((one_line(view.run_id, 200), "bold"), f"  {graph}  ", (state, "cyan"))
     asks = [*_approvals(view, width), *_gates(view)] if approvals else []
-    bars = [*map(_base_check, view.base_checks.values()), Text(), *_bars(view, seconds)]
+    others = [*map(_base_check, view.base_checks.values()), *shared_sandboxes(view)]
+    bars = [*others, Text(), *_bars(view, seconds)]
     wrapped = sum(line.cell_len // width for line in asks)
     agents = _agents(view, max(height - len(asks) - wrapped - len(bars) - 2, 1))
     for line in (head, *agents, *bars):
@@ -88,6 +89,14 @@ def _base_check(check: Agent) -> Text:
     elif settled:
         doing = f"{'fails' if settled.status == 'done' else settled.status}: {settled.reason}"
     return Text(f"check on the base: {one_line(doing, 300)}", "dim")
+
+
+def shared_sandboxes(view: View) -> Iterator[Text]:
+    for name, owner in {each.node: each for each in view.shared_sandboxes.values()}.items():
+        agents = (view.lead, *view.workers.values())
+        users = ", ".join(view.short(it.worker_id) for it in agents if it.shared_sandbox == name)
+        log = f"its log: {view.short(owner.worker_id)}"
+        yield Text(one_line(f"shared sandbox {name} ({log}): {users}", 300), "dim")
 
 
 def _doing(agent: Agent, state: str, approval: Approval | None) -> str:

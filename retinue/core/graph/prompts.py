@@ -50,6 +50,13 @@ REVIEW_BRIEF = "routes/review-brief/v1"
 _READ_ONLY = (
     "You may read files and run commands, but any change that you make to the files is discarded."
 )
+_SHARED = (
+    "You share this machine, with its processes, ports and services, with the other agents of this "
+    "job. Only the folder in which you start is yours: change no files in theirs or in the "
+    "original. To leave a server running for them, start it as in "
+    "`setsid COMMAND >/tmp/NAME.log 2>&1 </dev/null &`, and give its address in your last message. "
+    "A server that is already running has the files of whoever started it."
+)
 _OUTPUT = "Your last message must be one JSON value, and nothing else, that fits this JSON Schema:"
 
 _SPAWNING = (
@@ -94,6 +101,8 @@ def system_prompt(graph: Graph, node: Node, directive: str | None = None) -> str
     parts = [own.system_prompt, own.append_system_prompt, "\n".join(own.instructions), role]
     if node.read_only:
         parts.append(_READ_ONLY)
+    if node.shared_sandbox:
+        parts.append(_SHARED)
     if node.output is not None:
         parts.append(f"{_OUTPUT}\n{json.dumps(node.output, ensure_ascii=False)}")
     return "\n\n".join(part.strip() for part in parts if part.strip())

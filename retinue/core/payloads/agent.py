@@ -22,6 +22,7 @@ class SavedConversation(Record):
     files: BlobRef | None = None  # an agent CLI's: one zip archive
     last_page: BlobRef | None = None  # the built-in loop's: the end of a chain of pages
     tokens: int = 0  # the size of the built-in loop's
+    folder: str | None = None  # the name of the agent's folder, if its sandbox was shared
 
 
 class TokenClaims(Record):

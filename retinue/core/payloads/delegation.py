@@ -22,6 +22,7 @@ from retinue.core.payloads.jobs import (
     CommandJob,
     Job,
     MergeJob,
+    SandboxJob,
 )
 from retinue.core.payloads.patches import Parents, PatchSummary, Picked
 from retinue.core.payloads.workspace import Base
@@ -32,6 +33,13 @@ from retinue.core.records.record import BlobRef, Record
 from retinue.core.records.review import Review
 from retinue.core.records.spend import Spend
 from retinue.core.records.ticket import Ticket
+
+
+class Sharing(Record):
+    """A worker's place in a shared sandbox."""
+
+    name: str  # its node's `sharedSandbox`
+    folder: str  # the name of the folder with its worktree and home
 
 
 class DelegationInput(Record):
@@ -51,6 +59,7 @@ class DelegationInput(Record):
     batch_id: str = ""  # if the run is an item, which has `run_time_limit` and no `run_deadline`
     run_time_limit: float | None = None
     sandbox: SandboxOptions
+    sharing: Sharing | None = None
     base: Base | None
     setup: tuple[str, ...]
     backend: Backend
@@ -65,9 +74,12 @@ class DelegationInput(Record):
 
     @property
     def outlasts_its_sandbox(self) -> bool:
-        """Whether the work goes on in a new sandbox if its own stops, as after hours of sleep."""
+        """Whether the work goes on in a new sandbox if its own stops, as after hours of sleep.
+
+        A shared sandbox only keeps its files then, so that its workers' patches can be collected.
+        """
         has_fixed_end = self.run_deadline or self.sandbox.max_lifetime_seconds
-        works = isinstance(self.job, AgentJob | CommandJob)
+        works = isinstance(self.job, AgentJob | CommandJob | SandboxJob)
         return self.terms.version >= 3 and works and bool(self.batch_id or not has_fixed_end)
 
     def admitted(self, worker_id: str, ceiling: Amounts) -> "DelegationInput":

@@ -1,4 +1,4 @@
-"""The kinds of job that a `Delegation` does: an agent, a command, a merge or a check."""
+"""The kinds of job that a `Delegation` does: an agent, a command, a merge, a check and more."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -116,7 +116,17 @@ class CheckJob(_Job):
     on_base: bool = False  # judge the base, or the tree that it starts from as if it were one
 
 
-Job = Annotated[AgentJob | CommandJob | MergeJob | PickJob | CheckJob, Field(discriminator="kind")]
+class SandboxJob(_Job):
+    """Own a shared sandbox until the run ends. It costs no iteration."""
+
+    kind: Literal["sandbox"] = "sandbox"
+    harnesses: tuple[str, ...]  # of the agents that may join it
+    tools: tuple[str, ...]  # their host tools
+
+
+Job = Annotated[
+    AgentJob | CommandJob | MergeJob | PickJob | CheckJob | SandboxJob, Field(discriminator="kind")
+]
 
 
 def is_lead(job: Job) -> bool:
@@ -129,7 +139,8 @@ def is_worker(job: Job) -> bool:
 
 
 def only_checks(job: Job) -> bool:
-    return isinstance(job, MergeJob | PickJob | CheckJob)
+    """Whether the job runs no agent or command node, and so spends nothing."""
+    return isinstance(job, MergeJob | PickJob | CheckJob | SandboxJob)
 
 
 def checks_the_base(job: Job) -> bool:

@@ -6,6 +6,7 @@ from retinue.core.payloads.deployment import ActivityInput
 from retinue.core.records.record import BlobRef, Record
 
 SNAPSHOT_MISSING = "SnapshotMissing"
+SHARED = "shared"  # the purpose of a shared sandbox, in its labels
 
 
 class Archives(Record):
@@ -70,6 +71,7 @@ class CreateSandboxInput(ActivityInput):
     lifetime: int
     harness: str
     model_provider: str
+    harnesses: tuple[str, ...] = ()  # in place of `harness`, for a shared sandbox
     tools: tuple[str, ...]
     environment: Environment | None = None
     keeps_files: bool = False  # if it stops before it is deleted, where the provider can
@@ -82,6 +84,14 @@ class DeleteSandboxInput(Record):
     backend: str
 
 
+class Member(Record):
+    """What sets a worker apart from the others in a shared sandbox."""
+
+    id: str  # such as s0; it begins the names of its commands, and names its sockets' folder
+    records: str  # the folder in which its commands record their processes
+    env: dict[str, str]  # its HOME, and the variables that name its folders
+
+
 class SandboxRef(Record):
     """A sandbox that exists."""
 
@@ -90,6 +100,7 @@ class SandboxRef(Record):
     egress: EgressPolicy | None
     lifetime: int
     path: tuple[str, ...] = ()  # what `workspace.install` puts on PATH
+    member: Member | None = None  # then `info` has the folders of that worker
 
 
 class CleanupInput(Record):

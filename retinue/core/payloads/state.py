@@ -11,12 +11,13 @@ from retinue.core.payloads.lead import LeadState
 from retinue.core.payloads.model import LoopState
 from retinue.core.payloads.origin import RunOrigin
 from retinue.core.payloads.run import RunConfig
-from retinue.core.payloads.sandbox import SandboxRef
+from retinue.core.payloads.sharing import SandboxReply, SandboxRequest
 from retinue.core.payloads.status import Approval
-from retinue.core.payloads.team import ChildState, TeamState
+from retinue.core.payloads.team import ChildState, SharingState, TeamState
 from retinue.core.payloads.tools import Grant, ToolResult
-from retinue.core.payloads.workspace import Base
-from retinue.core.records.record import BlobRef, Record, State
+from retinue.core.payloads.waiting import WaitForWorkflowInput
+from retinue.core.payloads.workspace import Base, SandboxState
+from retinue.core.records.record import BlobRef, State
 from retinue.core.records.waits import ModelWait
 
 
@@ -60,6 +61,7 @@ class RunState(AgentState):
     approvals: dict[str, Approval] = Field(default_factory=dict)  # by call id
     children: dict[str, ChildState] = Field(default_factory=dict)  # by worker id
     team: TeamState = Field(default_factory=TeamState)
+    sharing: SharingState = Field(default_factory=SharingState)
     lead: LeadState = Field(default_factory=LeadState)
     flow: FlowState = Field(default_factory=FlowState)
     worker_waits: dict[str, ModelWait] = Field(default_factory=dict)  # by worker id
@@ -70,14 +72,6 @@ class RunState(AgentState):
         return self.model_wait or next(iter(self.worker_waits.values()), None)
 
 
-class SandboxState(Record):
-    """A worker's sandbox, with its workspace prepared."""
-
-    box: SandboxRef
-    queue: str | None
-    base: Base | None
-
-
 class DelegationState(AgentState):
     """The state of a `Delegation`."""
 
@@ -86,6 +80,9 @@ class DelegationState(AgentState):
     follow_ups: int = 0  # how often its reply was asked for again
     schema_problem: str | None = None  # why its last reply does not fit the node's `output`
     sandbox: SandboxState | None = None
+    sandbox_reply: SandboxReply | None = None  # for a worker in a shared sandbox
+    requests: list[SandboxRequest] = Field(default_factory=list)  # for the owner of one
+    members: tuple[WaitForWorkflowInput, ...] = ()  # the workers in it
     cli: CliState = Field(default_factory=CliState)
     base_checks: dict[str, BaseCheck | None] = Field(default_factory=dict)  # that the run has sent
     recent_calls: list[str] = Field(default_factory=list)

@@ -53,6 +53,16 @@ class ChildState(State):
     detached: bool = False  # in version 2: it was told to outlive the run's execution
 
 
+class SharingState(State):
+    """A run's shared sandboxes, and the running workers that use them."""
+
+    owners: dict[str, str] = Field(default_factory=dict)  # the running ones' ids, by name
+    owners_started: int = 0
+    folders: dict[str, str] = Field(default_factory=dict)  # by worker id
+    joined: dict[str, str] = Field(default_factory=dict)  # the owners' ids, by worker id
+    warnings: list[str] = Field(default_factory=list)  # of the owners that have ended
+
+
 class TeamState(State):
     """The state of a run's workers. It survives continue-as-new."""
 

@@ -69,6 +69,30 @@ class PrepareWorkspaceInput(ActivityInput):
     patch: BlobRef | None
 
 
+class SandboxState(Record):
+    """A worker's sandbox, with its workspace prepared."""
+
+    box: SandboxRef
+    queue: str | None
+    base: Base | None
+
+
+class MemberInput(ActivityInput):
+    """The input of an activity on a shared sandbox, for one of its workers."""
+
+    box: SandboxRef
+    member_id: str
+
+
+class JoinSandboxInput(MemberInput):
+    """The input of the activity that makes a worker's folders in a shared sandbox."""
+
+    folder: str
+    env: dict[str, str]  # the sandbox's
+    has_base: bool
+    relocates: bool  # an install or a setup may have written the workspace's path into files
+
+
 class CollectPatchInput(ActivityInput):
     """The input of the activity that collects a worker's patch."""
 

@@ -4,7 +4,7 @@ import re
 
 from retinue.core.errors import BadInput
 
-_WORKER = re.compile(r"(.+):(s\d+|lead|rebase|base\d*)", re.DOTALL)
+_WORKER = re.compile(r"(.+):(s\d+|lead|rebase|base\d*|shared\d+)", re.DOTALL)
 
 
 def worker_id(run_id: str, number: int) -> str:
@@ -28,6 +28,21 @@ def base_id(run_id: str, number: int) -> str:
 def is_base_id(workflow_id: str) -> bool:
     worker = _WORKER.fullmatch(workflow_id)
     return worker is not None and worker[2].startswith("base")
+
+
+def shared_id(run_id: str, number: int) -> str:
+    """The child that owns a shared sandbox."""
+    return f"{run_id}:shared{number}"
+
+
+def is_shared_id(workflow_id: str) -> bool:
+    worker = _WORKER.fullmatch(workflow_id)
+    return worker is not None and worker[2].startswith("shared")
+
+
+def short_id(worker_id: str) -> str:
+    """Such as `s0` or `lead`."""
+    return worker_id.rpartition(":")[2]
 
 
 def run_of(workflow_id: str) -> str:

@@ -27,6 +27,7 @@ from retinue.host.egress import EgressAccess
 from retinue.host.executions import superseded
 from retinue.host.sandbox_spec import require_harness
 from retinue.host.workflow_client import WorkflowSession
+from retinue.sandboxes.member import stop_foreground
 from retinue.sandboxes.protocol import RunsAgents
 from retinue.sandboxes.sandbox import Sandbox
 
@@ -68,7 +69,7 @@ async def run_in_sandbox(
             trouble = await follow_output(args, sandbox, monitor, egress)
         except asyncio.CancelledError:
             if cancel_requested():
-                await sandbox.stop(command_name(args))
+                await stop_foreground(sandbox, command_name(args))
             elif superseded():
                 await host.gateway.drained(args.grant.worker_id)
             raise
@@ -92,8 +93,9 @@ async def _bridge_for(args: RunAgentInput, sandbox: Sandbox) -> AsyncIterator[No
         if route == "url":
             await host.registry.bridge_url()
         else:
-            app = functools.partial(host.bridge_app.serve, args.bearer)
-            folder = host.slots.bridge_dir(sandbox.info.key)
+            # A proxy on the way to one port may send a connection the requests of several workers.
+            only = None if args.box.member and route == "tcp" else args.bearer
+            app, folder = functools.partial(host.bridge_app.serve, only), host.bridge_dir(args.box)
             served = serve_app(folder, app, tcp=route == "tcp", defer=is_continued(args))
             await stack.enter_async_context(served)
         if args.grant.tools:
@@ -143,7 +145,7 @@ async def follow_output(
                 egress.read(entry.text)
         await monitor.publish()
         if part.exit_code is None and (monitor.is_over or await monitor.hangs()):
-            await sandbox.stop(command_name(args))
+            await stop_foreground(sandbox, command_name(args))
             return _hung(args)
     said = stderr.decode(errors="replace").strip()
     killed = " (killed, perhaps out of memory)" if part.exit_code == 137 else ""

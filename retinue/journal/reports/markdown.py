@@ -103,7 +103,8 @@ class _Page:
         yield from _section("Decisions", self._list(decisions))
         attempts = [
             (
-                " ".join(map(code, dict.fromkeys([each.name, each.agent.node]))),
+                " ".join(map(code, dict.fromkeys([each.name, each.agent.node])))
+                + (f" in sandbox {code(name)}" if (name := each.agent.shared_sandbox) else ""),
                 f"**{each.status}, winner**" if each.won else each.status,
                 _diffstat(each.changes),
                 duration(each.seconds),

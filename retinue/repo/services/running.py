@@ -6,8 +6,10 @@ Each service is one named command, so an activity that is retried finds it runni
 import asyncio
 import re
 import socket
+from collections import deque
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from itertools import takewhile
 
 from retinue.core.graph.models.service import Service
 from retinue.core.records.failure import Failure
@@ -16,11 +18,13 @@ from retinue.host.agents.command_log import CommandLog
 from retinue.host.config.locks import try_lock
 from retinue.host.context import current_host
 from retinue.repo.workspaces.base import CommandFailed
+from retinue.sandboxes.member import MemberProvider
 from retinue.sandboxes.protocol import Command
 from retinue.sandboxes.sandbox import Sandbox
 
 _SCRIPT = files(__package__).joinpath("services.sh").read_text(encoding="utf-8") + '\n"$@"'
 _ANSWER_SECONDS = 30
+_MOST_RESTARTS = 32  # that may overlap in a shared sandbox
 
 
 async def start_services(sandbox: Sandbox, services: Sequence[Service], log: CommandLog) -> None:
@@ -37,7 +41,7 @@ async def restart_services(sandbox: Sandbox, services: Sequence[Service], log: C
     for number, service in enumerate(services):
         running = _Running(sandbox, number, service)
         if await running.runs_the_project():
-            await sandbox.stop(running.name)
+            await running.stop()
             await running.start(log, again=True)
 
 
@@ -78,7 +82,8 @@ class _Running:
         while True:
             ready = await sandbox.provider.attach(sandbox.info.key, f"{name}-ready", wait=0.5)
             # Status 0 is no failure: the command may have left its server in the background.
-            if status := (await sandbox.provider.attach(sandbox.info.key, name)).exit_code:
+            status = (await sandbox.provider.attach(sandbox.info.key, name)).exit_code
+            if status and not await self._was_taken_over(name):
                 await sandbox.stop(f"{name}-ready")
                 raise CommandFailed(await self.failure(f"exited {status}"))
             if ready.timed_out:
@@ -86,6 +91,30 @@ class _Running:
                 raise CommandFailed(await self.failure(what))
             if ready.exit_code is not None:
                 return
+
+    async def stop(self) -> None:
+        """In a shared sandbox, any earlier worker may have started it again, on its own patch."""
+        provider, key = self._sandbox.provider, self._sandbox.info.key
+        if not isinstance(provider, MemberProvider):
+            await self._sandbox.stop(self.name)
+            return
+        own = provider.full_name(f"{self.name}-again")
+        await self._sandbox.write(f"{self._folder}/restarts", f"{own}\n".encode(), append=True)
+        earlier = takewhile(own.__ne__, await self._restarts())
+        for name in (self.name, *deque(earlier, _MOST_RESTARTS)):
+            await provider.inner.start(key, name, Command(argv=["true"]))  # if it is yet to start
+            await provider.inner.stop(key, name)
+
+    async def _restarts(self) -> list[str]:
+        listed = await self._sandbox.read(f"{self._folder}/restarts", limit=1 << 20)
+        return listed.decode(errors="replace").split()
+
+    async def _was_taken_over(self, name: str) -> bool:
+        """Whether a later worker of a shared sandbox has stopped it, to start its own."""
+        provider = self._sandbox.provider
+        if not isinstance(provider, MemberProvider):
+            return False
+        return (await self._restarts())[-1] != provider.full_name(name)
 
     async def is_ready(self) -> bool:
         return await self._succeeds("is_ready", self._ready)

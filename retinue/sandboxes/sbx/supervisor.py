@@ -8,6 +8,7 @@ It runs as a script, with the standard library alone, and ends when the sandbox'
 """
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -34,8 +35,19 @@ def copy(source: socket.socket, sink: socket.socket, done: threading.Event) -> N
     done.set()
 
 
+def port_file_for(client: socket.socket, port_file: Path) -> Path:
+    """Each worker of a shared sandbox has a folder, whose name begins the path of its requests."""
+    with suppress(OSError):
+        if any(each.is_dir() for each in port_file.parent.iterdir()):
+            start = client.recv(256, socket.MSG_PEEK)
+            if named := re.match(rb"\w+ (?:http://[^/]+)?/(\w+)/", start):
+                return port_file.parent / named[1].decode() / port_file.name
+    return port_file
+
+
 def forward(client: socket.socket, port_file: Path) -> None:
     """Closes the connection if no host answers or another takes over. The relay then retries."""
+    port_file = port_file_for(client, port_file)
     port, done = int(read_number(port_file)), threading.Event()
     with suppress(OSError), client, socket.create_connection(("127.0.0.1", port)) as host:
         for source, sink in (client, host), (host, client):

@@ -238,6 +238,14 @@ def test_a_seat_is_freed_after_its_sandboxs_lifetime_though_its_run_is_never_res
     assert slots.taken().keys() == {"living", "being-made"}
 
 
+def test_sandboxes_that_wait_for_others_have_a_limit_of_their_own(tmp_path):
+    slots = SandboxSlots(tmp_path, 1)
+
+    assert [slots.take(key, {"run": key}, waits=True) for key in "ab"] == [True, False]
+    assert [slots.take(key, {"run": key}) for key in "cd"] == [True, False]
+    assert [slots.has_waiting({"run": key}) for key in "abc"] == [True, False, False]
+
+
 def test_seats_run_out_at_the_limit_but_for_their_holders_and_for_leads(tmp_path):
     ours, theirs = SandboxSlots(tmp_path, 1), SandboxSlots(tmp_path, 1)
 

@@ -39,6 +39,9 @@ class BaseNode(Part):
     id: NodeId
     check: CheckField | None = Field(None, description="In a flow: this node's own check.")
     read_only: StrictBool = Field(False, description="Drop the changes that this node makes.")
+    shared_sandbox: Name | None = Field(
+        None, description="Nodes with the same name here run in one sandbox."
+    )
 
 
 class Node(BaseNode):
@@ -208,6 +211,15 @@ class Graph(Subgraph):
         """The deliverable's check and the nodes' own, leaving out a function."""
         checks = (self.deliverable.check, *(node.check for _, node in self.nodes_by_path()))
         return tuple(check for check in checks if check and not callable(check))
+
+    @property
+    def shared_sandboxes(self) -> dict[str, dict[str, Node | CommandNode]]:
+        """For each name in a `sharedSandbox`, its nodes by their path in the file."""
+        found: dict[str, dict[str, Node | CommandNode]] = {}
+        for path, node in self.nodes_by_path():
+            if node.shared_sandbox:
+                found.setdefault(node.shared_sandbox, {})[path] = node
+        return found
 
     def is_reviewed(self, node: BaseNode) -> bool:
         return any(each.reviews == node.id for each in self.agents.values())

@@ -19,6 +19,7 @@ from retinue.core.graph.rules.mcp import blocked_mcp_servers, mcp_problems
 from retinue.core.graph.rules.names import Known, name_problems, unknown_names
 from retinue.core.graph.rules.nodes import node_problems
 from retinue.core.graph.rules.options import option_problems
+from retinue.core.graph.rules.sharing import sharing_problems
 from retinue.core.graph.rules.team import team_problems
 from retinue.core.graph.rules.walk import all_edges, all_nodes, graphs_in
 
@@ -84,6 +85,7 @@ def _rule_problems(graph: Cursor, known: Known | None) -> Iterator[Problem]:
     for nested in islice(graphs_in(graph), 1, None):
         yield from flow_problems(nested)
     yield from concurrency_problems(all_edges(graph), graph.at("budget", "maxParallel"))
+    yield from sharing_problems(graph)
     yield from mcp_problems(graph)
     yield from check_problems(graph.at("deliverable", "check"))
     yield from option_problems(graph)

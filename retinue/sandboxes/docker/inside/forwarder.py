@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from glob import glob
 
 HOST = "host.docker.internal"
 
@@ -39,6 +40,7 @@ def accept(listener: socket.socket, port: int) -> None:
 
 
 def show(path: str, port: int) -> socket.socket:
+    os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(f"{path}.new")
     listener.listen(1024)
@@ -54,11 +56,14 @@ def port_in(path: str) -> int:
 
 
 def main(ports: str, sockets: str, lifetime_seconds: str) -> None:
-    os.umask(0o111)
+    os.umask(0)
     end = time.time() + float(lifetime_seconds)
-    shown = {"bridge": 0, "proxy": 0}
+    shown: dict[str, int] = {}
     listeners: dict[str, socket.socket] = {}
     while time.time() < end:
+        # Each worker of a shared sandbox has a folder of its own.
+        for file in (*glob(f"{ports}/*.port"), *glob(f"{ports}/*/*.port")):
+            shown.setdefault(file[len(ports) + 1 : -len(".port")], 0)
         for name in shown:
             port = port_in(f"{ports}/{name}.port")
             if port == shown[name]:
