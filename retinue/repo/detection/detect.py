@@ -112,7 +112,7 @@ def detect_in(
     if install is not None:  # what it reads and needs is not known
         plan.run, plan.inputs, plan.env = [install], [], {}
         plan.guesses = [guess for guess in plan.guesses if "installed with" not in guess]
-    lint = _lint(plan, hooks, outside)
+    lint = _lint(plan, files, hooks, outside)
     found = find_services(files, jobs, services)
     workspace: dict[str, Any] = {"history": _history(files, plan)}
     keys = {"tools": plan.tools + found.tools, "run": plan.run, "inputs": plan.inputs}
@@ -285,7 +285,9 @@ def _choose_version(plan: Plan, runtimes: Sequence[Runtime]) -> None:
         plan.env["UV_PYTHON"] = number
 
 
-def _lint(plan: Plan, hooks: pre_commit.Hooks, outside: Sequence[Call]) -> list[str]:
+def _lint(
+    plan: Plan, files: RepoFiles, hooks: pre_commit.Hooks, outside: Sequence[Call]
+) -> list[str]:
     """The check's `lint`. Linters that belong to no project are installed as the hooks' are."""
     environment, packages, calls = pre_commit.ENVIRONMENT, dict(hooks.packages), list(plan.lint)
     for call in outside:
@@ -306,7 +308,8 @@ def _lint(plan: Plan, hooks: pre_commit.Hooks, outside: Sequence[Call]) -> list[
     sources = [pre_commit.FILE] * bool(hooks.commands) + [call.source for call in calls]
     if sources:
         plan.guesses.append(f"linters, from {', '.join(dict.fromkeys(sources))}")
-    commands = list(dict.fromkeys([*hooks.commands, *map(linters.command_of, calls)]))
+    of_calls = (linters.command_of(call, files) for call in calls)
+    commands = list(dict.fromkeys([*hooks.commands, *of_calls]))
     plan.run += [f"({line}) >/dev/null || true" for line in commands if _KEEPS_A_CACHE.search(line)]
     return commands
 

@@ -42,7 +42,7 @@ _READ = (
     *("/tests/requirements*.txt", "/package.json", "/pnpm-lock.yaml", "/yarn.lock", "/go.mod"),
     *("/go.work", "/build.rs", "/Makefile", "/.*-version", "/.nvmrc", "/.tool-versions"),
     *("/rust-toolchain", "/.devcontainer.json", "/.devcontainer/**/devcontainer.json"),
-    *("/pnpm-workspace.yaml", "/.config/nextest.toml", "/*.sh"),
+    *("/pnpm-workspace.yaml", "/.config/nextest.toml", "/*.sh", "/.flake8"),
     *(f"/scripts/*{word}*" for word in ("lint", "check", "format", "type", "style")),
 )
 MANIFESTS = (

@@ -4,11 +4,12 @@ import posixpath
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from retinue.core.errors import BadInput
 from retinue.repo.detection.ci import Job
-from retinue.repo.detection.files import RepoFiles
+from retinue.repo.detection.files import RepoFiles, at, ini
 from retinue.repo.detection.scripts import Call, calls_in, quoted
 
 
@@ -59,6 +60,11 @@ LINTERS = {
     "go vet": Linter("go", default=("./...",)),
     "gofmt": Linter("go", ("-d",), ("-w", "-l")),
 }
+# Given ".", these would also check the packages in `.venv`, which CI keeps outside the checkout.
+_FILES_IN_PLACE_OF_TOP = dict.fromkeys(("pycodestyle", "pylint", "bandit"), "'*.py'") | {
+    "yamllint": "'*.yml' '*.yaml'",
+    "doc8": "'*.rst'",
+}
 _ACTIONS = {"astral-sh/ruff-action": "ruff check", "chartboost/ruff-action": "ruff check"}
 _ACTIONS["psf/black"] = "black"
 _LOOKS_LIKE_ONE = re.compile(r"lint|fmt$|format$|check$")
@@ -98,11 +104,30 @@ def language_of(call: Call) -> str:
     return LINTERS[name].language if (name := name_of(call)) else "node"
 
 
-def command_of(call: Call) -> str:
+def command_of(call: Call, files: RepoFiles) -> str:
     """From the top of the repository. gofmt exits 0 whatever it finds, but in its last releases."""
-    line = f"! {call.line} 2>&1 | grep ." if call.program == "gofmt" else call.line
+    line = _without_environments(call, files.under(call.folder))
+    line = f"! {line} 2>&1 | grep ." if call.program == "gofmt" else line
     enter = f"cd {quoted(call.folder)} && " if call.folder != "." else ""
     return enter + call.before.replace("; ", " && ") + line
+
+
+def _without_environments(call: Call, files: RepoFiles) -> str:
+    program, *arguments = call.words
+    if call.program == "flake8":  # its option replaces the setting, so that is repeated
+        excluded = [".venv"]
+        for path in ("setup.cfg", "tox.ini", ".flake8"):
+            with suppress(BadInput):  # it then fails on the base, and is named
+                for key in ("extend-exclude", "extend_exclude"):
+                    listed = at(files.parsed(path, ini), "flake8", key) or ""
+                    excluded += listed.replace(",", " ").split()
+        option = shlex.quote(f"--extend-exclude={','.join(excluded)}")
+        return replace(call, words=(program, option, *arguments)).line
+    if "." in arguments and (patterns := _FILES_IN_PLACE_OF_TOP.get(call.program)):
+        arguments.remove(".")
+        line = replace(call, words=(program, *arguments)).line
+        return f"git grep -Ilz --untracked '' -- {patterns} | xargs -0r env {line}"
+    return call.line
 
 
 def linters_among(calls: Sequence[Call], left_out: list[str]) -> Iterator[Call]:

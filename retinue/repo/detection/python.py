@@ -41,7 +41,7 @@ _CONFIGURED = {
     "ruff format .": (r"^\[tool\.ruff\.format\]|^\[format\]",),
     "black .": (r"^\[tool\.black\]",),
     "isort .": (r"^\[(tool[.:])?isort\]", "/.isort.cfg"),
-    "flake8 --extend-exclude .venv": (r"^\[flake8\]", "/.flake8"),
+    "flake8": (r"^\[flake8\]", "/.flake8"),
     "mypy .": (r"^\[(tool\.)?mypy\]",),
 }
 

@@ -26,7 +26,11 @@ TOX = '[tool.tox.env.types]\ncommands = [["mypy", "--strict"], ["pyright"]]'
         (workflow("pip install ruff", "ruff --version", "echo black"), []),
         (workflow("uv run --group lint ruff check --fix src"), ["ruff check --no-fix src"]),
         (workflow("python -m black . > log  # all"), ["black --check --diff --quiet ."]),
-        (workflow("flake8 ${{ steps.changed.files }}"), ["flake8 ."]),
+        (workflow("flake8 ${{ steps.changed.files }}"), ["flake8 --extend-exclude=.venv ."]),
+        (
+            {".flake8": "[flake8]\nextend-exclude =\n  docs,\n  *_pb2.py"},
+            ["flake8 '--extend-exclude=.venv,docs,*_pb2.py'"],
+        ),
         (workflow("cd 'my lib' && \\\n pylint x"), ["cd 'my lib' && pylint x"]),
         (workflow({"run": "mypy x", "working-directory": "../up"}), []),
         (
@@ -40,7 +44,7 @@ TOX = '[tool.tox.env.types]\ncommands = [["mypy", "--strict"], ["pyright"]]'
         ),
         (
             workflow("make all") | {"Makefile": "D = a b\nall: lint all\nlint:\n\t@flake8 $(D)\n"},
-            ["flake8 a b"],
+            ["flake8 --extend-exclude=.venv a b"],
         ),
         (workflow("scripts/check") | {"scripts/check": '#!/bin/sh\nP=""\n${P}mypy a'}, ["mypy a"]),
         (workflow("mypy src") | {"mypy.ini": "[mypy]"}, ["mypy src"]),
@@ -53,6 +57,16 @@ def test_linters_are_found_wherever_a_project_names_them_and_only_report(texts, 
     assert found.check.get("lint", []) == lint
     installs = "; ".join(found.workspace["install"]["run"])
     assert installs.count("test -x .venv/bin/") == len(lint)
+
+
+def test_a_linter_that_would_search_the_environment_gets_only_the_projects_files(tmp_path):
+    files = "echo a: 1 > 'b c.yml'; echo .venv > .gitignore"
+    repo = repository(tmp_path / "repo", files)
+    sh(repo, "mkdir .venv; echo a: 1 | tee .venv/theirs.yml new.yaml")
+    (line,) = found_in(PYTHON | workflow("A=1 yamllint --strict .")).check["lint"]
+
+    given = sh(repo, line.replace("yamllint", "printf '%s,'"))
+    assert given == "--strict,b c.yml,new.yaml,"
 
 
 def test_a_linter_is_installed_from_the_list_that_pins_it():
