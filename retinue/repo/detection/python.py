@@ -104,7 +104,9 @@ def install_linters(plan: Plan, files: RepoFiles) -> None:
     for program in dict.fromkeys(call.program for call in plan.lint):
         ways = [*_declared(files, project, manager, program)[:1], f"{pip} {program}"]
         plan.run.append(" || ".join([f"test -x .venv/bin/{program}", *ways, "true"]))
-        plan.tools += ["nodejs"] if program == "pyright" else []  # which it would download
+        if program == "pyright":  # its first use downloads Node, and in older releases itself
+            plan.tools.append("nodejs")
+            plan.run.append("pyright --version || true")
     for needs in dict.fromkeys(call.needs for call in plan.lint if call.needs):
         lists = [each[2:].strip() for each in needs if each.startswith("-r")]
         packages = [each for each in needs if not re.match(r"-|tox\b", each)]

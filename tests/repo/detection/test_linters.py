@@ -77,6 +77,11 @@ def test_a_linter_is_installed_from_the_list_that_pins_it():
     assert fills_its_cache == "(mypy .) >/dev/null || true"
 
 
+def test_pyright_is_started_while_the_install_has_a_network():
+    install = found_in(PYTHON | workflow("pyright")).workspace["install"]
+    assert ("nodejs" in install["tools"], install["run"][-1]) == (True, "pyright --version || true")
+
+
 def test_the_linters_of_a_test_script_run_apart_from_its_tests():
     scripts = {
         "test": "npm run lint && npm run build && vitest run && tsd",
