@@ -51,6 +51,8 @@ _CONFIG_FILES = (
     *("knip.json*", ".knip.json*", "knip.[jt]s", "knip.config.*", "dprint.json*", ".dprint.json*"),
     *(".golangci.*", "clippy.toml", ".clippy.toml", "rustfmt.toml", ".rustfmt.toml"),
 )
+# The check keeps the base's packages, so it would not notice that one of these is gone.
+_REQUIREMENTS = ("*requirements*.txt", "**/requirements/*.txt")
 _TASK_FILES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
 _SCRIPT = re.compile(r".*\.sh|(run|check|verify|ci)[^/]*|tests?(\.\w+)?")
 _RUNNER = re.compile(r"test|check|verify|lint")
@@ -111,6 +113,7 @@ async def changed_runner_config(
     read = re.findall(r"\$\([^)]{0,500}\)|[^|;&\n]{1,500}\|", commands.replace("||", ";"))
     tested = {word for part in read for word in _words(part) if not _RUNNER.search(word)}
     by_name, data = set(config_files(changed)), set(matching(changed, DATA_FOLDERS))
+    lists = set(matching(changed, _REQUIREMENTS)) - data
     found, compared = [], 0
     for path in changed:
         name = PurePosixPath(path).name
@@ -120,6 +123,10 @@ async def changed_runner_config(
         )
         if name in task_files or path in by_name or (named and (await versions(path))[0]):
             found.append(path)
+        elif path in lists:
+            compared += 1
+            if compared > _MOST_MANIFESTS or _is_emptied(*await versions(path)):
+                found.append(path)
         elif name in _MANIFESTS and path not in data:
             compared += 1
             if compared > _MOST_MANIFESTS or _settings_differ(name, words, *await versions(path)):
@@ -129,6 +136,10 @@ async def changed_runner_config(
 
 def _words(commands: str) -> set[str]:
     return {word.removeprefix("./") for word in re.findall(r"[\w./:-]+", commands)}
+
+
+def _is_emptied(before: bytes, after: bytes) -> bool:
+    return bool(before.strip()) and not after.strip()
 
 
 def _settings_differ(name: str, words: set[str], before: bytes, after: bytes) -> bool:

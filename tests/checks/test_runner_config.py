@@ -38,6 +38,8 @@ PACKAGE = b'{"scripts": {"test": "jest"}, "dependencies": {}}'
         ("pyproject.toml", PROJECT, PROJECT + b'[tool.codespell]\nskip = "*"', True),
         ("package.json", PACKAGE, PACKAGE.replace(b"{}", b'{}, "eslintIgnore": ["*"]'), True),
         (".markdownlintignore", b"", b"", True),
+        ("api/requirements/tests.txt", b"a", b"", True),
+        ("requirements.txt", b"a", b"a\nb", False),
     ],
 )
 async def test_only_changes_to_how_tests_run_are_named(path, before, after, counts):

@@ -104,14 +104,14 @@ def install_linters(plan: Plan, files: RepoFiles) -> None:
     for program in dict.fromkeys(call.program for call in plan.lint):
         ways = [*_declared(files, project, manager, program)[:1], f"{pip} {program}"]
         plan.run.append(" || ".join([f"test -x .venv/bin/{program}", *ways, "true"]))
-        if program == "pyright":  # its first use downloads Node, and in older releases itself
-            plan.tools.append("nodejs")
-            plan.run.append("pyright --version || true")
     for needs in dict.fromkeys(call.needs for call in plan.lint if call.needs):
         lists = [each[2:].strip() for each in needs if each.startswith("-r")]
         packages = [each for each in needs if not re.match(r"-|tox\b", each)]
         plan.inputs += files.present(*(f"/{path}" for path in lists))
         plan.run.append(f"{pip} {shlex.join([*_flags('-r', lists), *packages])} || true")
+    if any(call.program == "pyright" for call in plan.lint):
+        plan.tools.append("nodejs")  # which its first use would download
+        plan.run.append("pyright --version || true")  # an older release downloads itself then
 
 
 def _declared(files: RepoFiles, project: Any, manager: str, program: str) -> list[str]:
@@ -282,7 +282,9 @@ def _with_pip(plan: Plan, files: RepoFiles, project: Any) -> None:
             f"pip install {shlex.join(words)}",
             _pins(files) if words is installs[-1] else (),
         )
-        plan.run.append(plan.as_of(day, line, "--uploaded-prior-to", pins))
+        # A patch may remove a list, as it does when it moves the project to another manifest.
+        if_there = f"test ! -e {shlex.quote(words[1])} || " if words[0] == "-r" else ""
+        plan.run.append(if_there + plan.as_of(day, line, "--uploaded-prior-to", pins))
     plan.guesses.append(_installed("pip", extras, groups, lists))
 
 

@@ -35,7 +35,8 @@ from tests.repo.workspaces.repositories import repository, sh
             dict.fromkeys(
                 ["requirements.txt", "requirements-docs.txt", "dev-requirements.txt"], ""
             ),
-            "pip install -r requirements.txt; pip install -r dev-requirements.txt; pip install pyt",
+            "pip install -r requirements.txt; test ! -e dev-requirements.txt || "
+            "pip install -r dev-requirements.txt; pip install pyt",
         ),
         ({"requirements/tests.txt": ""}, "pip install -r requirements/tests.txt"),
         (
