@@ -276,11 +276,11 @@ async def test_an_item_that_asks_goes_on_from_its_question_once_it_is_answered(f
     assert any(message.role == "assistant" for message in model.requests[1].messages)
 
 
-async def test_with_no_merging_an_item_starts_from_one_whose_own_dependency_has_since_failed(fakes):
+async def test_with_no_merging_a_failed_retry_leaves_the_items_after_it_their_start(fakes):
     fakes.passes, batch_id = lambda command, files: "a~2" not in files, unique()
     await fakes.batch(["a", {"id": "b", "after": ["a"]}], batch_id=batch_id, merge=False)
     added = Add(items=[{"id": "c", "task": "Do c.", "after": ["b"]}])
 
     outcome = await finish(BatchWork(None, batch_id, (Retry(item="a", text="More."), added)), HOST)
 
-    assert statuses(outcome) == {"a": "failed", "b": "passed", "c": "passed"}
+    assert statuses(outcome) == dict.fromkeys("abc", "passed")
