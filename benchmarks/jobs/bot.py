@@ -4,6 +4,8 @@ import asyncio
 import signal
 import subprocess
 import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 from benchmarks.chaos.deployment import make_repository
 from benchmarks.figure import Figure
@@ -14,6 +16,7 @@ from tests.forges.github import TOKEN, running_github
 from tests.needs import until
 
 _POLLS = 60  # those of an hour at the default interval, made faster
+_Wait = Callable[[Callable[[], bool]], Awaitable[None]]
 
 
 async def bot(testbed: Testbed) -> list[Figure]:
@@ -25,33 +28,45 @@ async def bot(testbed: Testbed) -> list[Figure]:
             github.issue(f"Add file {number}")
         name = Address.of(github.url).id
         keys = {"GITHUB_TOKEN": TOKEN, "OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "sk-dummy"}
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "retinue", "bot", github.url, "--forge", "github"),
-            *("--interval", "0.2", "--check", "true", "--waive", "no-proof", "--no-review"),
-            env=testbed.environment | keys,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
 
-        def in_review() -> bool:
-            if process.returncode is not None:
-                raise NotDone(f"the bot ended with {process.returncode}")
-            return all("for review" in "".join(github.said_by_bot(each)) for each in numbers)
+        @asynccontextmanager
+        async def hosted(interval: float) -> AsyncIterator[_Wait]:
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-m", "retinue", "bot", github.url, "--forge", "github"),
+                *("--interval", f"{interval}", "--check", "true", "--waive", "no-proof"),
+                *("--no-review", "--max-usd", "1"),
+                env=testbed.environment | keys,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+            )
 
-        async def after(polls: int) -> tuple[int, int]:
+            async def wait(condition: Callable[[], bool]) -> None:
+                await until(lambda: process.returncode is not None or condition(), 1800)
+                if process.returncode is not None:
+                    raise NotDone(f"the bot ended with {process.returncode}")
+
+            try:
+                yield wait
+            finally:
+                if process.returncode is None:
+                    process.send_signal(signal.SIGTERM)
+                await process.wait()
+
+        async def after(polls: int, wait: _Wait) -> tuple[int, int, bool]:
+            """Counted requests, events, and whether an issue is at work."""
             goal = github.requests["issues_list_for_repo"] + polls
-            await until(lambda: github.requests["issues_list_for_repo"] >= goal, 900)
+            await wait(lambda: github.requests["issues_list_for_repo"] >= goal)
             names = [name, *(f"{name}#{each}" for each in numbers)]
             found = [await testbed.client.get_workflow_handle(each).describe() for each in names]
-            return github.counted, sum(each.history_length for each in found)
+            is_busy = any(each.raw_description.pending_activities for each in found[1:])
+            return github.counted, sum(each.history_length for each in found), is_busy
 
-        try:
-            await until(in_review, 1800)
-            before, later = await after(15), await after(_POLLS)
-        finally:
-            if process.returncode is None:
-                process.send_signal(signal.SIGTERM)
-            await process.wait()
+        async with hosted(600) as wait:  # fast polls would only slow the work down
+            await wait(lambda: all("for review" in "".join(github.said_by_bot(n)) for n in numbers))
+        async with hosted(0.01) as wait:
+            while (before := await after(3, wait))[2]:  # each issue looks once for a new host
+                pass
+            later = await after(_POLLS, wait)
     note = f"{len(numbers)} open pull requests, {_POLLS} polls"
     return [
         Figure("counted requests an hour", later[0] - before[0], "", note=note),
