@@ -28,7 +28,7 @@ from retinue.core.records.waits import ModelWait
 from retinue.core.redaction import redact
 from retinue.host.context import current_host
 from retinue.host.conversations import ConversationStore
-from retinue.host.heartbeats import last_progress, set_heartbeat_details
+from retinue.host.heartbeats import end_wait, last_progress, set_heartbeat_details
 from retinue.host.workflow_client import WorkflowSession
 from retinue.models.access import AccessWait, HostStopping, record_of
 from retinue.models.compaction import SummaryPlan, drop_old_output, plan_summary, with_team
@@ -40,6 +40,7 @@ from retinue.models.unfinished import why_unfinished
 _MESSAGE = 8_000  # bytes above which a model's message goes to the blob store
 _ARGUMENTS = 128_000  # bytes above which one call's arguments go there
 _ALL_ARGUMENTS = 800_000
+_LEFT_WAITING = "waiting for the next host to call the model"
 
 _conversations = ConversationStore()  # pages are named by their content, so hosts can share it
 
@@ -53,9 +54,11 @@ class ModelCalls:
         self._args, self._host = args, current_host()
         self._endpoint = self._host.registry.endpoint_of_run(args.model.provider)
         # An attempt that died with its host may have been billed, and nobody can say for how much.
-        # One that was only waiting was not.
-        lost = 0 if last_progress().waiting_since else activity.info().attempt - 1
+        # That holds after a wait too, since the call may have been made again since the heartbeat.
+        lost = 0 if last_progress().doing == _LEFT_WAITING else activity.info().attempt - 1
         self.spend = args.model.estimate(args.input_tokens * lost, 0) if lost else Spend()
+        if last_progress().doing == _LEFT_WAITING:
+            end_wait()
 
     async def complete(self, prompt: ModelPrompt) -> Completion:
         args, provider = self._args, self._args.model.provider
@@ -72,6 +75,7 @@ class ModelCalls:
                 access=AccessWait(provider, self._tell_workflow, record, args.turn > 0),
             )
         except HostStopping:
+            _report_wait(_LEFT_WAITING)
             raise ApplicationError("the host is stopping", type="HostStopping") from None
         except ModelError as error:
             self.spend += error.spend

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from retinue.runtime.client.waiting import pollers_of
+from retinue.testing import Reply
 from tests.durability.gated_run import (
     ANSWER,
     EACH_TURN_ONCE,
@@ -95,6 +96,24 @@ async def test_a_restarted_worker_goes_on_and_charges_the_lost_turn_as_an_estima
     assert spent["estimated"]
     assert spent["tokens"]["input"] > gated.model.billed.input
     assert spent["tokens"]["output"] == gated.model.billed.output
+
+
+async def test_a_turn_that_is_lost_after_a_wait_for_credit_is_charged_too(gated):
+    gated.script = team(ANSWER)
+
+    def refuse_once():
+        gated.hold("coder", 1)
+        return Reply("Top up your account", status=402)
+
+    gated.at("coder", 1, refuse_once)
+    host = await gated.run()
+    await until(lambda: gated.asked["coder", 1] == 2)
+    await kill(host)
+
+    done = await (await gated.run()).done()
+
+    assert_won_with_one_launch(done.json)
+    assert done.json["result"]["spentTotal"]["estimated"]
 
 
 async def test_the_deadline_does_not_move_on_restart(gated, client):
