@@ -15,7 +15,7 @@ OTHER_KEY = "sk-another-dummy-key-for-chaos"
 
 _ITEM = re.compile(r"\[item ([\w-]+)\]")
 _TURN = re.compile(r"\[turn (\d+)\]")  # in each reply, since a summary changes the count of them
-_SUMMARY = "[turn 0] The line is written."
+_SUMMARY = "The line is written."
 _NO_CREDIT = 2  # seconds
 # The agent runs this in its sandbox. Each of its calls asks the gateway for most of the cap.
 _FIVE_CALLS = """
@@ -58,10 +58,10 @@ class BatchScript:
         turn = max(map(int, _TURN.findall(said)), default=-1) + 1
         self._note_repeats(ticket, turn, request)
         last, text = request.messages[-1], f"[turn {turn}]"
-        if last.role == "tool" or _SUMMARY in last.text:
+        if self._plan.fault == "empty-summary" and ticket.id == "c" and _SUMMARY not in said:
+            text += " So." * (WINDOW // 5)  # a reply may have a quarter of the window
+        elif last.role == "tool" or _SUMMARY in last.text:
             return f"{text} Done."
-        if self._plan.fault == "empty-summary" and ticket.id == "c" and not turn:
-            text += " Some thoughts." * (WINDOW // 5)
         return Reply(text, [Call("bash", {"command": self._command(ticket, last.text)})])
 
     def _refusal(self, request: Request) -> Reply | None:
@@ -82,7 +82,7 @@ class BatchScript:
         """A summary, or one of the five calls."""
         self.struck = True
         if self._plan.fault == "empty-summary":
-            return "" if self._is_first("summary") else _SUMMARY
+            return "" if self._is_first("summary") else f"[turn {self._turns['c']}] {_SUMMARY}"
         await asyncio.sleep(0.5)  # so that they overlap
         return "word" * (request.max_output or 0)
 

@@ -21,7 +21,7 @@ BATCH_FAULTS = (
 EXIT_STATUS = {"flaky-check": 75, "setup-outage": 76, "outside-failure": 77}
 DEADLINE, _LIFETIME = 30, 20  # seconds, of an item and of its sandbox, where the host is away
 WINDOW = 12_000  # tokens, where a conversation must be summarized
-_CAPS = {"small-cap": 9_000, "parallel-calls": 40_000}  # tokens; too few for the backlog
+_CAPS = {"small-cap": 6_000, "parallel-calls": 40_000}  # tokens; too few for the backlog
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,8 @@ class BatchPlay:
         if fault in ("ctrl-c", "setup-outage"):  # while an item that has passed is being merged
             await self._reach(Moment(0, 0))
             await until(self._merges, every=0.1)
+        elif fault == "other-key":  # the model chooses the moment, and counts no request after it
+            await self._reach(Moment(0, 0))
         elif not await self._reach(self.plan.moment):
             return
         match fault:

@@ -62,6 +62,7 @@ async def judge_batch(play: BatchPlay, ended: bool, tally: Tally) -> None:
 def _came_from_within(play: BatchPlay, history: str) -> bool:
     """Whether the batch met a fault that comes from its graph, its items or its model."""
     signs = {fault: f"with status {status}" for fault, status in EXIT_STATUS.items()}
+    signs["setup-outage"] = f"exited {EXIT_STATUS['setup-outage']}"
     signs |= {"changelog": "it conflicts with the landed items", "duplicate": "a duplicate"}
     sign = signs.get(play.plan.fault)
     return play.script.struck or bool(sign and sign in history)
