@@ -137,5 +137,5 @@ def make_repository(path: Path) -> None:
     path.mkdir()
     (path / "README").write_text("A repository with one file.\n")
     who = ("-c", "user.name=Chaos", "-c", "user.email=chaos@example.org")
-    for words in (("init", "-q"), ("add", "."), (*who, "commit", "-qm", "Begin")):
+    for words in (("init", "-q", "-b", "main"), ("add", "."), (*who, "commit", "-qm", "Begin")):
         subprocess.run(["git", *words], cwd=path, env={"PATH": os.environ["PATH"]}, check=True)
