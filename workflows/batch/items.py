@@ -53,7 +53,8 @@ class ItemRunner:
             picked = await self._workspace_for(item, prepared)
             if isinstance(picked, NoVerdict):
                 return ItemResult(patch=item.patch, failure=picked.failure, no_verdict=True)
-            await self._start(item, prepared, report, how_to_resolve(picked.conflicts))
+            item.unread_conflicts = tuple(dict.fromkeys(item.unread_conflicts + picked.conflicts))
+            await self._start(item, prepared, report, how_to_resolve(item.unread_conflicts))
         except WorkflowAlreadyStartedError as error:
             item.run_ids += (error.workflow_id,)
             failure = Failure(kind="error", message=f"another run has the id {error.workflow_id}")

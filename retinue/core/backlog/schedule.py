@@ -77,6 +77,8 @@ class Schedule:
         item.spent += result.spent
         state.spent += result.spent
         item.patch, item.waits_for, item.shortage = result.patch, None, None
+        if result.spent.tokens.total or failure is None:
+            item.unread_conflicts = ()
         if not result.no_verdict:
             item.delays = 0
         was_tried = item.spent.iterations or (failure and failure.kind == "check")

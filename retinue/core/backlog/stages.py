@@ -83,6 +83,7 @@ class Stages:
         item.output, item.checks, item.waived = work.output, work.checks, work.waived
         item.failure, item.has_passed = work.failure, work.failure is None
         item.before_retry = item.own_report = item.resolves = item.shortage = None
+        item.unread_conflicts = ()
         item.conflicts, item.returns, item.delays, item.not_before = (), 0, 0, 0
 
     def enqueue(self, item: ItemState) -> None:

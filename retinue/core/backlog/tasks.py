@@ -31,7 +31,8 @@ def task_for(item: Item, state: ItemState) -> str:
         return ticket
     last = state.sent_back[-1] if state.sent_back else None
     ended = _LOST if state.failure and state.failure.kind == "sandbox-lost" else _STOPPED
-    parts = [] if last and last.run_id == state.run_ids[-1] else [ended]
+    was_stopped = not (state.unread_conflicts or (last and last.run_id == state.run_ids[-1]))
+    parts = [ended] if was_stopped else []
     parts += [_why(last)] if last and last.run_id else []
     return "\n\n".join([*parts, f"Your task was:\n{ticket}"])
 

@@ -174,6 +174,8 @@ class ItemState(State):
     base: Base | None = None  # of its patches, if that is no longer the batch's
     merge_base: BlobRef | None = None  # the tree of other items that its last run started from
     patch: BlobRef | None = None  # what its last run made of that tree
+    # The conflicts that are marked in `patch`, until a run has told a model of them
+    unread_conflicts: tuple[str, ...] = Field((), exclude_if=lambda conflicts: not conflicts)
     outdated: bool = False  # `merge_base` holds an item that was taken out while this one ran
     has_passed: bool = False  # `patch` passed in its run, so merging it needs no model call
     output: Output | None = None

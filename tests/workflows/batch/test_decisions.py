@@ -3,13 +3,16 @@
 import asyncio
 
 import pytest
+from temporalio.exceptions import ApplicationError
 
 import retinue
 from retinue import BadInput, Host
-from retinue.activities import CHECK_COMMAND, MERGE_PATCHES, MODEL_TURN
+from retinue.activities import CHECK_COMMAND, MERGE_PATCHES, MODEL_TURN, PREPARE_WORKSPACE
 from retinue.core.errors import RetinueError
 from retinue.core.payloads.batch_changes import Add, Drop, Resume, Retry
 from retinue.core.payloads.checks import CheckResult, Evidence
+from retinue.core.payloads.workspace import SETUP_FAILED, StepReport
+from retinue.core.records.failure import Failure
 from retinue.core.records.outcome import Verdict
 from retinue.host.config.home import Home
 from retinue.host.config.settings import load_settings
@@ -97,6 +100,31 @@ async def test_a_merge_and_a_check_with_no_verdict_are_tried_again_with_no_model
     assert fakes.inputs(CHECK_COMMAND)[-1].patch == outcome.patch
     assert [args.patch for args in fakes.inputs(CHECK_COMMAND)].count(outcome.patch) == 2
     assert len(fakes.inputs(MODEL_TURN)) == 2
+
+
+async def test_an_author_is_told_of_its_conflict_although_the_setup_failed_at_first(fakes):
+    merge, prepare = fakes[MERGE_PATCHES], fakes[PREPARE_WORKSPACE]
+
+    async def conflicting(args):
+        conflicts = ("shared: both added it",) * (len(fakes.inputs(MODEL_TURN)) == 2)
+        return (await merge(args)).model_copy(update={"conflicts": conflicts})
+
+    async def failing_once(args):
+        if run_name().endswith("~2"):
+            report = StepReport(failure=Failure(kind="setup", message="no database"))
+            raise ApplicationError("no database", report, type=SETUP_FAILED, non_retryable=True)
+        return await prepare(args)
+
+    fakes[MERGE_PATCHES], fakes[PREPARE_WORKSPACE] = conflicting, failing_once
+    answer_together(fakes, 2)
+
+    outcome = await fakes.batch(["a", "b"])
+
+    assert statuses(outcome) == {"a": "landed", "b": "landed"}
+    *_, told = (args.model_dump_json() for args in fakes.inputs(MODEL_TURN))
+    assert "Your workspace holds several patches that were merged with conflicts" in told
+    assert "You were stopped" not in told
+    assert sorted(len(item.retries) for item in outcome.items) == [0, 2]
 
 
 async def test_an_item_whose_own_check_fails_five_times_by_chance_still_lands(fakes):
