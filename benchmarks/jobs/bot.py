@@ -61,7 +61,7 @@ async def bot(testbed: Testbed) -> list[Figure]:
             is_busy = any(each.raw_description.pending_activities for each in found[1:])
             return github.counted, sum(each.history_length for each in found), is_busy
 
-        async with hosted(600) as wait:  # fast polls would only slow the work down
+        async with hosted(30) as wait:  # fast polls would only slow the work down
             await wait(lambda: all("for review" in "".join(github.said_by_bot(n)) for n in numbers))
         async with hosted(0.01) as wait:
             while (before := await after(3, wait))[2]:  # each issue looks once for a new host
