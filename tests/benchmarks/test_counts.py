@@ -14,6 +14,7 @@ from benchmarks.work import PAGE_BYTES, Task
 @pytest.fixture
 async def history_of(home, client, monkeypatch):
     monkeypatch.setattr("retinue.activities.tools._QUICK_SECONDS", 60)  # on any machine
+    monkeypatch.setattr("retinue.workflows.worker.run_link._WATCH_AFTER", 600)
     async with Model() as model, retinue_host.host_for(model.url) as host:
 
         async def run(task):

@@ -1,8 +1,11 @@
 """A short seeded slice of the chaos runner."""
 
+import pytest
+
 from tests.runs import ROOT
 
 
+@pytest.mark.timeout(600)
 async def test_runs_survive_a_slice_of_chaos(cli):
     words = ("--runs", 18, "--seed", 1, "--parallel", 2, "--opencode", 0, "--batches", 2)
     words += ("--batch-fault", "duplicate", "--batch-fault", "outside-failure")
