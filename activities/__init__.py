@@ -153,6 +153,7 @@ _WAIT: dict[str, Any] = {
     "attempts": 1_000_000,
     "needs_place": False,
 }
+WAIT_FOR_RUN = ActivitySpec[WaitForWorkflowInput, None]("wait_for_run", None, **_WAIT)
 WAIT_FOR_WORKER = ActivitySpec[WaitForWorkflowInput, WorkerEnd](
     "wait_for_worker", WorkerEnd, **_WAIT
 )
@@ -163,7 +164,6 @@ CANCEL_WITH_PARENT = ActivitySpec[WaitForWorkflowInput, None](
 )
 # Only for runs of version 2.
 CANCEL_WITH_BATCH = ActivitySpec[WaitForWorkflowInput, None]("cancel_with_batch", None, **_WAIT)
-WAIT_FOR_RUN = ActivitySpec[WaitForWorkflowInput, None]("wait_for_run", None, **_WAIT)
 
 OBSERVE_WORKER = ActivitySpec[ObserveWorkerInput, Observation](
     "observe_worker", Observation, timeout=300, attempts=3

@@ -55,10 +55,11 @@ class ModelCalls:
         self._endpoint = self._host.registry.endpoint_of_run(args.model.provider)
         # An attempt that died with its host may have been billed, and nobody can say for how much.
         # That holds after a wait too, since the call may have been made again since the heartbeat.
-        lost = 0 if last_progress().doing == _LEFT_WAITING else activity.info().attempt - 1
-        self.spend = args.model.estimate(args.input_tokens * lost, 0) if lost else Spend()
+        lost = activity.info().attempt - 1
         if last_progress().doing == _LEFT_WAITING:
+            lost = 0
             end_wait()
+        self.spend = args.model.estimate(args.input_tokens * lost, 0) if lost else Spend()
 
     async def complete(self, prompt: ModelPrompt) -> Completion:
         args, provider = self._args, self._args.model.provider

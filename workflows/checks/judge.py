@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -35,6 +35,7 @@ from retinue.core.records.record import BlobRef
 from retinue.core.records.text import one_line
 from retinue.workflows.common.activity_runner import ActivityRunner
 from retinue.workflows.common.cancellation import wait_until
+from retinue.workflows.common.children import send_signal
 from retinue.workflows.common.failures import reason_of
 from retinue.workflows.common.ui import literal
 from retinue.workflows.sandbox.owned import OwnedSandbox
@@ -305,9 +306,7 @@ class _CommandStages:
         setup_is_later = patch is not None and self.runner.version >= 3
         async with self._sandbox_for(stage, with_setup=not setup_is_later) as fresh:
             if checks.signals_start and (parent := workflow.info().parent):
-                with suppress(FailureError):  # it has ended
-                    run = workflow.get_external_workflow_handle(parent.workflow_id)
-                    await run.signal(BASE_STARTED)
+                await send_signal(parent.workflow_id, BASE_STARTED)
             args = CheckCommandInput(
                 box=fresh.box,
                 check=self.check,

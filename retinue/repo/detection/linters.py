@@ -61,9 +61,9 @@ LINTERS = {
     "gofmt": Linter("go", ("-d",), ("-w", "-l")),
 }
 # Given ".", these would also check the packages in `.venv`, which CI keeps outside the checkout.
-_FILES_IN_PLACE_OF_TOP = dict.fromkeys(("pycodestyle", "pylint", "bandit"), "'*.py'") | {
-    "yamllint": "'*.yml' '*.yaml'",
-    "doc8": "'*.rst'",
+_FILES_IN_PLACE_OF_TOP = dict.fromkeys(("pycodestyle", "pylint", "bandit"), ("*.py",)) | {
+    "yamllint": ("*.yml", "*.yaml"),
+    "doc8": ("*.rst",),
 }
 _ACTIONS = {"astral-sh/ruff-action": "ruff check", "chartboost/ruff-action": "ruff check"}
 _ACTIONS["psf/black"] = "black"
@@ -126,8 +126,13 @@ def _without_environments(call: Call, files: RepoFiles) -> str:
     if "." in arguments and (patterns := _FILES_IN_PLACE_OF_TOP.get(call.program)):
         arguments.remove(".")
         line = replace(call, words=(program, *arguments)).line
-        return f"git grep -Ilz --untracked '' -- {patterns} | xargs -0r env {line}"
+        return f"{listing_of(patterns)} | xargs -0r env {line}"
     return call.line
+
+
+def listing_of(patterns: Sequence[str]) -> str:
+    """A command that prints the project's text files, new ones included, each ended by a NUL."""
+    return "git grep -Ilz --untracked ''" + (f" -- {shlex.join(patterns)}" if patterns else "")
 
 
 def linters_among(calls: Sequence[Call], left_out: list[str]) -> Iterator[Call]:

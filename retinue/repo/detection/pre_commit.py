@@ -10,7 +10,14 @@ from typing import Any
 
 from retinue.core.errors import BadInput
 from retinue.repo.detection.files import RepoFiles, at, items, strings, texts, yaml_data
-from retinue.repo.detection.linters import LINTERS, linters_among, name_of, only_reporting, unknown
+from retinue.repo.detection.linters import (
+    LINTERS,
+    linters_among,
+    listing_of,
+    name_of,
+    only_reporting,
+    unknown,
+)
 from retinue.repo.detection.scripts import Call, calls_in
 
 FILE = ".pre-commit-config.yaml"
@@ -133,8 +140,7 @@ def _listing(config: Any, hook: Any, patterns: tuple[str, ...]) -> str:
     types = strings(at(hook, "types_or")) or strings(at(hook, "types"))
     if types and all(each in _TYPES for each in types):
         patterns = tuple(_TYPES[each] for each in types)
-    paths = f" -- {shlex.join(patterns)}" if patterns else ""
-    steps = [f"git grep -Ilz --untracked ''{paths}"]
+    steps = [listing_of(patterns)]
     for part in (config, hook):
         for key, flags in (("files", "-zP"), ("exclude", "-zvP")):
             if pattern := texts(part).get(key, "").strip():
