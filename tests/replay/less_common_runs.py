@@ -110,9 +110,11 @@ async def machine_lost(run_id, client):
     address = client.service_client.config.target_host
     with (
         tempfile.TemporaryDirectory() as store,
+        tempfile.TemporaryDirectory() as lost_home,  # its sandbox's slot stays taken
         tempfile.TemporaryDirectory() as other_home,
         mock.patch.dict(os.environ, TEMPORAL_ADDRESS=address),
         settings(
+            home=lost_home,
             secret="one-secret-for-both-of-the-hosts",
             blobs=store,
             machine_timeout_seconds=4,
