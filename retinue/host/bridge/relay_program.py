@@ -7,6 +7,7 @@ tunnel goes to the egress proxy. Each connection carries one request. Slow impor
 
 from __future__ import annotations
 
+import io
 import os
 import socket
 import sys
@@ -14,12 +15,16 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
+from http.client import HTTPException, HTTPMessage, HTTPResponse, IncompleteRead, parse_headers
+from typing import Any, cast
+from urllib.parse import unquote, urlsplit
 
 TICK = 0.2
 CLOSE, CHUNKED = "Connection: close", "Transfer-Encoding: chunked"
 HOP_BY_HOP = ("connection", "keep-alive", "proxy-connection")
 FRAMING = ("content-length", "transfer-encoding")
 OUR_OWN = (*HOP_BY_HOP, *FRAMING, "upgrade", "expect")
+BROKEN = (OSError, ValueError, HTTPException)
 
 
 class Disconnected(Exception):
@@ -30,95 +35,55 @@ class FatalError(Exception):
     """Repeating the request would not help."""
 
 
-class Head:
-    def __init__(self, text: bytes) -> None:
-        start, *self.lines = text.decode("latin-1").split("\r\n")
-        self.start = [*start.split(" ", 2), ""][:3]
+class Link(io.RawIOBase):
+    """A connection that calls `watch` with the length of each wait. `watch` may raise to end it.
 
-    def __getitem__(self, name: str) -> str:
-        fields = (line.partition(":") for line in self.lines)
-        return next((value.strip() for key, _, value in fields if key.lower() == name), "")
-
-    def encode(self, *added: str, without: tuple[str, ...] = ()) -> bytes:
-        kept = [line for line in self.lines if line.partition(":")[0].lower() not in without]
-        return "\r\n".join([" ".join(self.start), *kept, *added, "", ""]).encode("latin-1")
-
-    def closing(self) -> bytes:
-        return self.encode() if self["upgrade"] else self.encode(CLOSE, without=HOP_BY_HOP)
-
-
-class Link:
-    """A connection that calls `watch` with the length of each wait. `watch` may raise to end it."""
+    `http.client` reads from it. It could not go on reading a socket after a timeout.
+    """
 
     def __init__(self, sock: socket.socket, watch: Callable[[float], None] = lambda _: None):
-        self.sock, self.watch, self.unread = sock, watch, b""
-        self.close = sock.close
+        self.sock, self.watch = sock, watch
         sock.settimeout(TICK)
         if sock.family != socket.AF_UNIX:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def send(self, data: bytes) -> None:
-        rest, since = memoryview(data), time.monotonic()
+        rest = memoryview(data)
         while rest:
-            try:
-                rest, since = rest[self.sock.send(rest[: 1 << 16]) :], time.monotonic()
-            except socket.timeout as error:  # noqa: UP041 (they differ before Python 3.10)
-                self.waited(error, since)
+            rest = rest[self.watching(self.sock.send, rest[: 1 << 16]) :]
 
-    def receive(self) -> bytes:
-        data, self.unread, since = self.unread, b"", time.monotonic()
+    def readinto(self, buffer: Any) -> int:
+        return self.watching(self.sock.recv_into, buffer)
+
+    def watching(self, transfer: Callable[[Any], int], buffer: Any) -> int:
+        since = time.monotonic()
         while True:
             try:
-                return data or self.sock.recv(1 << 16)
-            except socket.timeout as error:  # noqa: UP041
-                self.waited(error, since)
+                return transfer(buffer)
+            except socket.timeout as error:  # noqa: UP041 (they differ before Python 3.10)
+                if error.errno:  # a real connection timeout, not our polling interval
+                    raise
+            self.watch(time.monotonic() - since)
 
-    def waited(self, error: OSError, since: float) -> None:
-        if error.errno:  # a real connection timeout, not our polling interval
-            raise error
-        self.watch(time.monotonic() - since)
+    def readable(self) -> bool:
+        return True
 
-    def more(self) -> bytes:
-        if data := self.receive():
-            return data
-        raise ConnectionResetError("the connection closed early")
+    def makefile(self, _: str = "rb") -> io.BufferedReader:
+        return io.BufferedReader(self, 1 << 16)
 
-    def until(self, mark: bytes) -> bytes:
-        data = self.more()
-        while mark not in data:
-            data += self.more()
-        data, _, self.unread = data.partition(mark)
-        return data
-
-    def head(self) -> Head:
-        return Head(self.until(b"\r\n\r\n"))
-
-    def exactly(self, size: int) -> Iterator[bytes]:
-        while size > 0:
-            data = self.more()
-            self.unread = data[size:]
-            yield data[:size]
-            size -= len(data)
-
-    def body(self, head: Head) -> Iterator[bytes]:
-        if "chunked" in head["transfer-encoding"].lower():
-            while size := int(self.until(b"\r\n").partition(b";")[0], 16):
-                yield from self.exactly(size)
-                self.until(b"\r\n")
-            while self.until(b"\r\n"):
-                pass
-        elif head["content-length"]:
-            yield from self.exactly(int(head["content-length"]))
-        elif head.start[0].startswith("HTTP/"):
-            yield from iter(self.receive, b"")
+    def response(self, method: str) -> HTTPResponse:
+        response = HTTPResponse(cast(socket.socket, self), method=method)
+        response.begin()
+        return response
 
 
 class Exchange:
     """A client's request, and the ways to answer it."""
 
-    def __init__(self, client: Link, request: Head, bridge: str) -> None:
-        self.client, self.request, self.bridge = client, request, bridge
-        self.method, self.target, _ = request.start
+    def __init__(self, client: Link, reader: io.BufferedReader, line: str, bridge: str) -> None:
+        self.client, self.reader, self.bridge = client, reader, bridge
+        self.method, self.target, self.version = line.split(" ")
+        self.headers = parse_headers(reader)
         self.remote = "://" in bridge
         self.committed = False  # part of a response was sent, so no retry is possible
 
@@ -138,8 +103,9 @@ class Exchange:
         except OSError as error:
             raise Disconnected from error
 
-    def answer(self, head: Head, body: bytes) -> None:
-        self.tell(head.encode(f"Content-Length: {len(body)}", CLOSE, without=OUR_OWN) + body)
+    def answer(self, status: str, headers: list[str], body: bytes) -> None:
+        length = f"Content-Length: {len(body)}"
+        self.tell(head(f"HTTP/1.1 {status}", *headers, length, CLOSE) + body)
 
     def repeat(self, attempt: Callable[[], None]) -> None:
         pause = 0.02
@@ -147,9 +113,9 @@ class Exchange:
             try:
                 return attempt()
             except FatalError as error:
-                head = Head(b"HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain")
-                return self.answer(head, f"Retinue's relay: {error}\n".encode())
-            except (OSError, ValueError):
+                body = f"Retinue's relay: {error}\n".encode()
+                return self.answer("502 Bad Gateway", ["Content-Type: text/plain"], body)
+            except BROKEN:
                 if self.committed:
                     raise
             time.sleep(pause)
@@ -172,14 +138,27 @@ class Exchange:
 
 class BridgeCall(Exchange):
     def run(self, base_timeout: float) -> None:
-        if self.request["expect"].lower() == "100-continue":
-            self.tell(b"HTTP/1.1 100 Continue\r\n\r\n")
-        self.body = b"".join(self.client.body(self.request))
+        if self.headers.get("expect", "").lower() == "100-continue":
+            self.tell(head("HTTP/1.1 100 Continue"))
+        self.body = b"".join(self.pieces_of_body())
         self.id = os.urandom(16).hex()
         self.mcp = self.method == "POST" and self.target.partition("?")[0].endswith("/mcp")
         self.base_timeout, self.last_heard = base_timeout, time.monotonic()
         self.rpc_id: object = None  # known once the answer has become an event stream
         self.repeat(self.attempt)
+
+    def pieces_of_body(self) -> Iterator[bytes]:
+        """The standard library reads chunks only in a response."""
+        if "chunked" not in self.headers.get("transfer-encoding", "").lower():
+            size = int(self.headers.get("content-length", 0))
+            if len(body := self.reader.read(size)) < size:
+                raise Disconnected
+            yield body
+            return
+        while size := int(self.reader.readline().partition(b";")[0], 16):
+            yield self.reader.read(size)
+            self.reader.readline()
+        parse_headers(self.reader)  # the trailers
 
     def attempt(self) -> None:
         if self.remote:
@@ -188,27 +167,29 @@ class BridgeCall(Exchange):
         else:
             link, prefix, headers = self.dial_socket("bridge.sock"), "", ["Host: localhost"]
         headers += [f"Content-Length: {len(self.body)}", f"X-Retinue-Call: {self.id}"]
-        self.request.start = [self.method, prefix + self.target, "HTTP/1.1"]
-        replaced = (*OUR_OWN, "host", "x-retinue-call", "accept-encoding")
-        with closing(link):
+        headers += lines(self.headers, *OUR_OWN, "host", "x-retinue-call", "accept-encoding")
+        with closing(link.sock):
             with suppress(OSError):  # a refusal may come before the body has been read
-                link.send(self.request.encode(*headers, without=replaced) + self.body)
-            while (head := link.head()).start[1].startswith("1"):
-                pass
-            status, ours = int(head.start[1]), head["x-retinue-bridge"]
-            lost = self.remote and not ours and (status in (404, 408, 429) or status >= 500)
-            if lost or (ours and status == 503 and head["x-retinue-retry"]):
-                raise ConnectionRefusedError("no host took the request")
-            if self.method == "HEAD" or status in (204, 304):
-                return self.answer(head, b"")
-            if self.mcp:
-                return self.answer(head, b"".join(link.body(head)))
-            # Chunked, so that a stream which is cut lacks its last chunk, and the client can tell.
-            self.committed = True
-            self.tell(head.encode(CHUNKED, CLOSE, without=OUR_OWN))
-            for data in link.body(head):
-                self.tell(chunk(data))
-            return self.tell(chunk(b""))
+                line = f"{self.method} {prefix}{self.target} HTTP/1.1"
+                link.send(head(line, *headers) + self.body)
+            self.pass_on(link.response(self.method))
+
+    def pass_on(self, response: HTTPResponse) -> None:
+        code, ours = response.status, response.getheader("x-retinue-bridge")
+        lost = self.remote and not ours and (code in (404, 408, 429) or code >= 500)
+        if lost or (ours and code == 503 and response.getheader("x-retinue-retry")):
+            raise ConnectionRefusedError("no host took the request")
+        status, headers = f"{code} {response.reason}", lines(response.headers, *OUR_OWN)
+        if self.mcp or response.length == 0:
+            return self.answer(status, headers, response.read())
+        # Chunked, so that a stream which is cut lacks its last chunk, and the client can tell.
+        self.committed = True
+        self.tell(head(f"HTTP/1.1 {status}", *headers, CHUNKED, CLOSE))
+        while data := response.read1(1 << 16):
+            self.tell(chunk(data))
+        if response.length:
+            raise IncompleteRead(b"", response.length)
+        return self.tell(chunk(b""))
 
     def watch_url(self, silence: float) -> None:
         # A frozen host just goes silent. An MCP call is safe to repeat, but a model call is not.
@@ -221,22 +202,22 @@ class BridgeCall(Exchange):
         if not self.mcp or time.monotonic() - self.last_heard < self.base_timeout:
             return
         self.last_heard = time.monotonic()
-        if self.rpc_id is None and "text/event-stream" in self.request["accept"]:
+        if self.rpc_id is None and "text/event-stream" in self.headers.get("accept", ""):
             self.rpc_id = json_object(self.body).get("id")
             if self.rpc_id is not None:
-                head = Head(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream")
-                self.tell(head.encode("Cache-Control: no-cache", CHUNKED, CLOSE))
+                headers = "Content-Type: text/event-stream", "Cache-Control: no-cache"
+                self.tell(head("HTTP/1.1 200 OK", *headers, CHUNKED, CLOSE))
         if self.rpc_id is not None:
             self.tell(chunk(b": waiting\n\n"))
 
-    def answer(self, head: Head, body: bytes) -> None:
+    def answer(self, status: str, headers: list[str], body: bytes) -> None:
         if self.rpc_id is None:
-            return super().answer(head, body)
+            return super().answer(status, headers, body)
         import json
 
         message = json_object(body)
         if "jsonrpc" not in message or message.get("id") != self.rpc_id:
-            text = f"HTTP {head.start[1]}: {body[:2000].decode(errors='replace')}"
+            text = f"HTTP {status[:3]}: {body[:2000].decode(errors='replace')}"
             error = {"code": -32603, "message": text}
             message = {"jsonrpc": "2.0", "id": self.rpc_id, "error": error}
         event = f"event: message\ndata: {json.dumps(message)}\n\n"
@@ -245,31 +226,39 @@ class BridgeCall(Exchange):
 
 class ProxyConnection(Exchange):
     def run(self) -> None:
-        from urllib.parse import urlsplit
-
         tunnel = self.method == "CONNECT"
         url = urlsplit(f"//{self.target}" if tunnel else self.target)
         own = dial_loopback(url.hostname or "", url.port or 80)
         if own is None:
             return self.repeat(self.through_host)
-        with closing(own):
+        with closing(own.sock):
+            answers = own.makefile()
             if tunnel:
-                return self.splice(own, b"HTTP/1.1 200 Connection established\r\n\r\n")
-            self.request.start[1] = url._replace(
-                scheme="", netloc="", path=url.path or "/"
-            ).geturl()
-            own.send(self.request.closing())
-            return self.splice(own, None)
+                self.tell(head("HTTP/1.1 200 Connection established"))
+            else:
+                path = url._replace(scheme="", netloc="", path=url.path or "/").geturl()
+                own.send(last_head(f"{self.method} {path} {self.version}", self.headers))
+            self.copy_upward(own)
+            while not tunnel:
+                line, headers = first_line(answers), parse_headers(answers)
+                if line[9:12] not in ("100", "102", "103"):
+                    self.tell(last_head(line, headers))
+                    break
+                self.tell(head(line, *lines(headers)))
+            return self.copy_downward(answers)
 
     def through_host(self) -> None:
         if self.remote:
             raise FatalError("this sandbox has no egress proxy")
-        with closing(self.dial_socket(self.proxy_socket())) as link:
-            link.send(self.request.encode())
-            harmless = self.method in ("CONNECT", "GET", "HEAD") and not any(
-                self.request[name] for name in FRAMING
-            )
-            self.splice(link, link.more() if harmless else b"")
+        link = self.dial_socket(self.proxy_socket())
+        with closing(link.sock):
+            link.send(head(f"{self.method} {self.target} {self.version}", *lines(self.headers)))
+            answers, has_body = link.makefile(), any(name in self.headers for name in FRAMING)
+            # Until its answer begins, such a request can be repeated.
+            if self.method in ("CONNECT", "GET", "HEAD") and not (has_body or answers.peek()):
+                raise ConnectionResetError("the connection closed early")
+            self.copy_upward(link)
+            self.copy_downward(answers)
 
     def proxy_socket(self) -> str:
         """In a shared sandbox, a server that has outlived its worker uses another worker's."""
@@ -279,28 +268,43 @@ class ProxyConnection(Exchange):
         found = glob("proxy.sock") or glob("*/proxy.sock") or glob("../*/proxy.sock")
         return max(found, key=os.path.getmtime, default="proxy.sock")  # a live one is touched
 
-    def splice(self, server: Link, first: bytes | None) -> None:
-        """Copy both ways. Without `first`, the answer is marked as the connection's last."""
-
-        def upward() -> None:
+    def copy_upward(self, server: Link) -> None:
+        def copy() -> None:
             with suppress(OSError):
-                for data in iter(self.client.receive, b""):
+                for data in iter(self.reader.read1, b""):
                     server.send(data)
                 server.sock.shutdown(socket.SHUT_WR)
 
         self.committed = True
-        threading.Thread(target=upward, daemon=True).start()
-        if first is None:
-            while (head := server.head()).start[1] in ("100", "102", "103"):
-                self.tell(head.encode())
-            first = head.closing()
-        self.tell(first)
-        for data in iter(server.receive, b""):
+        threading.Thread(target=copy, daemon=True).start()
+
+    def copy_downward(self, answers: io.BufferedReader) -> None:
+        for data in iter(answers.read1, b""):
             self.tell(data)
 
     def check_connection(self) -> None:
         if not self.committed:  # after that, the other thread reads the client
             super().check_connection()
+
+
+def first_line(reader: io.BufferedReader) -> str:
+    if not (line := reader.readline()):
+        raise ConnectionResetError("the connection closed early")
+    return line.decode("latin-1").rstrip("\r\n")
+
+
+def lines(headers: HTTPMessage, *without: str) -> list[str]:
+    return [f"{name}: {value}" for name, value in headers.items() if name.lower() not in without]
+
+
+def head(*parts: str) -> bytes:
+    return "\r\n".join([*parts, "", ""]).encode("latin-1")
+
+
+def last_head(line: str, headers: HTTPMessage) -> bytes:
+    """Marked as the connection's last, unless it changes the protocol."""
+    kept = lines(headers) if "upgrade" in headers else [*lines(headers, *HOP_BY_HOP), CLOSE]
+    return head(line, *kept)
 
 
 def chunk(data: bytes) -> bytes:
@@ -329,7 +333,6 @@ def dial_url(bridge: str) -> tuple[Link, str, list[str]]:
     """A connection towards the bridge, with the prefix and headers that requests on it need."""
     import base64
     import ssl
-    from urllib.parse import unquote, urlsplit
     from urllib.request import getproxies, proxy_bypass
 
     url = hop = urlsplit(bridge)
@@ -347,11 +350,12 @@ def dial_url(bridge: str) -> tuple[Link, str, list[str]]:
         return Link(sock), f"http://{url.netloc}{prefix}" if proxy else prefix, headers + login
     if proxy:
         authority = url.netloc if url.port else f"{url.netloc}:443"
-        sock.sendall(Head(f"CONNECT {authority} HTTP/1.1".encode()).encode(*headers, *login))
-        _, status, phrase = Link(sock, give_up).head().start
-        if status != "200":
-            failure = FatalError if status in ("401", "403", "407") else OSError
-            raise failure(f"the sandbox's proxy answered {status} {phrase} for {authority}")
+        sock.sendall(head(f"CONNECT {authority} HTTP/1.1", *headers, *login))
+        answer = Link(sock, give_up).response("CONNECT")
+        if answer.status != 200:
+            failure = FatalError if answer.status in (401, 403, 407) else OSError
+            said = f"{answer.status} {answer.reason}"
+            raise failure(f"the sandbox's proxy answered {said} for {authority}")
     sock.settimeout(10)
     try:
         sock = ssl.create_default_context().wrap_socket(sock, server_hostname=url.hostname)
@@ -366,14 +370,14 @@ def give_up(silence: float) -> None:
 
 
 def serve(sock: socket.socket, bridge: str, base_timeout: float) -> None:
-    with sock, suppress(Disconnected, OSError, ValueError), ExitStack() as leaving:
+    with sock, suppress(Disconnected, *BROKEN), ExitStack() as leaving:
         leaving.callback(sock.shutdown, socket.SHUT_RDWR)  # closing would wait for other threads
         client = Link(sock)
-        request = client.head()
-        if request.start[1].startswith("/"):
-            BridgeCall(client, request, bridge).run(base_timeout)
+        line = first_line(reader := client.makefile())
+        if line.partition(" ")[2].startswith("/"):
+            BridgeCall(client, reader, line, bridge).run(base_timeout)
         else:
-            ProxyConnection(client, request, bridge).run()
+            ProxyConnection(client, reader, line, bridge).run()
 
 
 def main(bridge: str, base_timeout: str) -> None:
