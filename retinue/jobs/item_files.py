@@ -13,15 +13,14 @@ from typing import Any
 
 import structlog
 from ruamel.yaml import YAML, events
-from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from retinue.core.backlog import items, trackers
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import quoted
-from retinue.core.graph.yaml_data import explain_yaml_error
 from retinue.core.payloads.batch import Item
 from retinue.core.user_files import BadFile, decode, read_bytes
+from retinue.core.yaml_files import read_documents
 
 log = structlog.get_logger()
 
@@ -109,25 +108,10 @@ def _without_duplicates(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return mapping
 
 
-class _AsText(SafeConstructor):
-    """Every scalar but null stays text, so the id 007 is not 7 and the check `true` a command."""
-
-
-for _tag in ("bool", "int", "float", "timestamp", "value"):
-    _AsText.add_constructor(f"tag:yaml.org,2002:{_tag}", _AsText.construct_yaml_str)
-
-
 def _from_yaml(text: str) -> list[object]:
+    """Every scalar but null stays text, so the id 007 is not 7 and the check `true` a command."""
     _refuse_long_yaml(text)
-    yaml = YAML(typ="safe", pure=True)  # the other parser has a smaller syntax, and poor errors
-    yaml.Constructor = _AsText
-    try:
-        return list(yaml.load_all(text))
-    except DuplicateKeyError as error:
-        line = error.problem_mark.line + 1
-        raise BadFile(f"has a key twice in one item, at line {line}; remove one") from None
-    except (YAMLError, ValueError, TypeError, OverflowError, AssertionError) as error:
-        raise BadFile(explain_yaml_error(error, text)) from None
+    return read_documents(text, MAX_BYTES, as_text=("bool", "int", "float"))
 
 
 def _refuse_long_yaml(text: str) -> None:

@@ -12,7 +12,7 @@ from retinue import Outcome
 from retinue.cli.app import app
 from retinue.core.graph.models.profile import Profile
 from retinue.core.graph.rules import parse_graph
-from retinue.core.graph.yaml_data import read_yaml
+from retinue.core.yaml_files import read_yaml
 from retinue.testing import ScriptedModel
 from tests.docs.pages import PAGES, blocks, each, readme_graph
 from tests.runs import ROOT, graph
@@ -20,7 +20,7 @@ from tests.runs import ROOT, graph
 
 @each(blocks("yaml"))
 def test_a_yaml_example_is_a_valid_script_graph_or_part_of_one(block):
-    data, whole = read_yaml(block.text), graph("opencode")
+    data, whole = read_yaml(block.text, 1 << 20), graph("opencode")
     if isinstance(data, list):
         assert ScriptedModel(data)
         return

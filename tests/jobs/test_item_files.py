@@ -83,7 +83,7 @@ def test_yaml_scalars_stay_text(tmp_path):
         ("a.jsonl", '{"id": "A", "task": "x"}\n{"id": "B",}\n', "not JSON at line 2"),
         ("a.jsonl", '{"id": "A", "task": "x", "task": "y"}', '"task" is given twice'),
         ("a.jsonl", '{"id": "A", "task": "x", "chek": "y"}', 'Did you mean "check"'),
-        ("a.yaml", "- id: A\n  task: x\n  task: y", "a key twice in one item, at line 3"),
+        ("a.yaml", "- id: A\n  task: x\n  task: y", 'the key "task" twice, at line 3'),
         ("a.yaml", "&a [*a]", "nested too deeply"),
         ("a.jsonl", '{"id": "A", "task": "<!-- x -->"}', "empty once its hidden text is removed"),
         ("a.csv", "id,title,state\n1,x,Closed\n", "has no open items"),

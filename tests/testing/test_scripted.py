@@ -183,13 +183,13 @@ async def test_the_output_limit_cuts_a_reply(path, field, says):
     [
         (None, "cannot read"),
         ("", "must be a list"),
-        ("- [", "not valid YAML"),
-        ("- turns: [{say: a, say: b}]", "duplicate key"),
+        ("- [", "is not YAML at line 1"),
+        ("- turns: [{say: a, say: b}]", 'the key "say" twice'),
         ("- turns: [{sya: a}]", "[0].turns[0].sya: this key is unknown"),
         ("- turns: [{}]", 'needs "say"'),
         ("- turns: [{say: '{{reslut}}'}]", "{{reslut}} is unknown"),
         ("- turns:\n  - say: {{result}}", "quote text"),
-        ("&a [*a]", "values"),
+        ("&a [*a]", "alias of itself"),
     ],
 )
 def test_a_bad_script_file_is_refused_with_its_name_and_the_cause(tmp_path, text, says):

@@ -85,11 +85,13 @@ def read_graph(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The mapping in a YAML or JSON file, with its keys as they were written."""
     file = Path(path)
     try:
-        text = _decode(_read(file))
+        text = decode(_read(file))
         data = _parse(text, is_json=file.suffix.lower() == ".json") if text.strip() else None
         if not isinstance(data, dict):
             found = "is empty" if data is None else "is not a mapping"
-            raise _bad_file(f"{found}; a graph has the keys nodes, edges, deliverable and budget")
+            raise BadFile(f"{found}; a graph has the keys nodes, edges, deliverable and budget")
+    except BadFile as problem:
+        raise InvalidGraph([Problem("the file", str(problem))], str(file)) from None
     except InvalidGraph as error:
         raise InvalidGraph(error.problems, str(file)) from None
     return data
@@ -101,27 +103,16 @@ def _anchored(repo: str, folder: Path) -> str:
     return os.path.realpath(folder / os.path.expanduser(repo))
 
 
-def _bad_file(message: str) -> InvalidGraph:
-    return InvalidGraph([Problem("the file", message)])
-
-
 def _read(file: Path) -> bytes:
     try:
         return read_bytes(file, MAX_BYTES)
     except BadFile as problem:
-        raise _bad_file(f"{problem}; put large text in the workspace") from None
+        raise BadFile(f"{problem}; put large text in the workspace") from None
     except (OSError, ValueError) as error:
         why = getattr(error, "strerror", None) or error
         raise BadInput(
             f"Cannot read {escaped(str(file), 300)}: {why}. Give the path of a YAML or JSON file."
         ) from None
-
-
-def _decode(content: bytes) -> str:
-    try:
-        return decode(content)
-    except BadFile as problem:
-        raise _bad_file(str(problem)) from None
 
 
 def _parse(text: str, *, is_json: bool) -> object:
@@ -134,12 +125,12 @@ def _parse(text: str, *, is_json: bool) -> object:
         if is_json:
             where = f"line {error.lineno}, column {error.colno}"
             hint = "JSON allows no comments, single quotes or trailing commas"
-            raise _bad_file(f"is not JSON at {where}: {error.msg} ({hint})") from None
+            raise BadFile(f"is not JSON at {where}: {error.msg} ({hint})") from None
     except ValueError:
-        raise _bad_file("holds a number with thousands of digits; shorten or quote it") from None
-    from retinue.core.graph.yaml_data import read_yaml
+        raise BadFile("holds a number with thousands of digits; shorten or quote it") from None
+    from retinue.core.yaml_files import read_yaml
 
-    return read_yaml(text)
+    return read_yaml(text, MAX_BYTES)
 
 
 def _without_duplicates(value: object, steps: JsonPath) -> object:

@@ -16,15 +16,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode, SequenceNode
-
 from retinue.core.errors import BadInput
 from retinue.core.graph.models.workspace import Workspace
-from retinue.core.graph.yaml_data import explain_yaml_error
-from retinue.core.user_files import decode
+from retinue.core.user_files import BadFile, decode
+from retinue.core.yaml_files import read_yaml
 from retinue.repo.workspaces.git import Git
 from retinue.repo.workspaces.remote import Remote
 from retinue.repo.workspaces.rules import matching
@@ -65,6 +60,7 @@ _NOT_A_PROJECT = re.compile(
     r"(^|/)(\.[^/]*|docs?|documentation|website|(example|sample|demo|bench|template)[^/]*|tests?"
     r"|__\w+__|e2e|fixtures?|testdata|playground|vendor|third.party|node_modules|[^/]*\{\{[^/]*)/"
 )
+_EXPANDED_BYTES = 16 << 20  # of a YAML file, with its aliases written out
 _DEEPEST = 3  # folders below the top
 _MOST_FOLDERS = 60
 _MOST_FILES = 80  # of each folder
@@ -144,26 +140,12 @@ def ini(text: str) -> dict[str, dict[str, str]]:
     return {name: dict(section) for name, section in parser.items()}
 
 
-class _AnyTag(SafeConstructor):
-    """Compose and GitLab have tags of their own. A version such as 3.10 must stay text."""
-
-    def untagged(self, node: Any) -> Any:
-        if isinstance(node, MappingNode):
-            return self.construct_mapping(node)
-        return self.construct_sequence(node) if isinstance(node, SequenceNode) else node.value
-
-
-for _tag in (None, *(f"tag:yaml.org,2002:{name}" for name in ("float", "timestamp", "value"))):
-    _AnyTag.add_constructor(_tag, _AnyTag.untagged)
-
-
 def yaml_data(text: str) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor, yaml.allow_duplicate_keys = _AnyTag, True
+    """Compose and GitLab have tags of their own. A version such as 3.10 must stay text."""
     try:
-        return yaml.load(text)
-    except (YAMLError, ValueError, TypeError, OverflowError, AssertionError) as error:
-        raise ValueError(f"it {explain_yaml_error(error, text)}") from None
+        return read_yaml(text, _EXPANDED_BYTES, as_text=("float",), strict=False)
+    except BadFile as problem:
+        raise ValueError(f"it {problem}") from None
 
 
 def at(value: Any, *keys: str) -> Any:

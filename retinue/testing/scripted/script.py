@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field, JsonValue, TypeAdapter, ValidationError
 
 from retinue.core.errors import BadInput
 from retinue.core.records.record import Record
+from retinue.core.user_files import BadFile, decode, read_bytes
 from retinue.testing.scripted.exchange import Call, Refusal, Reply, Request
 from retinue.testing.scripted.tool_names import offered_name
 
@@ -18,7 +19,7 @@ SIDE_REPLY = Reply("Scripted session")
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_][\w.-]*)\s*\}\}")
 _KNOWN = re.compile(r"task|command|results?(\.[\w-]+)*")
-_MAX_VALUES = 1_000_000
+_MAX_BYTES = 16 << 20
 
 
 class _Part(Record):
@@ -70,7 +71,6 @@ class Script:
             source = self._load(Path(source))
         if not isinstance(source, list | tuple) or not source:
             raise BadInput(f'{self._name} must be a list of agents, each with "when" and "turns"')
-        self._check_size(source)
         try:
             self._agents = TypeAdapter(list[_Agent]).validate_python(source)
         except ValidationError as error:
@@ -108,27 +108,14 @@ class Script:
         return Reply(fill(turn.say), calls)
 
     def _load(self, path: Path) -> Any:
-        from ruamel.yaml import YAML
-        from ruamel.yaml.error import YAMLError
+        from retinue.core.yaml_files import read_yaml
 
         try:
-            return YAML(typ="safe", pure=True).load(path.read_bytes())
+            return read_yaml(decode(read_bytes(path, _MAX_BYTES)), _MAX_BYTES)
         except OSError as error:
             raise BadInput(f"cannot read {self._name}: {error.strerror}") from None
-        except (YAMLError, ValueError, TypeError, RecursionError) as error:
-            fix = '\nquote text that starts with "{{"' if "unhashable" in str(error) else ""
-            raise BadInput(f"{self._name} is not valid YAML or JSON: {error}{fix}") from None
-
-    def _check_size(self, source: object) -> None:
-        """YAML aliases can make a small file endless."""
-        pending = [source]
-        for _ in range(_MAX_VALUES):
-            if not pending:
-                return
-            value = pending.pop()
-            if isinstance(value, dict | list):
-                pending += value.values() if isinstance(value, dict) else value
-        raise BadInput(f"{self._name} has over {_MAX_VALUES:,} values; use a function instead")
+        except BadFile as problem:
+            raise BadInput(f"{self._name} {problem}") from None
 
 
 def _problems(turn: _Turn) -> list[str]:

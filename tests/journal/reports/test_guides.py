@@ -11,7 +11,7 @@ from playwright.async_api import expect
 from retinue import Host
 from retinue.cli.export import export
 from retinue.cli.report import report as write_report
-from retinue.core.graph.yaml_data import read_yaml
+from retinue.core.yaml_files import read_yaml
 from retinue.host.config.settings import load_settings
 from retinue.runtime.client.embedded_server import VERSION
 from retinue.testing import ScriptedModel
@@ -114,7 +114,7 @@ async def test_schedules_start_a_run_and_a_batch_that_can_be_read_with_no_host(
 
 async def test_the_ci_workflow_pushes_the_checked_commit(cli, home, tmp_path):
     (workflow,) = examples("yml", "ci.md")
-    steps = read_yaml(workflow)["jobs"]["run"]["steps"]
+    steps = read_yaml(workflow, 1 << 20)["jobs"]["run"]["steps"]
     script = "".join(step["run"] for step in steps if step.get("name") not in (None, "Install"))
     sh(tmp_path, f"git clone -q --bare {repository(tmp_path / 'first')} origin.git")
     sh(tmp_path, f"git clone -q --depth 1 file://{tmp_path}/origin.git repo; mkdir repo/.github")

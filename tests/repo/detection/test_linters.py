@@ -157,3 +157,9 @@ def test_a_file_that_cannot_be_read_is_named_and_the_rest_is_still_found(path):
         "repos: [{hooks: [4]}]",
     ):
         assert found_in(PYTHON | {path: odd}).check == found.check
+
+
+def test_a_file_whose_merges_would_take_hours_to_expand_is_refused():
+    merges = "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(30))
+    found = found_in(PYTHON | {WORKFLOW: "a0: &a0 {x: y}\n" + merges})
+    assert "with aliases expanded" in found.left_out[0]
