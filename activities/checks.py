@@ -1,18 +1,22 @@
 """The activities that decide whether a worker's output is valid."""
 
+import structlog
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from retinue.activities import CHECK_COMMAND, CHECK_OUTPUT, SUMMARIZE_PATCH
-from retinue.checks.command import run_check_command
 from retinue.checks.evaluate import evaluate_output
 from retinue.checks.patch_concerns import summarize
+from retinue.checks.proof import Proof
 from retinue.checks.runs import ServiceStopped
+from retinue.checks.suite import WholeSuite
 from retinue.core.payloads.checks import CheckCommandInput, CheckOutputInput, CheckResult
 from retinue.core.payloads.patches import PatchSummary, SummarizePatchInput
 from retinue.core.payloads.workspace import SETUP_FAILED, StepReport
 from retinue.core.records.outcome import Verdict
 from retinue.host.context import current_host
+
+log = structlog.get_logger()
 
 
 @activity.defn(name=CHECK_OUTPUT.name)
@@ -22,11 +26,14 @@ async def check_output(args: CheckOutputInput) -> Verdict:
 
 @activity.defn(name=CHECK_COMMAND.name)
 async def check_command(args: CheckCommandInput) -> CheckResult:
+    stage = Proof(args) if args.stage == "new-tests" else WholeSuite(args)
     try:
-        return await run_check_command(args)
+        result = await stage.run()
     except ServiceStopped as error:
         report = StepReport(failure=error.failure)
         raise ApplicationError(str(error), report, type=SETUP_FAILED, non_retryable=True) from None
+    log.info("output checked", valid=result.verdict.valid, stage=args.stage)
+    return result
 
 
 @activity.defn(name=SUMMARIZE_PATCH.name)

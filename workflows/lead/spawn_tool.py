@@ -49,8 +49,6 @@ def schema(graph: Graph, *, with_patches: bool) -> ToolSchema:
             "anyOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
             "description": f"{description} With a list of them, their changes are merged.",
         }
-    elif with_patches:
-        properties["startFrom"] = {"type": "string", "description": description}
     if has_background(graph):
         description = "Return its workerId at once. You are told when the worker ends."
         properties["background"] = {"type": "boolean", "description": description}
