@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from retinue.checks.test_files import DATA_FOLDERS
+from retinue.core.json_values import at
 from retinue.repo.workspaces.rules import matching
 
 # Files of which any change counts.
@@ -150,12 +151,12 @@ def _settings_differ(name: str, words: set[str], before: bytes, after: bytes) ->
         return True
     if name == "package.json" and _scripts_used(old, words) != _scripts_used(new, words):
         return True
-    return any(_at(old, setting) != _at(new, setting) for setting in settings)
+    return any(at(old, *keys) != at(new, *keys) for keys in (each.split(".") for each in settings))
 
 
 def _scripts_used(package: Any, words: set[str]) -> dict[str, Any]:
     """The scripts that test, lint or install, or that the commands name; and those they call."""
-    scripts = _at(package, "scripts")
+    scripts = at(package, "scripts")
     scripts = scripts if isinstance(scripts, dict) else {}
     used: dict[str, Any] = {}
     todo = [*words, *filter(_PACKAGE_SCRIPT.search, scripts)]
@@ -164,9 +165,3 @@ def _scripts_used(package: Any, words: set[str]) -> dict[str, Any]:
             used[name] = scripts[name]
             todo += [f"pre{name}", f"post{name}", *re.findall(r"[\w:-]+", str(scripts[name]))]
     return used
-
-
-def _at(value: Any, path: str) -> Any:
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

@@ -6,17 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
 
+from retinue.core.json_values import at, items, text
 from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
-from retinue.harnesses.events import (
-    CUT_OFF,
-    OVERFLOW,
-    OpenCalls,
-    at,
-    content_text,
-    entry,
-    listed,
-    text,
-)
+from retinue.harnesses.events import CUT_OFF, OVERFLOW, OpenCalls, content_text, entry
 from retinue.harnesses.limits import HOST_TOOLS, timeout_ms
 from retinue.harnesses.package import NpmPackage
 from retinue.harnesses.protocol import AgentEnvironment, Launch, Reader
@@ -180,7 +172,7 @@ class _Reader:
             case "system":
                 yield from self._system(event)
             case "assistant" | "user":
-                for block in listed(at(event, "message", "content")):
+                for block in items(at(event, "message", "content")):
                     yield from self._block(block, event)
             case "result" if not self._lacks_tools:
                 yield self._outcome(event)
@@ -188,7 +180,7 @@ class _Reader:
     def _system(self, event: Any) -> Iterator[AgentEvent]:
         match at(event, "subtype"):
             case "init":
-                for server in listed(at(event, "mcp_servers")):
+                for server in items(at(event, "mcp_servers")):
                     name, status = text(at(server, "name")), text(at(server, "status"))
                     if status != "connected":
                         self._lacks_tools |= name == HOST_TOOLS
@@ -225,7 +217,7 @@ class _Reader:
         return entry("note", said)
 
     def _outcome(self, event: Any) -> AgentEvent:
-        said = text(at(event, "result")) or "; ".join(map(text, listed(at(event, "errors"))))
+        said = text(at(event, "result")) or "; ".join(map(text, items(at(event, "errors"))))
         if at(event, "subtype") == "success" and not at(event, "is_error"):
             return entry("end", "".join(self._reply_so_far) + said)
         if "output token maximum" in said:

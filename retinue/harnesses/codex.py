@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+from retinue.core.json_values import at, text
 from retinue.core.records.agent import AgentEvent, AgentTask
-from retinue.harnesses.events import CUT_OFF, OVERFLOW, at, content_text, entry, text
+from retinue.harnesses.events import CUT_OFF, OVERFLOW, content_text, entry
 from retinue.harnesses.limits import HOST_TOOLS, timeout_ms, tool_output_bytes
 from retinue.harnesses.package import NpmPackage
 from retinue.harnesses.protocol import AgentEnvironment, Launch, Reader

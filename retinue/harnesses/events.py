@@ -1,34 +1,12 @@
 """Reading a CLI's events, which come from a sandbox and so may have any shape."""
 
-import json
 from typing import Any, Literal
 
+from retinue.core.json_values import at, text
 from retinue.core.records.agent import AgentEvent
 
 CUT_OFF = "the model's reply was cut off by its length limit"
 OVERFLOW = "the conversation overflowed the model's context window"
-
-
-def at(value: Any, *path: str) -> Any:
-    """What lies under these keys, or None."""
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def text(value: Any) -> str:
-    """Any JSON value as text that UTF-8 can hold: JSON allows half a surrogate pair."""
-    if value is None:
-        return ""
-    try:
-        shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    except RecursionError:
-        return "(nested too deeply to show)"
-    return shown.encode(errors="replace").decode()
 
 
 def content_text(content: Any) -> str:

@@ -8,17 +8,9 @@ from pathlib import Path
 from typing import Any, Final
 from urllib.parse import quote
 
+from retinue.core.json_values import at, items, text
 from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
-from retinue.harnesses.events import (
-    CUT_OFF,
-    OVERFLOW,
-    OpenCalls,
-    at,
-    content_text,
-    entry,
-    listed,
-    text,
-)
+from retinue.harnesses.events import CUT_OFF, OVERFLOW, OpenCalls, content_text, entry
 from retinue.harnesses.limits import HOST_TOOLS, tool_output_bytes
 from retinue.harnesses.package import NpmPackage
 from retinue.harnesses.protocol import AgentEnvironment, Launch, Reader
@@ -246,7 +238,7 @@ class _Reader:
 
 def _result(event: dict[str, Any]) -> Any:
     output = at(event, "rawOutput")
-    blocks = [at(block, "content") or block for block in listed(at(event, "content"))]
+    blocks = [at(block, "content") or block for block in items(at(event, "content"))]
     return (
         at(output, "output_for_prompt")
         or at(output, "output", "OkayOutput")

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
 
+from retinue.core.json_values import at, text
 from retinue.core.records.agent import AgentEvent, AgentTask, McpLink
-from retinue.harnesses.events import CUT_OFF, OVERFLOW, at, entry, text
+from retinue.harnesses.events import CUT_OFF, OVERFLOW, entry
 from retinue.harnesses.limits import TOOL_OUTPUT_TOKENS, timeout_ms, tool_output_bytes
 from retinue.harnesses.opencode_provider import output_limit, provider_for
 from retinue.harnesses.package import NpmPackage

@@ -8,9 +8,10 @@ from typing import Any
 
 import httpx
 
-from retinue.core.http import object_at, retry_after
+from retinue.core.json_values import object_at
 from retinue.core.records.waits import Need
 from retinue.core.redaction import redact
+from retinue.core.retry_after import retry_after
 
 LONGEST_REASON = 600
 OVERFLOW_CODE = "context_length_exceeded"

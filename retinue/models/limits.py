@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from retinue.core.http import object_at
+from retinue.core.json_values import object_at
 from retinue.core.records.spend import Api
 from retinue.models.failures import CallFailure
 

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from retinue.core.http import object_at
+from retinue.core.json_values import object_at
 from retinue.core.payloads.model import CACHE_SECONDS, Message
 from retinue.core.records.spend import PricedModel, ReasoningEffort
 from retinue.models.call import ApiRequest

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from retinue.core.http import object_at
+from retinue.core.json_values import object_at
 from retinue.core.payloads.model import Message
 from retinue.core.records.spend import PricedModel
 from retinue.models.call import ApiRequest

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from retinue.core.http import json_object, object_at
+from retinue.core.json_values import json_object, object_at
 from retinue.models import wire
 from retinue.models.failures import CallFailure, abnormal_end, reported, with_error_type
 from retinue.models.prices import UsageTracker

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from retinue.core.http import object_at
+from retinue.core.json_values import object_at
 from retinue.core.records.spend import IMAGE_TOKENS, tokens_in
 from retinue.models.endpoints import Api
 

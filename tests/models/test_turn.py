@@ -6,8 +6,8 @@ from dataclasses import replace
 import httpx
 import pytest
 
-from retinue.core.http import retry_after
 from retinue.core.records.spend import Spend
+from retinue.core.retry_after import retry_after
 from retinue.models import wire
 from retinue.models.connections import new_http_client, proxy_for
 from retinue.models.endpoints import resolve_endpoint

@@ -14,7 +14,7 @@ from typing import Any
 
 from starlette.responses import Response, StreamingResponse
 
-from retinue.core.http import json_object, object_at
+from retinue.core.json_values import json_object, object_at
 
 PROGRESS_SECONDS = 15.0  # clients give up after 60 s of silence
 _MAX_REMEMBERED = 1000

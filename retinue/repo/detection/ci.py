@@ -8,7 +8,8 @@ from typing import Any
 from packaging.version import Version
 
 from retinue.core.errors import BadInput
-from retinue.repo.detection.files import WORKFLOWS, RepoFiles, at, items, strings, texts, yaml_data
+from retinue.core.json_values import at, items
+from retinue.repo.detection.files import WORKFLOWS, RepoFiles, strings, texts, yaml_data
 
 _CHECKS_A_CHANGE = {"push", "pull_request", "merge_group", "workflow_call"}
 _PIN = re.compile(r"(\w[\w.-]*)([=~]=)\$\{\{\s*matrix\.([\w-]+)\s*\}\}(\.[0*]|)")

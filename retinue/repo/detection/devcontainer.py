@@ -6,7 +6,8 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from retinue.repo.detection.files import RepoFiles, at, strings
+from retinue.core.json_values import at
+from retinue.repo.detection.files import RepoFiles, strings
 
 _LOCATIONS = (
     "/.devcontainer/devcontainer.json",

@@ -148,22 +148,11 @@ def yaml_data(text: str) -> Any:
         raise ValueError(f"it {problem}") from None
 
 
-def at(value: Any, *keys: str) -> Any:
-    """The value under nested keys, or None."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def strings(value: Any) -> list[str]:
     """The strings in a list, or the keys of a mapping."""
     return (
         [each for each in value if isinstance(each, str)] if isinstance(value, list | dict) else []
     )
-
-
-def items(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
 
 
 def texts(value: Any) -> dict[str, str]:

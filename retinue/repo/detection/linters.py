@@ -8,8 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from retinue.core.errors import BadInput
+from retinue.core.json_values import at
 from retinue.repo.detection.ci import Job
-from retinue.repo.detection.files import RepoFiles, at, ini
+from retinue.repo.detection.files import RepoFiles, ini
 from retinue.repo.detection.scripts import Call, calls_in, quoted
 
 

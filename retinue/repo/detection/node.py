@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from retinue.repo.detection.files import RepoFiles, at, members, texts, yaml_data
+from retinue.core.json_values import at
+from retinue.repo.detection.files import RepoFiles, members, texts, yaml_data
 from retinue.repo.detection.linters import linters_among, name_of
 from retinue.repo.detection.node_tests import INSTALL_GLOBALLY, add_tests, runner_of
 from retinue.repo.detection.plan import Plan, Runtime

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retinue.core.errors import BadInput
-from retinue.repo.detection.files import RepoFiles, at, items, strings, texts, yaml_data
+from retinue.core.json_values import at, items
+from retinue.repo.detection.files import RepoFiles, strings, texts, yaml_data
 from retinue.repo.detection.linters import (
     LINTERS,
     linters_among,

@@ -13,8 +13,9 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from retinue.core.errors import BadInput
+from retinue.core.json_values import at
 from retinue.repo.detection.ci import read_jobs
-from retinue.repo.detection.files import RepoFiles, at, ini, members, strings, texts
+from retinue.repo.detection.files import RepoFiles, ini, members, strings, texts
 from retinue.repo.detection.linters import as_call
 from retinue.repo.detection.plan import Plan, Runtime, Tests, joined, patterns_in
 from retinue.repo.detection.scripts import Call, plain_lines

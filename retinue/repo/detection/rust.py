@@ -1,6 +1,7 @@
 """Rust projects, built with Cargo and tested with cargo-nextest."""
 
-from retinue.repo.detection.files import RepoFiles, at, members, texts
+from retinue.core.json_values import at
+from retinue.repo.detection.files import RepoFiles, members, texts
 from retinue.repo.detection.linters import as_call
 from retinue.repo.detection.plan import Plan, Tests
 from retinue.repo.detection.versions import pinned_version

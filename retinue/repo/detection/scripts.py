@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import islice
 
-from retinue.repo.detection.files import RepoFiles, at, ini, strings
+from retinue.core.json_values import at
+from retinue.repo.detection.files import RepoFiles, ini, strings
 
 _WORD = re.compile(
     r"""(?:>&|\$\{\{.*?\}\}|\\.|'[^']*'|"(?:[^"\\]|\\.)*"|[^\s;&|'"\\])+|&&|\|\||[;&|\n]"""

@@ -8,9 +8,10 @@ from typing import Any
 from retinue.core.errors import BadInput
 from retinue.core.graph.errors import listed, nearest, quoted
 from retinue.core.graph.models.service import SERVERS
+from retinue.core.json_values import at, items
 from retinue.repo.detection.ci import Container, Job, Step
 from retinue.repo.detection.devcontainer import is_portable
-from retinue.repo.detection.files import COMPOSE, RepoFiles, at, items, strings, texts, yaml_data
+from retinue.repo.detection.files import COMPOSE, RepoFiles, strings, texts, yaml_data
 
 _IMAGES = {
     "postgres": re.compile(r"(postgres(ql)?|postgis|pgvector|timescaledb)(-(ssl|ha|alpine))?"),

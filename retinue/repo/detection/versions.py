@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from retinue.core.json_values import at
 from retinue.repo.detection.devcontainer import read_devcontainer
-from retinue.repo.detection.files import RepoFiles, at
+from retinue.repo.detection.files import RepoFiles
 from retinue.repo.detection.plan import Plan, Runtime
 
 # By language: its own version files, and its names in .tool-versions and mise.toml.

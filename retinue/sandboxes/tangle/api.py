@@ -10,8 +10,9 @@ import httpx
 import structlog
 
 from retinue.core.errors import BadInput, Unavailable
-from retinue.core.http import json_object, retry_after
+from retinue.core.json_values import json_object
 from retinue.core.redaction import redact
+from retinue.core.retry_after import retry_after
 from retinue.sandboxes.remote.loops import PerLoop
 from retinue.sandboxes.remote.rules import ApiKey, check_url
 from retinue.sandboxes.remote.shell import CALL_SECONDS

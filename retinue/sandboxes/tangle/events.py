@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from retinue.core import sse
 from retinue.core.errors import Unavailable
+from retinue.core.json_values import at, text
 from retinue.core.records.agent import AgentEvent
 from retinue.core.redaction import redact
 
@@ -26,11 +27,11 @@ def _check_size(size: int) -> None:
         raise Unavailable(f"an event from Tangle's agent is over {MAX_EVENT_BYTES >> 20} MiB")
 
 
-def _event(kind: str, text: bytes) -> tuple[str, dict[str, Any]] | None:
+def _event(kind: str, raw: bytes) -> tuple[str, dict[str, Any]] | None:
     try:
-        data = json.loads(text)
+        data = json.loads(raw)
     except (ValueError, RecursionError):
-        data = text.decode(errors="replace").strip()
+        data = raw.decode(errors="replace").strip()
     if not isinstance(data, dict):
         return (kind, {"message": data}) if kind else None
     return kind or str(data.get("type")), data
@@ -61,14 +62,14 @@ class EventReader:
         return _entry("end", self._reply) if self._finished else None
 
     def read(self, kind: str, data: Mapping[str, Any]) -> Iterator[AgentEvent]:
-        self._check_model(_at(data, "effectiveBackend", "model"))
+        self._check_model(at(data, "effectiveBackend", "model"))
         part = data.get("part")
-        match kind, _at(part, "type"):
+        match kind, at(part, "type"):
             case "token", _:
-                self._deltas += _text(data.get("delta") or data.get("value"))
+                self._deltas += text(data.get("delta") or data.get("value"))
             case "message.part.updated", "text":
-                if (name := f"say {_at(part, 'id')}") not in self._told or not _at(part, "id"):
-                    self._parts[name] = _text(_at(part, "text"))
+                if (name := f"say {at(part, 'id')}") not in self._told or not at(part, "id"):
+                    self._parts[name] = text(at(part, "text"))
             case "message.part.updated", "tool":
                 yield from self._tool(part)
             case "warning", _:
@@ -88,14 +89,14 @@ class EventReader:
         self._parts, self._deltas = {}, ""
 
     def _tool(self, part: Any) -> Iterator[AgentEvent]:
-        call, state = _at(part, "callID") or _at(part, "id"), _at(part, "state")
-        status = _text(_at(state, "status"))
+        call, state = at(part, "callID") or at(part, "id"), at(part, "state")
+        status = text(at(state, "status"))
         halves = []
         if status != "pending":  # while it is, its input is still being written
-            halves.append(_entry("call", _at(state, "input"), _at(part, "tool")))
+            halves.append(_entry("call", at(state, "input"), at(part, "tool")))
         if status == "completed" or status in _FAILED:
-            outcome = _at(state, "error") or _at(state, "output")
-            halves.append(_entry("result", outcome, _at(part, "tool")))
+            outcome = at(state, "error") or at(state, "output")
+            halves.append(_entry("result", outcome, at(part, "tool")))
         for half in halves:
             if (name := f"{half.kind} {call}") not in self._told:
                 self._told.add(name)
@@ -103,11 +104,11 @@ class EventReader:
                 yield half
 
     def _finish(self, data: Mapping[str, Any]) -> None:
-        status = _text(data.get("status") or _at(data, "outcome", "type")).lower()
+        status = text(data.get("status") or at(data, "outcome", "type")).lower()
         if data.get("success") is False or status in _FAILED:
             why = _reason(data) or f"the agent's turn ended as {status or 'failed'}"
             self._failure = self._failure or why
-        self._reply = _text(data.get("finalText")) or self._reply
+        self._reply = text(data.get("finalText")) or self._reply
         self._finished = True
 
     def _check_model(self, served: Any) -> None:
@@ -121,25 +122,13 @@ def _bare(model: str) -> str:
 
 
 def _reason(data: Mapping[str, Any]) -> str:
-    error = data.get("error") or _at(data, "outcome", "error") or data
+    error = data.get("error") or at(data, "outcome", "error") or data
     if not isinstance(error, dict):
-        return _text(error)
-    return ": ".join(_text(error[field]) for field in ("code", "message") if error.get(field))
-
-
-def _at(value: Any, *path: str) -> Any:
-    for name in path:
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def _text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
+        return text(error)
+    return ": ".join(text(error[field]) for field in ("code", "message") if error.get(field))
 
 
 def _entry(
-    kind: Literal["say", "call", "result", "note", "error", "end"], text: Any, tool: Any = None
+    kind: Literal["say", "call", "result", "note", "error", "end"], value: Any, tool: Any = None
 ) -> AgentEvent:
-    return AgentEvent(kind=kind, text=redact(_text(text)), tool=redact(_text(tool)) or None)
+    return AgentEvent(kind=kind, text=redact(text(value)), tool=redact(text(tool)) or None)

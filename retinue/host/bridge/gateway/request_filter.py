@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from retinue.core.errors import BadInput
-from retinue.core.http import json_object, object_at
+from retinue.core.json_values import json_object, object_at
 from retinue.models.call import ApiRequest
 from retinue.models.endpoints import Api
 from retinue.models.extras import Extra

@@ -1,26 +1,10 @@
-"""Reading what an HTTP server sends, for the clients of models, sandbox services and the bridge."""
+"""How long an HTTP server asks its client to wait."""
 
-import json
 import re
 import time
 from collections.abc import Mapping
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from typing import Any
-
-
-def json_object(data: bytes) -> dict[str, Any] | None:
-    try:
-        value = json.loads(data.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def object_at(parent: Mapping[str, Any], key: str) -> dict[str, Any]:
-    """`parent[key]` if it is a JSON object, and otherwise an empty one."""
-    value = parent.get(key)
-    return value if isinstance(value, dict) else {}
 
 
 def retry_after(headers: Mapping[str, str], default: float = 0) -> float:
