@@ -13,7 +13,7 @@ from temporalio.client import Client, Interceptor
 from temporalio.converter import PayloadCodec
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
 from temporalio.runtime import Runtime
-from temporalio.service import RPCError, RPCStatusCode
+from temporalio.service import GrpcCompression, RPCError, RPCStatusCode
 
 from retinue.core.errors import BadInput, Unavailable
 from retinue.core.redaction import protect, redact
@@ -67,6 +67,7 @@ async def connect(
         ui_url, route = ui_url or state.ui_url, server.private_route()
     elif _is_cloud(config["target_host"]):
         ui_url = ui_url or "https://cloud.temporal.io"
+    is_loopback = config["target_host"].partition(":")[0] in ("127.0.0.1", "localhost")
     if is_embedded(home, config["target_host"]):
         interceptors = [*interceptors, SignStarts(home, converter.payload_converter)]
     try:
@@ -77,6 +78,7 @@ async def connect(
                 interceptors=interceptors,
                 runtime=runtime or sdk_runtime(),
                 http_connect_proxy_config=route,
+                grpc_compression=GrpcCompression.NONE if is_loopback else GrpcCompression.GZIP,
             )
             return await _described(client, ui_url, server)
     except (RuntimeError, RPCError, TimeoutError, ValueError) as error:
