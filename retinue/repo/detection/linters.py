@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from retinue.core.errors import BadInput
 from retinue.core.json_values import at
 from retinue.repo.detection.ci import Job
-from retinue.repo.detection.files import RepoFiles, ini
+from retinue.repo.detection.files import RepoFiles, ini, strings
 from retinue.repo.detection.scripts import Call, calls_in, quoted
 
 
@@ -65,6 +65,7 @@ LINTERS = {
 _FILES_IN_PLACE_OF_TOP = dict.fromkeys(("pycodestyle", "pylint", "bandit"), ("*.py",)) | {
     "yamllint": ("*.yml", "*.yaml"),
     "doc8": ("*.rst",),
+    "isort": ("*.py", "*.pyi"),  # if the project sets `skip`, which replaces the default
 }
 _ACTIONS = {"astral-sh/ruff-action": "ruff check", "chartboost/ruff-action": "ruff check"}
 _ACTIONS["psf/black"] = "black"
@@ -124,11 +125,25 @@ def _without_environments(call: Call, files: RepoFiles) -> str:
                     excluded += listed.replace(",", " ").split()
         option = shlex.quote(f"--extend-exclude={','.join(excluded)}")
         return replace(call, words=(program, option, *arguments)).line
+    if call.program == "black" and (option := _black_option(arguments, files)):
+        return replace(call, words=(program, shlex.quote(option), *arguments)).line
     if "." in arguments and (patterns := _FILES_IN_PLACE_OF_TOP.get(call.program)):
         arguments.remove(".")
+        if call.program == "isort":
+            arguments.append("--filter-files")  # or its `skip` would not apply to named files
         line = replace(call, words=(program, *arguments)).line
         return f"{listing_of(patterns)} | xargs -0r env {line}"
     return call.line
+
+
+def _black_option(arguments: Sequence[str], files: RepoFiles) -> str | None:
+    """Its setting `exclude` replaces the default. An option would replace a setting of its name."""
+    used = {word.removeprefix("--").partition("=")[0] for word in arguments}
+    with suppress(BadInput):
+        settings = at(files.parsed("pyproject.toml"), "tool", "black")
+        used |= {key.replace("_", "-") for key in strings(settings)}
+    free = [name for name in ("force-exclude", "extend-exclude") if name not in used]
+    return rf"--{free[0]}=/\.venv/" if "exclude" in used and free else None
 
 
 def listing_of(patterns: Sequence[str]) -> str:

@@ -25,6 +25,17 @@ TOX = '[tool.tox.env.types]\ncommands = [["mypy", "--strict"], ["pyright"]]'
         ({"setup.cfg": "[mypy]\nfiles = src"}, ["mypy"]),
         (workflow("pip install ruff", "ruff --version", "echo black"), []),
         (workflow("uv run --group lint ruff check --fix src"), ["ruff check --no-fix src"]),
+        (
+            {"pyproject.toml": "[project]\n[tool.black]\nexclude = 'docs'"},
+            [r"black '--force-exclude=/\.venv/' --check --diff --quiet ."],
+        ),
+        (
+            workflow("black --exclude a --force-exclude=b ."),
+            [
+                r"black '--extend-exclude=/\.venv/' --check --diff --quiet"
+                " --exclude a --force-exclude=b ."
+            ],
+        ),
         (workflow("python -m black . > log  # all"), ["black --check --diff --quiet ."]),
         (workflow("flake8 ${{ steps.changed.files }}"), ["flake8 --extend-exclude=.venv ."]),
         (
