@@ -8,10 +8,10 @@ demo: $(READY)  ## Run the example graph with a scripted model
 	$(BIN)/retinue run examples/answer.yaml --script examples/answer.script.yaml
 
 quick: $(READY)  ## Run the tests that need no sandbox, and one whole run
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not live' $(ARGS)
+	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow and not live' $(ARGS)
 
 test: $(READY)  ## Run all tests
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

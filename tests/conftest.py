@@ -2,7 +2,9 @@
 
 import gc
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,6 +18,7 @@ gc.set_threshold(50_000)  # as the command line does; it saves much CPU
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
+_MEMORY = "/dev/shm"
 _MODELS = ("OPENAI_", "ANTHROPIC_", "OPENROUTER_", "OLLAMA_")
 _FOREIGN = ("RETINUE_", "TEMPORAL_", "NGROK_", "OTEL_", *_MODELS)
 _CLOUDS = ("TANGLE_", "DAYTONA_", "VERCEL_", "SPRITE", "CLOUDFLARE_")
@@ -38,6 +41,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_tools_at_scale.py")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would scan all modules and tests again
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(request, monkeypatch, tmp_path_factory):
     """No test sees the keys, the settings or the home of whoever runs it."""
@@ -56,9 +63,15 @@ def clean_environment(request, monkeypatch, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 async def shared_server(tmp_path_factory):
-    """The embedded server, started once for each test process."""
-    async with embedded_server(tmp_path_factory.mktemp("server")) as state:
-        yield state
+    """The embedded server, started once for each test process.
+
+    No test restarts it, so its database is in memory where there is room. It syncs every write.
+    """
+    has_room = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 4 << 30
+    parent = _MEMORY if has_room else tmp_path_factory.getbasetemp()
+    with tempfile.TemporaryDirectory(prefix="server", dir=parent) as folder:
+        async with embedded_server(Path(folder)) as state:
+            yield state
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import os
 
 import pytest
@@ -17,10 +18,10 @@ def missing(reason):
 async def until(condition, timeout=60):
     """Wait for `condition()`, plain or async, to give something true, and return that."""
     async with asyncio.timeout(timeout):
-        while True:
+        for asked in itertools.count():
             value = condition()
             if inspect.isawaitable(value):
                 value = await value
             if value:
                 return value
-            await asyncio.sleep(0.05)
+            await asyncio.sleep(0.05 if asked < 10 else 0.15)  # asking takes CPU from the work

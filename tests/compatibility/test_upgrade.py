@@ -65,7 +65,7 @@ async def runs_an_activity(host, client, workflow_id):
     )
 
 
-@pytest.mark.parametrize("harness", ["cli-base", "opencode"])
+@pytest.mark.parametrize("harness", ["cli-base", "codex"])
 async def test_a_run_survives_an_upgrade_in_the_middle_of_a_command(
     harness, tmp_path_factory, repo, home, cli, client
 ):

@@ -19,16 +19,12 @@ from tests.sandboxes.clouds.fake_tangle import FakeTangle
 from tests.tickets import is_reviewer, verdict
 
 FILES = {file.read_text() for file in (ROOT / "examples").rglob("*.py")}
-TEST = """import unittest, answer
-class Test(unittest.TestCase):
-    def test(self): assert answer.n == 42
-"""
 ISSUE = {"number": 1, "title": "Make the failing tests pass", "body": "answer.py is missing."}
 
 
 def script(request):
     if is_reviewer(request):
-        return verdict(waive={"weak-proof": "The test imports the module that was missing"})
+        return verdict(waive={"no-proof": "No test is asked for"})
     if request.turn:
         return request.results[0]
     if is_lead(request):
@@ -97,11 +93,11 @@ def needs_nothing_else(block):
 async def test_a_shell_example_runs(block, model, tmp_path):
     (tmp_path / "team.json").write_text(readme_graph())
     (tmp_path / "issues.json").write_text(json.dumps([ISSUE]))
+    (tmp_path / "Makefile").write_text("test:\n\tsh tests/answer.sh\n")  # it needs no install
     (tmp_path / "tests").mkdir()
-    (tmp_path / "tests" / "test_answer.py").write_text(TEST)
-    commit = (
-        "git init -q; git add tests; git -c user.name=t -c user.email=t@example.org commit -qm t"
-    )
+    (tmp_path / "tests" / "answer.sh").write_text("! grep -svx n=42 answer.py\n")
+    commit = "git -c user.name=t -c user.email=t@example.org commit -qm t"
+    commit = f"git init -q; git add Makefile tests; {commit}"
 
     status, printed = await run_shell(f"{commit}\n{block.text}", tmp_path)
 

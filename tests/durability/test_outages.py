@@ -16,7 +16,7 @@ from tests.runs import ANSWER, graph, team
 pytestmark = pytest.mark.usefixtures("home")
 
 
-@pytest.mark.parametrize("harness", ["cli-base", "opencode"])
+@pytest.mark.parametrize("harness", ["cli-base", "codex"])
 async def test_every_write_and_read_waits_for_the_store(harness, monkeypatch, tmp_path):
     put, pieces = DirectoryStore.put, DirectoryStore._pieces
     refused, shown = set(), []

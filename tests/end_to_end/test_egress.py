@@ -33,7 +33,7 @@ def policy(mode, *servers):
     return {"egressPolicy": {"mode": mode, "allowDomains": [each.address for each in servers]}}
 
 
-@pytest.mark.parametrize(("mode", "harness"), [("strict", "opencode"), ("open", "cli-base")])
+@pytest.mark.parametrize(("mode", "harness"), [("strict", "codex"), ("open", "cli-base")])
 async def test_setup_worker_and_check_reach_what_is_listed_and_refusals_are_in_the_ledger(
     mode, harness, listed
 ):

@@ -32,6 +32,7 @@ SQLITE_JOURNAL_MODE = WAL
 SQLITE_TIMEOUT = 20000
 [security]
 INSTALL_LOCK = true
+PASSWORD_HASH_ALGO = pbkdf2$1$16
 [api]
 MAX_RESPONSE_ITEMS = 3
 [cron.update_checker]

@@ -45,7 +45,7 @@ def declined(history):
 
 
 def test_every_kind_of_run_has_a_stored_history():
-    assert set(kinds()) <= {read_history(file).workflow_id for file in replayed_files()}
+    assert set(kinds()) <= {file.name.removesuffix(".json.gz") for file in replayed_files()}
 
 
 def test_an_activity_is_scheduled_again_after_wrong_host():
@@ -84,12 +84,12 @@ def test_an_agent_that_tangle_runs_reports_its_spend(name, status):
 @pytest.mark.parametrize(
     ("name", "sent"),
     [
-        ("install-junit", {"install_workspace", "base_checked"}),
+        ("install-junit", {"install_workspace"}),
         ("background", {"observe_worker", "steer"}),
         ("compaction+s0", {"compact_conversation"}),
         ("lead-compaction", {"compact_conversation"}),
         ("flow+s10", {"merge_patches", "model_turn"}),
-        ("continued", {"detach", "save_conversation"}),
+        ("continued", {"save_conversation"}),
         ("continued@2", {"wait_for_worker"}),
         ("continued-cli+s1@2", {"run_agent"}),
         ("batch", {"GraphRun", "store_items"}),
@@ -102,9 +102,16 @@ def test_a_workflow_sends_what_it_was_recorded_for(name, sent):
         assert sent <= {each.get("name") for each in outputs.values()}
 
 
-def test_an_item_watches_its_batch_in_both_versions():
-    names = {each.get("name") for outputs in recordings("batch.a") for each in outputs.values()}
-    assert {"cancel_with_batch", "cancel_with_parent"} <= names
+@pytest.mark.parametrize(
+    ("name", "sent"),
+    [
+        ("batch.a", {"cancel_with_batch", "cancel_with_parent"}),
+        ("install-junit", {"base_checked"}),
+        ("continued", {"detach"}),
+    ],
+)
+def test_what_differs_between_versions_is_in_one_of_the_recordings(name, sent):
+    assert sent <= {each.get("name") for outputs in recordings(name) for each in outputs.values()}
 
 
 @pytest.mark.parametrize(

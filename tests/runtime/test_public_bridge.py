@@ -20,7 +20,7 @@ from tests.host.bridge.paused_run import publish
 from tests.runs import graph, run_scripted, team, unique
 from tests.sandboxes.clouds.fake_daytona import FakeDaytona
 
-REMOTE = graph("opencode", tools=["double"])
+REMOTE = graph("codex", tools=["double"])
 
 
 @tool
@@ -36,7 +36,7 @@ def worker(request):
 
 @pytest.fixture
 async def cloud():
-    async with FakeDaytona(programs=await programs_for(HARNESSES["opencode"], "native")) as fake:
+    async with FakeDaytona(programs=await programs_for(HARNESSES["codex"], "native")) as fake:
         yield fake
 
 

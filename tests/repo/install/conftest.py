@@ -19,6 +19,9 @@ async def index(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
         if name != "PIP_CERT":
             monkeypatch.delenv(name)
+    # test_host_settings.py asks the other programs, which takes most of a second for each install.
+    ask = indexes._ask
+    monkeypatch.setattr(indexes, "_ask", lambda argv: ask(argv) if argv[-1] == "list" else None)
     async with package_index() as served:
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("PIP_INDEX_URL", served.url)

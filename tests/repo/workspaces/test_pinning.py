@@ -35,9 +35,14 @@ async def test_the_sandbox_gets_one_commit_and_nothing_else_of_the_users(repo, p
     assert fingerprint(repo) == before
 
 
+MANY_FILES = """awk 'BEGIN {
+    for (n = 1; n <= 2500; n++) { f = "file" n; for (i = n; i <= 2600; i++) print i > f; close(f) }
+}'"""
+
+
 @pytest.mark.parametrize("keeping", ["true", "git gc -q"])
 async def test_a_large_commit_arrives_whole_in_several_packs(tmp_path, pin, laid, keeping):
-    repo = repository(tmp_path / "large", "for n in $(seq 2500); do seq $n 2600 > file$n; done")
+    repo = repository(tmp_path / "large", MANY_FILES)
     sh(repo, keeping)
     base = await pin(repo)
     sandbox = await laid(base)

@@ -147,7 +147,7 @@ async def test_agent_clis_keep_running_and_no_model_call_is_made_twice(client):
             return bash(f"echo {request.turn} >> launches")
         return bash(f"{ANSWER}; cat launches") if request.turn == 3 else request.results[0]
 
-    outcome, model = await run_scripted(script, supervised("opencode", "opencode"))
+    outcome, model = await run_scripted(script, supervised("codex", "codex"))
 
     assert outcome.result.out.content.split() == ["ANSWER=42", "0", "1", "2"]
     turns = [(is_lead(request), request.turn) for request in model.requests if request.tools]

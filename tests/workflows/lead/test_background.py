@@ -181,7 +181,7 @@ async def test_a_person_interrupts_a_cli_worker_while_its_cli_lead_waits(cli):
         return calls(Call("bash", {"command": "sleep 600"}))
 
     async with ScriptedModel(script) as model, Host(providers={"openai": model.endpoint}) as host:
-        run = await host.start(supervised("opencode", "opencode"))
+        run = await host.start(supervised("opencode", lead="codex"))
         await until(
             lambda: (
                 len(model.requests) - len(lead_requests(model)) and len(lead_requests(model)) == 2

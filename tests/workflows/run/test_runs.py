@@ -68,7 +68,7 @@ async def test_a_sandbox_cannot_reach_a_listener_on_the_host():
     with listen() as listener:
         listener.setblocking(False)
         dial = f"(echo hi > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}) 2>&1; echo status=$?"
-        _, model = await run_scripted(team(dial), graph("opencode"))
+        _, model = await run_scripted(team(dial), graph("codex"))
 
         assert "status=1" in told_to_lead(model)[0]
         with pytest.raises(BlockingIOError):

@@ -59,7 +59,7 @@ async def test_a_key_and_a_token_are_nowhere_that_outlasts_or_leaves_the_host(ho
         return Reply(calls=[spawn(["first", "second"][request.turn])])
 
     async with ScriptedModel(script, api_key=KEY) as model:
-        file = cli.write("graph.json", graph("opencode", tools=["leak"]))
+        file = cli.write("graph.json", graph("codex", tools=["leak"]))
         env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": KEY, "RETINUE_LOG_LEVEL": "debug"}
         done = await cli(
             "run", file, "--id", run_id, "--json", "--app", cli.write("app.py", APP), env=env

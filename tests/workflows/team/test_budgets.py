@@ -23,7 +23,7 @@ def priced(data, **price):
     return data
 
 
-@pytest.mark.parametrize(("harness", "dollars"), [("cli-base", 0.05), ("opencode", 0.3)])
+@pytest.mark.parametrize(("harness", "dollars"), [("cli-base", 0.05), ("codex", 0.3)])
 async def test_a_dollar_cap_stops_a_worker_and_the_lead_goes_on(harness, dollars):
     data = priced(graph(harness, budget={"maxUsd": 5}, perWorker={"maxUsd": dollars}))
 
@@ -169,7 +169,7 @@ async def test_a_pass_wins_although_the_deadline_ends_the_run_after_it():
     assert outcome.result.spent_total.estimated  # the turn that was cut off is not free
 
 
-@pytest.mark.parametrize("harness", ["cli-base", "opencode"])
+@pytest.mark.parametrize("harness", ["cli-base", "codex"])
 async def test_a_call_with_no_usage_is_estimated_and_flagged(harness):
     def worker(request):
         return Reply("ANSWER=42", usage=False)
