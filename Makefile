@@ -11,7 +11,7 @@ quick: $(READY)  ## Run the tests that need no sandbox, and one whole run
 	$(BIN)/pytest -q -n 3 --dist worksteal -m 'not slow and not live' $(ARGS)
 
 test: $(READY)  ## Run all tests
-	$(BIN)/pytest -q -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -q -n 5 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY)  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

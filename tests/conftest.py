@@ -45,6 +45,10 @@ def pytest_collection_finish():
     gc.freeze()  # or each full collection would scan all modules and tests again
 
 
+def pytest_sessionfinish():
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(request, monkeypatch, tmp_path_factory):
     """No test sees the keys, the settings or the home of whoever runs it."""
@@ -127,6 +131,14 @@ def restored(own_home, tmp_path):
     from tests.compatibility.stored.restore import restore
 
     return restore(own_home, tmp_path / "repo")
+
+
+@pytest.fixture
+def no_indexes(monkeypatch):
+    """Saves the second that asking pip and npm takes, for an install that needs no network."""
+    from retinue.repo.install import build
+
+    monkeypatch.setattr(build, "read_host_indexes", build.HostIndexes)
 
 
 @pytest.fixture(scope="session")

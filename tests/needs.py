@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import itertools
 import os
 
 import pytest
@@ -18,10 +17,12 @@ def missing(reason):
 async def until(condition, timeout=60):
     """Wait for `condition()`, plain or async, to give something true, and return that."""
     async with asyncio.timeout(timeout):
-        for asked in itertools.count():
+        pause = 0.05
+        while True:
             value = condition()
             if inspect.isawaitable(value):
                 value = await value
             if value:
                 return value
-            await asyncio.sleep(0.05 if asked < 10 else 0.15)  # asking takes CPU from the work
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.1, 0.15)  # asking takes CPU from the work

@@ -31,7 +31,7 @@ async def test_the_tutorial_lands_the_real_changes_and_refuses_the_junk(home, tm
     if not (tmp_path / example / "repo").exists():
         missing(f"cannot download inflection: {printed[-500:]}")
     assert status == 0, printed
-    assert ("--check-only" in printed, "Left out" in printed) == (True, False)  # no linter fails
+    assert "fail on the base: flake8 --extend-exclude=.venv\n" in printed  # and not isort or mypy
     shown = {line for text in in_tutorial("text") for line in text.splitlines()} - {"..."}
     assert shown - set(printed.splitlines()) == set(), printed
     outcome = await Batch("night", await connect(it := Home(load_settings())), it.blobs()).outcome()

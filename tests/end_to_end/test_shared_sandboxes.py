@@ -36,7 +36,7 @@ from tests.sandboxes.clouds.fake_sbx import FakeSbx
 from tests.sandboxes.clouds.fake_tangle import FakeTangle
 from tests.workflows.lead.test_background import about, calls, supervised
 
-pytestmark = pytest.mark.usefixtures("home")
+pytestmark = pytest.mark.usefixtures("home", "no_indexes")
 
 DEV = {"sharedSandbox": "dev"}
 GET = "python3 -c 'import urllib.request as r; print(r.urlopen(\"http://127.0.0.1:{}\").read())'"

@@ -26,6 +26,10 @@ _ALL_RESULTS = 1_000_000  # one turn's tool results travel in one payload
 _RESULT_TOKENS = tokens_in(MAX_INLINE_BYTES + 200)  # the most that one result adds to a request
 
 
+def no_team() -> str:
+    return ""
+
+
 @dataclass
 class AgentLoop:
     """Runs one agent. All that it keeps between turns is in `state`."""
@@ -38,7 +42,7 @@ class AgentLoop:
     sandbox_tools: SandboxTools | None = None  # a worker's
     # Awaited before it stops the workflow for lack of turns. A lead lets its workers finish.
     before_last_stop: Callable[[], Awaitable[None]] | None = None
-    team_status: Callable[[], str] = str  # a lead's list of workers, added after compaction
+    team_status: Callable[[], str] = no_team  # a lead's list of workers, added after compaction
     # Whether a reply only means that a lead waits for its workers, so that it may be empty.
     is_waiting: Callable[[], bool] = never
 

@@ -20,7 +20,7 @@ from retinue.core.records.record import BlobRef
 from retinue.core.records.text import Text
 from retinue.workflows.agent.agent_cli import CliRunner
 from retinue.workflows.agent.base import AgentWorkflow
-from retinue.workflows.agent.loop import AgentLoop
+from retinue.workflows.agent.loop import AgentLoop, no_team
 from retinue.workflows.agent.sandbox_tools import SandboxTools
 from retinue.workflows.common.cancellation import never
 from retinue.workflows.sandbox.owned import OwnedSandbox
@@ -68,7 +68,7 @@ class LoopRunner:
         name: str,
         system_prompt: str,
         max_turns: int,
-        team_status: Callable[[], str] = lambda: "",
+        team_status: Callable[[], str] = no_team,
         is_waiting: Callable[[], bool] = never,
         before_last_stop: Callable[[], Awaitable[None]] | None = None,
     ) -> None:

@@ -1,5 +1,6 @@
 """The server, compiled once for the Python that will run it."""
 
+import functools
 import marshal
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,6 +57,7 @@ class ServerImage:
         return marshal.dumps((self.code, dict(settings)), MARSHAL_VERSION)
 
 
+@functools.cache
 def compile_server(python: str, *, needs: tuple[str, ...] = ()) -> ServerImage:
     """Blocks. Raises `OSError` if this Python is too old or lacks a module that it `needs`."""
     folder = Path(__file__).with_name("inside")

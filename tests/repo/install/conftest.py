@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from retinue.repo.install import build, indexes
+from retinue.repo.install import indexes
 from tests.repo.install.index import package_index
 from tests.repo.workspaces.repositories import repository
 
@@ -26,9 +26,3 @@ async def index(monkeypatch):
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
         monkeypatch.setenv("PIP_INDEX_URL", served.url)
         yield served
-
-
-@pytest.fixture
-def no_indexes(monkeypatch):
-    """Saves the second that asking pip and npm takes, for an install that needs no network."""
-    monkeypatch.setattr(build, "read_host_indexes", indexes.HostIndexes)
