@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.resolver import VersionedResolver
 
 from retinue.core.graph.errors import escaped, quoted
 from retinue.core.user_files import BadFile
@@ -26,6 +27,7 @@ def read_documents(
     they were written. `strict=False` allows any tag and a repeated key, as other tools' files have.
     """
     yaml = YAML(typ="safe", pure=True)  # the other parser has a smaller syntax, and poor errors
+    yaml.Resolver = _AlwaysVersion12
     yaml.allow_duplicate_keys, yaml.composer.warn_double_anchors = not strict, False
     nodes, documents = _Nodes((*_ALWAYS_TEXT, *as_text), strict), []
     try:
@@ -47,6 +49,10 @@ def read_yaml(text: str, limit: int, *, as_text: Collection[str] = (), strict: b
     if len(documents) > 1:
         raise BadFile("has a second YAML document; keep one in each file")
     return documents[0] if documents else None
+
+
+class _AlwaysVersion12(VersionedResolver):
+    processing_version = (1, 2)  # also after the line `%YAML 1.1`, which some writers add
 
 
 @dataclass

@@ -125,8 +125,8 @@ def _without_environments(call: Call, files: RepoFiles) -> str:
                     excluded += listed.replace(",", " ").split()
         option = shlex.quote(f"--extend-exclude={','.join(excluded)}")
         return replace(call, words=(program, option, *arguments)).line
-    if call.program == "black" and (option := _black_option(arguments, files)):
-        return replace(call, words=(program, shlex.quote(option), *arguments)).line
+    if call.program == "black" and (exclude := _black_option(arguments, files)):
+        return replace(call, words=(program, shlex.quote(exclude), *arguments)).line
     if "." in arguments and (patterns := _FILES_IN_PLACE_OF_TOP.get(call.program)):
         arguments.remove(".")
         if call.program == "isort":

@@ -63,9 +63,10 @@ def test_json_is_read_under_any_name(save, name):
     assert load_graph(file) == parse_graph(full_graph())
 
 
-def test_yaml_scalars_follow_version_1_2_and_keys_stay_as_typed(save):
+@pytest.mark.parametrize("start", ["", "%YAML 1.1\n"])
+def test_yaml_scalars_follow_version_1_2_and_keys_stay_as_typed(save, start):
     text = '---\nmax_usd: [010, 0x10, 1:30, on, ~, !!str 1, "\\ud83d\\ude00"]\n007: .5\n---\n'
-    assert read_graph(save(text)) == {
+    assert read_graph(save(start + text)) == {
         "max_usd": [10, 16, "1:30", "on", None, "1", "😀"],
         "007": 0.5,
     }
