@@ -9,6 +9,7 @@ from temporalio.api.common.v1 import Payload
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import (
     Client,
+    WorkflowExecution,
     WorkflowExecutionStatus,
     WorkflowHistoryEventFilterType,
 )
@@ -25,6 +26,7 @@ from retinue.journal.reading import PASSING
 from retinue.storage.agent_log import BlobSource
 
 PAGE = TypeAdapter(tuple[ItemState, ...])
+_LIST_LAG_SECONDS = 30
 _ENDINGS = {
     "workflow_execution_completed": "completed",
     "workflow_execution_canceled": "cancelled",
@@ -127,27 +129,42 @@ async def _read_execution(
 async def ended_executions(client: Client, batch_id: str, named: str) -> list[str]:
     """The run ids of a batch's executions that have ended, the latest first.
 
-    Temporal's list may lag, so it is joined with the execution that a client has `named`.
+    Temporal's list lags, and a batch that went on from an earlier execution would lose work. So
+    each that it calls running is looked up, and so is the one that a client has `named`.
     """
-    is_plain = not set(batch_id) & set("'\"\\")  # a query on SQLite finds no other id
-    query = f"WorkflowId = '{batch_id}'" if is_plain else f"WorkflowType = '{BATCH_WORKFLOW}'"
-    found = [each async for each in client.list_workflows(query) if each.id == batch_id]
-    while named:
+    found = await _listed(client, batch_id)
+    unsure = [each.run_id for each in found if each.status == WorkflowExecutionStatus.RUNNING]
+    unsure += [named] if named else []
+    while unsure:
+        handle = client.get_workflow_handle(batch_id, run_id=unsure.pop())
         try:
-            handle = client.get_workflow_handle(batch_id, run_id=named)
             found.append(await handle.describe())
         except RPCError as error:
             if error.status in PASSING:
                 raise
-            break
-        only_last = WorkflowHistoryEventFilterType.CLOSE_EVENT
-        if found[-1].status != WorkflowExecutionStatus.CONTINUED_AS_NEW:
-            break
-        events = await handle.fetch_history(event_filter_type=only_last)
-        named = next_execution(events.events[-1])
+            continue
+        if found[-1].status == WorkflowExecutionStatus.CONTINUED_AS_NEW:
+            only_last = WorkflowHistoryEventFilterType.CLOSE_EVENT
+            events = await handle.fetch_history(event_filter_type=only_last)
+            unsure.append(next_execution(events.events[-1]))
     unended = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
     ended = sorted((it for it in found if it.status not in unended), key=lambda it: it.start_time)
     return list(dict.fromkeys(each.run_id for each in reversed(ended)))
+
+
+async def _listed(client: Client, batch_id: str) -> list[WorkflowExecution]:
+    """A batch's executions, once Temporal's list has caught up with the start of the latest."""
+    is_plain = not set(batch_id) & set("'\"\\")  # a query on SQLite finds no other id
+    query = f"WorkflowId = '{batch_id}'" if is_plain else f"WorkflowType = '{BATCH_WORKFLOW}'"
+    latest = await client.get_workflow_handle(batch_id).describe()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_LIST_LAG_SECONDS):
+            while True:
+                found = [each async for each in client.list_workflows(query) if each.id == batch_id]
+                if any(each.run_id == latest.run_id for each in found):
+                    return found
+                await asyncio.sleep(0.1)
+    raise Unavailable(f'Temporal does not list "{batch_id}" yet; try again in a moment')
 
 
 async def read_ended_batch(

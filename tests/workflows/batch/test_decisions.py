@@ -1,8 +1,11 @@
 """A batch's workflow carries out its decisions. The activities are fakes."""
 
 import asyncio
+import itertools
+from dataclasses import replace
 
 import pytest
+from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
 
 import retinue
@@ -260,13 +263,34 @@ async def test_changes_reach_an_open_batch_that_continues_as_new_and_pages_its_i
     assert 'already has an item "e"' in changes[2].note
 
 
-async def test_any_client_goes_on_with_an_ended_batch_and_a_repeat_acts_once(fakes, client, home):
+def let_the_list_lag(monkeypatch, lag, first_run_id):
+    """Temporal's list learns of a start, and of an end, only after a while."""
+    real, asked = Client.list_workflows, itertools.count()
+
+    async def lagging(self, query, **options):
+        is_early = query.startswith("WorkflowId") and next(asked) % 3 < 2
+        async for each in real(self, query, **options):
+            if each.run_id == first_run_id:
+                yield each
+            elif lag == "ends":
+                yield replace(each, status=WorkflowExecutionStatus.RUNNING, close_time=None)
+            elif not is_early:
+                yield each
+
+    monkeypatch.setattr(Client, "list_workflows", lagging)
+
+
+@pytest.mark.parametrize("lag", ["starts", "ends"])
+async def test_any_client_goes_on_with_an_ended_batch_and_a_repeat_acts_once(
+    lag, fakes, client, home, monkeypatch
+):
     batch_id, queue = unique(), unique()
     first = await fakes.batch(["a", "b"], batch_id=batch_id, parallel=1)
     ended = await client.get_workflow_handle(batch_id).describe()
     retry = {"kind": "retry", "item": "a", "text": "Rename it.", "id": "click-1"}
 
     async with Host(task_queue=queue, **HOST):
+        let_the_list_lag(monkeypatch, lag, ended.run_id)
         for _ in range(2):  # the second time, `ended` is no longer the last execution
             handle = await client.start_workflow(
                 "GraphBatch",
