@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from retinue.core.graph.errors import JsonPath, Problem, problem_at
+from retinue.core.json_values import at
 
 
 class Cursor(NamedTuple):
@@ -17,10 +18,7 @@ class Cursor(NamedTuple):
     steps: JsonPath = ()
 
     def at(self, *keys: str) -> Cursor:
-        value = self.value
-        for key in keys:
-            value = value.get(key) if isinstance(value, dict) else None
-        return Cursor(value, self.steps + keys)
+        return Cursor(at(self.value, *keys), self.steps + keys)
 
     @property
     def text(self) -> str:
