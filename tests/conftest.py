@@ -46,7 +46,7 @@ def pytest_collection_finish():
 
 
 def pytest_sessionfinish():
-    gc.freeze()
+    gc.freeze()  # so that the exit does not scan what the tests have left
 
 
 @pytest.fixture(autouse=True)

@@ -75,7 +75,7 @@ async def test_an_agent_clis_log_outlasts_its_host_and_its_cancel(cli, home):
         first = await cli.start("run", file, "--id", run_id, "--app", app, env=env)
         await until(lambda: f"[{run_id}:s0] worker spawned" in first.err, 120)
         following = await cli.start("logs", run_id, "s0", "--follow")
-        await until(lambda: "] 1234" in following.out, 120)
+        await until(lambda: "[result shell] 1234" in following.out, 120)
         first.process.kill()
         hostless, shown, toolless, cancelled = await asyncio.gather(
             cli("logs", run_id, "s0"),
@@ -85,15 +85,15 @@ async def test_an_agent_clis_log_outlasts_its_host_and_its_cancel(cli, home):
         )
         resumed = await cli("resume", run_id, env=env)
 
-    assert "] 1234" in hostless.out
+    assert "[result shell] 1234" in hostless.out
     assert shown.json["workers"][0]["spent"]["tokens"]["input"] > 0
     assert toolless.status == 2
     assert "lookup is not a tool of this host" in toolless.err
     assert cancelled.json == {"runId": run_id, "requested": True}
     assert (resumed.status, resumed.out.splitlines()[0]) == (1, "No winner: cancelled")
     followed, after = await following.done(), await cli("logs", run_id, "s0")
-    assert followed.out.count("] 1234") == 1
-    assert "] 1234" in after.out
+    assert followed.out.count("[result shell] 1234") == 1
+    assert "[result shell] 1234" in after.out
     assert "[cancelled]" in after.out
 
 

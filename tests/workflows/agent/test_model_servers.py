@@ -64,6 +64,7 @@ async def test_a_lead_that_cannot_go_on_fails_at_once_and_says_why(reply, said):
 @pytest.mark.parametrize(
     ("reply", "said"),
     [
+        (Reply("Not for this key", status=403), "Not for this key"),
         (Reply("This model's maximum context length is 8192 tokens", status=400), "context"),
         (Reply("ANSWER=42, I", cut_off=True), "length limit"),
     ],
