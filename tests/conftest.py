@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import structlog
 
 from retinue.core import redaction
 from tests.repo.workspaces.repositories import repository
@@ -58,6 +59,7 @@ def clean_environment(request, monkeypatch, tmp_path_factory):
             monkeypatch.delenv(name)
     monkeypatch.setenv("RETINUE_HOME", str(tmp_path_factory.getbasetemp() / "unused-home"))
     monkeypatch.setenv("TEMPORAL_CONFIG_FILE", os.devnull)
+    structlog.reset_defaults()  # what `capture_logs` leaves would count as a program's own
     # Each home has a secret, and redaction would search for those of all earlier tests.
     monkeypatch.setattr(redaction, "_secrets", [*redaction._secrets])
     monkeypatch.setattr(redaction, "_from_graphs", {*redaction._from_graphs})

@@ -18,17 +18,8 @@ SECRET = "a-dummy-secret-of-this-host"
 @pytest.fixture
 def logged():
     """The events of a program that has configured structlog itself."""
-    before, was_configured, capture = (
-        structlog.get_config(),
-        structlog.is_configured(),
-        LogCapture(),
-    )
-    structlog.reset_defaults()
-    structlog.configure(processors=[capture])
-    yield capture.entries
-    structlog.reset_defaults()
-    if was_configured:
-        structlog.configure(**before)
+    structlog.configure(processors=[capture := LogCapture()])
+    return capture.entries
 
 
 def test_a_programs_own_log_configuration_gets_no_secret(logged):
