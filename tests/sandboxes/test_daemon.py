@@ -163,6 +163,25 @@ async def test_a_sandbox_that_died_is_gone_and_not_made_again(provider, tmp_path
     await until(lambda: not traces(tmp_path, spec.key, cgroups))
 
 
+@pytest.mark.parametrize("provider", ["local"], indirect=True)
+async def test_a_sandbox_that_is_still_ending_is_restarted_on_its_files(provider):
+    """Its socket takes connections until the processes around the server have ended too."""
+    async with sandbox_of(provider, keeps_files=True) as sandbox:
+        await sh(sandbox, "echo work > kept")
+        key = sandbox.info.key
+        [outermost], serving = supervisors(key)[0].children(), server(key)
+        outermost.suspend()
+        serving.kill()
+        await until(lambda: is_dead(serving))
+
+        restarting = asyncio.create_task(provider.restart(key))
+        await asyncio.sleep(0)
+        outermost.resume()
+
+        assert await restarting
+        assert (await sh(sandbox, "cat kept")).stdout == b"work\n"
+
+
 async def test_delete_signals_no_process_that_took_over_the_id(provider, tmp_path):
     bystander = await asyncio.create_subprocess_exec("sleep", "60", start_new_session=True)
     async with sandbox_of(provider) as sandbox:

@@ -148,10 +148,12 @@ class FolderProvider(DaemonClient):
 
         with suppress(SandboxGone):
             async with folder.locked():
-                with folder.liveness() as liveness:  # it may be ending just now
-                    await liveness.stops_within(0 if folder.is_running() else _CLEARING_SECONDS)
-                if folder.is_running():  # an earlier attempt restarted it
-                    return True
+                # Only a reply shows that it runs: its socket still takes connections while it ends.
+                with suppress(SandboxGone):
+                    await self.stop(key, "")  # no command has this name
+                    return True  # an earlier attempt restarted it
+                with folder.liveness() as liveness:
+                    await liveness.stops_within(_CLEARING_SECONDS)
                 if folder.can_restart():
                     await asyncio.to_thread(start_again)
                     return True
