@@ -61,6 +61,21 @@ async def test_a_label_that_came_back_between_two_polls_is_judged_again(github, 
     assert (await Reader(bot).read_issue(state)).issue == "unlabelled"
 
 
+async def test_a_pull_request_that_came_and_went_between_two_polls_is_noticed(github, forge):
+    github.issue("A")
+    await forge.comment(1, "Working.")
+    (status,), watcher = await forge.comments(1), Watcher(forge, "retinue", 60, merges=False)
+    *_, before = [await watcher.poll() for _ in range(2)]
+
+    github.git("branch", BRANCH)
+    github.pulls_create(BRANCH, "main", "A", "")
+    await forge.edit_comment(status.id, "Ready for review.")
+    github.issues[2]["state"] = "closed"
+
+    *_, after = [await watcher.poll() for _ in range(11)]
+    assert after != before
+
+
 async def test_a_merge_is_tried_again_when_the_default_branch_moves(github, bot, state):
     watcher = Watcher(bot.forge, "retinue", 60, merges=True)
     _, settled, idle = [await watcher.poll() for _ in range(3)]

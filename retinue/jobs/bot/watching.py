@@ -70,7 +70,9 @@ class Watcher:
         # `updated_at` counts whole seconds, so after a change the next poll reads everything too.
         polls_left = _THOROUGH_EVERY if same else 0
         facts: list[object] = [await forge.labelling(number, self._label)]
-        facts += [each.id for each in await forge.comments(number)]
+        # With the text, since the issue must look again after each change of its status comment.
+        # What it showed there, such as an open pull request, may have ended before any poll saw it.
+        facts += [(each.id, each.body) for each in await forge.comments(number)]
         pull = pull and await forge.pull(pull.number)
         if pull is None:
             blockers = await forge.blockers(number)
