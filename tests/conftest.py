@@ -5,8 +5,10 @@ import os
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 import structlog
 
@@ -31,6 +33,20 @@ _SLOW_FIXTURES = {
 }
 
 
+def pytest_configure():
+    """The tests are bound by the CPU, of which these two settings save about a tenth."""
+    with suppress(AttributeError, OSError):  # Linux then switches between processes less often
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    if "TMPDIR" not in os.environ and _can_hold_the_tests_files(_MEMORY):
+        os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
+
+
+def _can_hold_the_tests_files(folder):
+    if not os.access(folder, os.W_OK) or os.statvfs(folder).f_flag & os.ST_NOEXEC:
+        return False
+    return min(shutil.disk_usage(folder).free, psutil.virtual_memory().available) > 8 << 30
+
+
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -38,8 +54,10 @@ def pytest_collection_modifyitems(items):
         quick = "fakes" in fixtures or item.get_closest_marker("quick")
         if fixtures & _SLOW_FIXTURES and not quick:
             item.add_marker("slow")
-    # The file with the 75 s tool goes first, so that the others run while it waits.
-    items.sort(key=lambda item: item.path.name != "test_tools_at_scale.py")
+    # The file with the 75 s tool goes first, so that the others run while it waits. Files that wait
+    # for nothing go last, so that no core is idle at the end.
+    waits = {it.path for it in items if it.get_closest_marker("slow") or "fakes" in it.fixturenames}
+    items.sort(key=lambda it: (it.path.name != "test_tools_at_scale.py", it.path not in waits))
 
 
 def pytest_collection_finish():
@@ -69,15 +87,9 @@ def clean_environment(request, monkeypatch, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 async def shared_server(tmp_path_factory):
-    """The embedded server, started once for each test process.
-
-    No test restarts it, so its database is in memory where there is room. It syncs every write.
-    """
-    has_room = os.access(_MEMORY, os.W_OK) and shutil.disk_usage(_MEMORY).free > 4 << 30
-    parent = _MEMORY if has_room else tmp_path_factory.getbasetemp()
-    with tempfile.TemporaryDirectory(prefix="server", dir=parent) as folder:
-        async with embedded_server(Path(folder)) as state:
-            yield state
+    """The embedded server, started once for each test process."""
+    async with embedded_server(tmp_path_factory.mktemp("server")) as state:
+        yield state
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Open runs of the last release finish in their sandboxes. Those of the first are migrated."""
 
 import asyncio
+import functools
 import io
 import subprocess
 import tarfile
@@ -25,12 +26,13 @@ AFTER_UPGRADE = "echo >> launches; echo ANSWER=42 later"
 CHECK = "test -e tracked && test -e installed && test $(wc -l < launches) = 1"
 
 
-def source_of(commit, tmp_path_factory):
+@functools.cache  # so that it is compiled once
+def source_of(commit, parent):
     """A folder that holds the source of a release."""
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     if archive.returncode:
         missing(f"this checkout lacks commit {commit}; run `git fetch --unshallow`")
-    folder = tmp_path_factory.mktemp("release")
+    folder = parent / f"release-{commit}"
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
         files.extractall(folder)
@@ -69,7 +71,7 @@ async def runs_an_activity(host, client, workflow_id):
 async def test_a_run_survives_an_upgrade_in_the_middle_of_a_command(
     harness, tmp_path_factory, repo, home, cli, client
 ):
-    release = source_of(LAST_RELEASE, tmp_path_factory)
+    release = source_of(LAST_RELEASE, tmp_path_factory.getbasetemp())
     data = graph(harness)
     if harness == "cli-base":
         workspace = {"repo": str(repo), "setup": ["touch installed"]}
@@ -103,7 +105,7 @@ async def test_a_run_survives_an_upgrade_in_the_middle_of_a_command(
 async def test_a_run_of_the_first_release_goes_on_from_its_files_conversation_and_spend(
     shared, tmp_path_factory, repo, home, cli, client, monkeypatch
 ):
-    release, run_id = source_of(FIRST_RELEASE, tmp_path_factory), unique()
+    release, run_id = source_of(FIRST_RELEASE, tmp_path_factory.getbasetemp()), unique()
     check = {"command": "test -e before && test -e after"}
     file = cli.write("graph.json", graph(check=check, workspace={"repo": str(repo)}))
     monkeypatch.setenv("RETINUE_TASK_QUEUE", unique("queue"))

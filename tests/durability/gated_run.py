@@ -82,8 +82,10 @@ class GatedRun:
         words = ("run", file, "--id", run_id or self.id, "--json", *more)
         return await self.retinue(*words, **options)
 
-    async def worker(self, program):
-        host = await self.retinue(program=[str(program)], env={"RETINUE_TASK_QUEUE": self.id})
+    async def worker(self, script=None):
+        """A shared host: `retinue worker`, or a script that calls `serve`."""
+        words, program = ((), [str(script)]) if script else (("worker",), None)
+        host = await self.retinue(*words, program=program, env={"RETINUE_TASK_QUEUE": self.id})
         await until(lambda: "host is ready" in host.err)
         return host
 

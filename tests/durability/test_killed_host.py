@@ -16,7 +16,7 @@ from tests.durability.gated_run import (
     workspace_in,
 )
 from tests.needs import until
-from tests.runs import ROOT, graph, history_of, pending_work, team
+from tests.runs import graph, history_of, pending_work, team
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -82,12 +82,12 @@ async def test_resume_without_an_id_takes_up_every_run_that_lost_its_host(gated)
 async def test_a_restarted_worker_goes_on_and_charges_the_lost_turn_as_an_estimate(gated, client):
     gated.script = team(ANSWER)
     gated.hold("coder", 1)
-    host = await gated.worker(ROOT / "worker.py")
+    host = await gated.worker()
     run = await gated.submit(client)
     await gated.asked_for("coder", 1)
     await kill(host)
 
-    await gated.worker(ROOT / "worker.py")
+    await gated.worker()
     outcome = await run.result()
 
     assert_won_with_one_launch(outcome)

@@ -23,7 +23,7 @@ from tests.durability.gated_run import (
     workspace_in,
 )
 from tests.needs import until
-from tests.runs import ROOT, graph, history_of, leftovers, team
+from tests.runs import graph, history_of, leftovers, team
 
 pytestmark = pytest.mark.usefixtures("home")
 
@@ -73,7 +73,7 @@ async def test_a_host_that_wakes_beside_its_successor_launches_nothing_again(gat
 
 
 async def test_a_host_that_wakes_does_not_retry_a_turn_that_is_recorded_by_now(gated, client):
-    frozen = await gated.worker(ROOT / "worker.py")
+    frozen = await gated.worker()
 
     def freeze():
         frozen.signal(signal.SIGSTOP)
@@ -83,7 +83,7 @@ async def test_a_host_that_wakes_does_not_retry_a_turn_that_is_recorded_by_now(g
     gated.at("lead", 0, freeze)
     run = await gated.submit(client)
     await gated.asked_for("lead", 0)
-    await gated.worker(ROOT / "worker.py")
+    await gated.worker()
     await run.result()
 
     frozen.signal(signal.SIGCONT)
@@ -133,7 +133,7 @@ async def test_a_busy_host_beside_an_idle_one_repeats_no_paid_call(gated, client
     busy = await gated.worker(gated.cli.write("busy.py", BUSY))
     run = await gated.submit(client)
     await gated.asked_for("lead", 0)
-    await gated.worker(ROOT / "worker.py")
+    await gated.worker()
 
     busy.signal(signal.SIGUSR1)
     await until((gated.cli.folder / "free").exists)

@@ -128,7 +128,8 @@ def _podman():
     own = [f"--{name}={folder}/{name}" for name in ("root", "runroot", "tmpdir")]
     own += ["--cgroup-manager=cgroupfs", "--events-backend=none"]
     own += ["--storage-opt=overlay.skip_mount_home=true", "--storage-driver=overlay"]
-    script(folder / "bin/podman", f'PATH={SYSTEM} exec podman {shlex.join(own)} "$@"')
+    env = f"PATH={SYSTEM} TMPDIR={folder}"  # `podman cp` leaves a copy of its input in TMPDIR
+    script(folder / "bin/podman", f'{env} exec podman {shlex.join(own)} "$@"')
     engine = Engine("podman", {"PATH": f"{folder}/bin", "CONTAINERS_CONF": f"{folder}/conf"})
     engine.run("import", _root_files(), default_name())
     atexit.register(engine.run, "rm", "--all", "--force", "--time=0")

@@ -13,7 +13,7 @@ from tests.runs import ANSWER, graph, is_lead, run_scripted, shell_worker, spawn
 pytestmark = pytest.mark.usefixtures("home")
 
 
-@pytest.mark.parametrize("harness", [pytest.param("cli-base", marks=pytest.mark.quick), "opencode"])
+@pytest.mark.parametrize("harness", [pytest.param("cli-base", marks=pytest.mark.quick), "codex"])
 async def test_a_failed_check_is_mended_by_a_second_attempt_and_totals_match_the_bill(harness):
     outcome, model = await run_scripted(team("echo ANSWER=41", ANSWER), graph(harness))
 
