@@ -68,4 +68,6 @@ async def test_a_worker_stops_when_its_run_is_terminated(fakes, client):
 
     assert (await fakes.run()).result.reason == "cancelled"
     assert (await workers[0].result())["status"] == "cancelled"
-    assert len(fakes.inputs(DELETE_SANDBOX)) == len(fakes.inputs(CREATE_SANDBOX))
+    # Temporal repeats the deletion if an event arrives while the worker's workflow is completing.
+    (created,) = fakes.inputs(CREATE_SANDBOX)
+    assert {each.key for each in fakes.inputs(DELETE_SANDBOX)} == {created.claim.key}
