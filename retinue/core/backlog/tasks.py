@@ -43,7 +43,8 @@ def _why(sent: SentBack) -> str:
         return f"{_AT_MERGE}\n{failure.reason}"
     if failure and failure.kind == "needs-input":
         answer = sent.request or "There is none. Decide for yourself, and say what you chose."
-        return f"The answer to your question:\n{answer}\n\n{_KEPT}"
+        # The conversation may lack the question: an agent CLI is stopped as soon as it asks.
+        return f"You asked:\n{failure.message}\n\nThe answer:\n{answer}\n\n{_KEPT}"
     parts = [f"Your last attempt was not accepted: {failure.reason}"] if failure else []
     parts += [f"The person who gave you the task now asks:\n{sent.request}"] if sent.request else []
     return "\n\n".join([*parts, _KEPT])

@@ -324,7 +324,8 @@ async def test_an_item_that_asks_goes_on_from_its_question_once_it_is_answered(f
     assert statuses(asked) == {"a": "needs-input", "b": "blocked"}
     assert asked.items[0].reason == "it asks: Days or weeks?"
     assert statuses(answered) == {"a": "landed", "b": "landed"}
-    assert model.requests[1].messages[-1].text.startswith("The answer to your question:\nWeeks.")
+    told = model.requests[1].messages[-1].text
+    assert told.startswith("You asked:\nDays or weeks?\n\nThe answer:\nWeeks.")
     assert any(message.role == "assistant" for message in model.requests[1].messages)
 
 

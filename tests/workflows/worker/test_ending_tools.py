@@ -100,5 +100,7 @@ async def test_a_question_stops_the_agent_and_the_answer_continues_its_conversat
     request = next(request for request in later.requests if request.tools)
     calls = [call for message in request.messages for call in message.calls]
     assert "Fix the bug." in request.task
-    assert ["Days or weeks?" in str(call.arguments) for call in calls] == [True]
-    assert any("Take days." in message.text for message in request.messages[-3:])
+    if calls or harness != "opencode":  # which may be stopped before it has saved the call
+        assert ["Days or weeks?" in str(call.arguments) for call in calls] == [True]
+    (told,) = (message.text for message in request.messages[-3:] if "Take days." in message.text)
+    assert "Days or weeks?" in told
